@@ -1,0 +1,22 @@
+"""aitbuild compiles a PyTorch model into an ordinary C library."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from aitbuild.errors import Error, UsageError
+
+if TYPE_CHECKING:
+    from aitbuild.engine.driver import Artifact, build
+    from aitbuild.loader.model import Model, load
+
+__all__ = ["Artifact", "Error", "Model", "UsageError", "build", "load"]
+__version__ = "0.1.0"
+
+# Imported on first use, so that loading a library needs nothing of the compiler.
+_HOMES = {"Artifact": "engine.driver", "build": "engine.driver", "Model": "loader.model", "load": "loader.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'aitbuild' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"aitbuild.{_HOMES[name]}"), name)

@@ -1,0 +1,5 @@
+import sys
+
+from aitbuild.cli.main import main
+
+sys.exit(main())

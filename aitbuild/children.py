@@ -1,0 +1,66 @@
+"""Running one of aitbuild's functions in a process of its own, which may import torch, or crash."""
+
+import importlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from aitbuild.errors import Error
+from aitbuild.files import PACKAGE
+
+# This copy of aitbuild is used wherever it lies, and the current folder stays off the path.
+_BOOTSTRAP = (
+    "import importlib.util as u, sys; s = u.spec_from_file_location('aitbuild', sys.argv.pop(1));"
+    "sys.modules['aitbuild'] = m = u.module_from_spec(s); s.loader.exec_module(m);"
+)
+
+
+def python_command(code: str) -> list[str]:
+    return [sys.executable, "-P", "-c", _BOOTSTRAP + code, str(PACKAGE / "__init__.py")]
+
+
+def call_in_child(function: str, *args: Any, doing: str, folder: Path | None = None) -> Any:
+    """Call `module:name`. Its `Error` is raised here, and its output is shown only if it dies."""
+    with tempfile.TemporaryFile() as answer:
+        finished = subprocess.run(
+            [*python_command("import aitbuild.children as c; c.serve()"), str(answer.fileno())],
+            input=pickle.dumps((function, args)),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[answer.fileno()],
+            cwd=folder,
+            env=os.environ | {"PYTHONHASHSEED": "0"},  # a model that iterates over a set traces the same each time
+            check=False,
+        )
+        if finished.returncode:
+            output = finished.stdout.decode(errors="replace").strip()[-4000:]
+            raise Error(f"{doing} {describe_exit(finished.returncode)}\n{output}".strip())
+        answer.seek(0)
+        result = pickle.load(answer)
+    if isinstance(result, Error):
+        raise result
+    return result
+
+
+def describe_exit(status: int) -> str:
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"failed with exit status {status}"
+
+
+def serve() -> None:
+    descriptor = int(sys.argv.pop())
+    function, args = pickle.load(sys.stdin.buffer)
+    module, name = function.split(":")
+    try:
+        result = getattr(importlib.import_module(module), name)(*args)
+    except Error as error:
+        result = error
+    except OSError as error:
+        result = Error(str(error))
+    with open(descriptor, "wb") as answer:
+        pickle.dump(result, answer)
+    os._exit(0)  # tearing torch down takes a second

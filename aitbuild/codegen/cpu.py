@@ -1,0 +1,34 @@
+"""CPU kernels: scalar loops along columns, written so that the C++ compiler vectorises them."""
+
+from aitbuild.codegen.renderer import Scope, Symbols, c_type
+from aitbuild.codegen.source import Generated, Variant, anchor_values, finish, sizes_of
+from aitbuild.schedule.specs import LoopSpec, MatmulSpec, Spec
+
+
+def generate(spec: Spec) -> Generated:
+    symbols = Symbols(accumulator="sums[column - begin]")
+    row = Scope(symbols)
+    if isinstance(spec, LoopSpec):
+        template, values = "loop", {"sizes": sizes_of(spec.domain, symbols), "whole_rows": bool(spec.reductions)}
+        _add_reductions(spec, row)
+    else:
+        template, values = "matmul" if isinstance(spec, MatmulSpec) else "attention", anchor_values(spec, symbols)
+    if spec.stores:
+        column = row.loop(spec.domain.column)
+        for store in spec.stores:
+            column.store(store.target, store.offset, store.value)
+        row.lines.append("#pragma omp simd")
+        row.add_block("for (index column = begin; column < end; ++column) {", column)
+    source = finish(f"cpu/{template}.cpp", symbols, narrow_indices=False, body=row.text, **values)
+    return Generated(symbols, (Variant(None, source),))
+
+
+def _add_reductions(spec: LoopSpec, row: Scope) -> None:
+    for number, reduction in enumerate(spec.reductions):
+        column = row.loop(spec.domain.column)
+        result = column.value(reduction.value)
+        column.lines.append(f"return {result};")
+        call = f"ait::reduce_row<ait::{reduction.kind.title()}, {c_type(reduction.value.dtype)}>"
+        row.add_block(f"const auto r{number} = {call}(end, [&](index column) AIT_LAMBDA {{", column, "});")
+    for store in spec.row_stores:
+        row.store(store.target, store.offset, store.value)

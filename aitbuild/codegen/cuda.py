@@ -1,0 +1,74 @@
+"""CUDA kernels."""
+
+from aitbuild.codegen.lanes import Lanes
+from aitbuild.codegen.renderer import Scope, Symbols, c_type
+from aitbuild.codegen.source import Generated, Variant, anchor_values, finish, sizes_of
+from aitbuild.ir.graph import Packed
+from aitbuild.manifest.target import CudaTarget
+from aitbuild.schedule import tilings
+from aitbuild.schedule.specs import AttentionSpec, LoopSpec, MatmulSpec, Spec
+
+_MOST_THREADS = 512
+_MOST_KEPT_CHUNKS = 4
+
+
+def generate(spec: Spec, target: CudaTarget, typical: tilings.Typical) -> Generated:
+    symbols = Symbols(accumulator="sums[lane]")
+    if isinstance(spec, LoopSpec):
+        template, values = _rows(spec, symbols) if spec.reductions else _pointwise(spec, symbols)
+    elif isinstance(spec, AttentionSpec):
+        template, values = "attention", anchor_values(spec, symbols) | _stores(spec, symbols, widest=2)
+    else:
+        return Generated(symbols, _matmuls(spec, symbols, target, typical))
+    return Generated(symbols, (Variant(None, finish(f"cuda/{template}.cu", symbols, narrow_indices=True, **values)),))
+
+
+def _matmuls(spec: MatmulSpec, symbols: Symbols, target: CudaTarget, typical: tilings.Typical) -> tuple[Variant, ...]:
+    values = anchor_values(spec, symbols) | _stores(spec, symbols, widest=8 if spec.dtype.is_half else 2)
+    values["b_is_constant"] = isinstance(spec.b.source.op, Packed)
+    values["extents"] = {"a": symbols.size(spec.a.source.size), "b": symbols.size(spec.b.source.size)}
+    return tuple(
+        Variant(
+            choice.most_rows, finish("cuda/matmul.cu", symbols, narrow_indices=True, tiling=choice.tiling, **values)
+        )
+        for choice in tilings.choose(spec, target, typical)
+    )
+
+
+def _stores(spec: Spec, symbols: Symbols, widest: int) -> dict[str, object]:
+    lanes, scope = Lanes(spec.domain, symbols, widest), Scope(symbols)
+    lanes.add_stores(scope, spec.stores)
+    return {"body": scope.text, **lanes.template_values()}
+
+
+def _pointwise(spec: LoopSpec, symbols: Symbols) -> tuple[str, dict[str, object]]:
+    widest = min(16 // store.target.dtype.size for store in spec.stores)
+    return "pointwise", {"sizes": sizes_of(spec.domain, symbols), **_stores(spec, symbols, widest)}
+
+
+def _rows(spec: LoopSpec, symbols: Symbols) -> tuple[str, dict[str, object]]:
+    sizes = sizes_of(spec.domain, symbols)
+    lanes, row = Lanes(spec.domain, symbols, widest=8), Scope(symbols)
+    for number, reduction in enumerate(spec.reductions):
+        lane = row.loop(*lanes.coords)
+        result = lanes.value(lane, reduction.value)
+        lane.lines.append(f"return {result};")
+        call = f"team.template reduce<ait::{reduction.kind.title()}, {c_type(reduction.value.dtype)}>"
+        row.add_block(f"const auto r{number} = {call}([&](index chunk, const Packs& in, int lane) {{", lane, "});")
+    if spec.stores:
+        chunk = row.loop(*lanes.coords)
+        lanes.add_stores(chunk, spec.stores)
+        row.add_block("team.for_each([&](index chunk, const Packs& in) {", chunk, "});")
+    if spec.row_stores:
+        leader = Scope(symbols, row)
+        for store in spec.row_stores:
+            leader.store(store.target, store.offset, store.value)
+        row.add_block("if (team.is_leader()) {", leader)
+
+    # A team is as small as can keep the longest row in registers.
+    chunks = max(lanes.chunk.extent.high, 1)
+    fitting = (n for n in (4, 8, 16, 32, 64, 128, 256) if chunks <= n * (_MOST_KEPT_CHUNKS if n >= 32 else 1))
+    threads = next(fitting, _MOST_THREADS)
+    kept = -(-chunks // threads)
+    team = {"threads": threads, "kept_chunks": kept if kept <= _MOST_KEPT_CHUNKS else 0}
+    return "rows", {"sizes": sizes, "body": row.text, **team, **lanes.template_values()}

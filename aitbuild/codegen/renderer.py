@@ -1,0 +1,188 @@
+"""Scalar and index expressions as C++ statements, for every back end."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+from aitbuild.dtypes import DType
+from aitbuild.ir import scalar
+from aitbuild.ir.graph import Node
+from aitbuild.ir.index import Atom, Binary, Coord, Dim, Index, is_nonnegative, term_interval
+from aitbuild.ir.scalar import Expr, Indirect, coords_of
+
+_C_TYPES = {"float16": "ait::f16", "bfloat16": "ait::bf16", "float32": "float", "float64": "double", "bool": "bool"}
+_INFIX = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
+_FLOAT_INFIX = _INFIX | {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+
+
+def c_type(dtype: DType) -> str:
+    return _C_TYPES.get(dtype.name, f"{dtype.name}_t")
+
+
+def narrowed(value: str, dtype: DType) -> str:
+    """A value in its arithmetic type, converted for storing as `dtype`."""
+    if not dtype.is_half:
+        return value
+    return f"ait::to_{dtype.name}({f'ait::saturate({value})' if dtype.saturates else value})"
+
+
+def widened(value: str, dtype: DType) -> str:
+    return f"ait::widen({value})" if dtype.is_half else value
+
+
+def literal(value: scalar.Number, dtype: DType) -> str:
+    if dtype.kind == "bool":
+        return "true" if value else "false"
+    if dtype.kind == "int":
+        return f"{c_type(dtype)}({'INT64_MIN' if value == -(2**63) else value})"
+    if math.isfinite(value):
+        digits = repr(float(value)) if dtype.size == 8 else f"{float(f'{value:.9g}')!r}f"
+        return f"({digits})" if digits.startswith("-") else digits
+    return f"{c_type(dtype)}({'AIT_NAN' if math.isnan(value) else '-' * (value < 0) + 'AIT_INFINITY'})"
+
+
+class Symbols:
+    """A kernel's parameters, named in order of first use, so that equal layers give equal text."""
+
+    def __init__(self, accumulator: str = "") -> None:
+        self.accumulator = accumulator  # how an epilogue reads the anchor's result
+        self.reads: dict[Node, str] = {}
+        self.writes: dict[Node, str] = {}
+        self.dims: dict[Dim, str] = {}
+        self.checks: list[Indirect] = []
+        self.largest_index = 0
+
+    def read(self, node: Node) -> str:
+        return self.reads.setdefault(node, f"x{len(self.reads)}")
+
+    def write(self, node: Node) -> str:
+        return self.writes.setdefault(node, f"y{len(self.writes)}")
+
+    def size(self, value: Index) -> str:
+        """An expression that needs no statement before it."""
+        return self.format(value, self._inline_atom)
+
+    def format(self, value: Index, spell: Callable[[Atom], str]) -> str:
+        magnitude = sum(max(map(abs, term_interval(term))) for term in value.terms)
+        self.largest_index = max(self.largest_index, magnitude)
+        return value.format(spell)
+
+    def _inline_atom(self, atom: Atom) -> str:
+        if isinstance(atom, Dim):
+            return self.dims.setdefault(atom, f"d{len(self.dims)}")
+        return binary_call(atom, self.size) if isinstance(atom, Binary) else atom.text
+
+
+def binary_call(atom: Binary, spell: Callable[[Index], str]) -> str:
+    signed = "floor_" if atom.operator in ("div", "mod") and not is_nonnegative(atom.left) else ""
+    return f"ait::index_{signed}{atom.operator}<index>({spell(atom.left)}, {spell(atom.right)})"
+
+
+class Scope:
+    """A block of statements. Each value is computed once, outside every loop that it does not depend on."""
+
+    def __init__(self, symbols: Symbols, parent: Scope | None = None, loop: Iterable[Coord] | None = None) -> None:
+        self.symbols = symbols
+        self.lines: list[str] = []
+        self.known: dict[Expr | Atom, str] = {}
+        self._parent = parent
+        self._loop = None if loop is None else frozenset([*loop, scalar.INNERMOST])
+        self._numbers: Iterator[int] = itertools.count() if parent is None else parent._numbers
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.lines)
+
+    def loop(self, *variables: Coord) -> Scope:
+        return Scope(self.symbols, self, variables)
+
+    def add_block(self, opening: str, inner: Scope, closing: str = "}") -> None:
+        self.lines += [opening, *(f"  {line}" for line in inner.lines), closing]
+
+    def value(self, expr: Expr) -> str:
+        if isinstance(expr, scalar.Const):
+            return literal(expr.value, expr.dtype)
+        if isinstance(expr, scalar.Accumulator):
+            return self.symbols.accumulator
+        if isinstance(expr, scalar.Reduced):
+            return f"r{expr.number}"
+        if (name := self._find(expr)) is None:
+            home = self._home(expr.coords)
+            is_guard = isinstance(expr, scalar.Guard)
+            name = home.known[expr] = (
+                home._branch(expr) if is_guard else home._define(c_type(expr.dtype), home._compute(expr))
+            )
+        return name
+
+    def index(self, value: Index) -> str:
+        return self.symbols.format(value, self._atom)
+
+    def store(self, target: Node, offset: Index, value: Expr) -> None:
+        result = narrowed(self.value(value), target.dtype)
+        self.lines.append(f"{self.symbols.write(target)}[{self.index(offset)}] = {result};")
+
+    def fresh_name(self) -> str:
+        return f"t{next(self._numbers)}"
+
+    def _find(self, key: Expr | Atom) -> str | None:
+        return self.known.get(key) or (self._parent._find(key) if self._parent else None)
+
+    def _home(self, coords: frozenset[Coord]) -> Scope:
+        """Nothing moves out of a branch, where it might read out of bounds."""
+        if self._parent is None or self._loop is None or self._loop & coords:
+            return self
+        return self._parent._home(coords)
+
+    def _define(self, type_name: str, initialiser: str) -> str:
+        name = self.fresh_name()
+        self.lines.append(f"const {type_name} {name} = {initialiser};")
+        return name
+
+    def _atom(self, atom: Atom) -> str:
+        if not isinstance(atom, Binary | Indirect):
+            return self.symbols.size(Index((((atom,), 1),)))
+        if (name := self._find(atom)) is None:
+            home = self._home(coords_of(atom.as_index))
+            text = binary_call(atom, home.index) if isinstance(atom, Binary) else home._checked(atom)
+            name = home.known[atom] = home._define("index", text)
+        return name
+
+    def _checked(self, atom: Indirect) -> str:
+        self.symbols.checks.append(atom)
+        function = "wrapped_index" if atom.wraps else "checked_index"
+        return f"ait::{function}<index>({self.value(atom.value)}, {self.index(atom.extent)}, fault)"
+
+    def _compute(self, expr: Expr) -> str:
+        match expr:
+            case scalar.Load():
+                return widened(f"{self.symbols.read(expr.source)}[{self.index(expr.offset)}]", expr.source.dtype)
+            case scalar.IndexValue():
+                return self.index(expr.value)
+            case scalar.Cast():
+                converted = f"ait::convert<{c_type(expr.dtype)}>({self.value(expr.value)})"
+                return widened(narrowed(converted, expr.target), expr.target)
+            case scalar.Apply():
+                args = [self.value(arg) for arg in expr.args]
+                infix = _FLOAT_INFIX if expr.args[0].dtype.kind == "float" else _INFIX
+                if expr.primitive in infix:
+                    return f" {infix[expr.primitive]} ".join(args)
+                return (
+                    "{} ? {} : {}".format(*args)
+                    if expr.primitive == "where"
+                    else f"ait::{expr.primitive}({', '.join(args)})"
+                )
+        raise TypeError(f"{expr} has no meaning in this kernel")
+
+    def _branch(self, guard: scalar.Guard) -> str:
+        condition = " && ".join(f"{self.index(value)} >= 0" for value in guard.conditions)
+        name = self.fresh_name()
+        inside, outside = Scope(self.symbols, self), Scope(self.symbols, self)
+        for scope, value in ((inside, guard.inside), (outside, guard.outside)):
+            result = scope.value(value)
+            scope.lines.append(f"{name} = {result};")
+        self.lines.append(f"{c_type(guard.dtype)} {name};")
+        self.add_block(f"if ({condition}) {{", inside, "} else {")
+        self.lines += [*(f"  {line}" for line in outside.lines), "}"]
+        return name

@@ -1,0 +1,51 @@
+"""Element types, shared by the manifest, the compiler and the loader."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["bool", "int", "float"]
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str  # as PyTorch and NumPy spell it
+    kind: Kind
+    size: int
+    code: int  # AIT_<NAME> in the C header
+    saturates: bool = False  # a finite value that is too large is stored as the largest, not as infinity
+
+    def __str__(self) -> str:
+        return f"saturating_{self.name}" if self.saturates else self.name
+
+    @property
+    def is_half(self) -> bool:
+        return self.kind == "float" and self.size == 2
+
+    @property
+    def arithmetic(self) -> "DType":
+        """The type in which values stored as this one are computed."""
+        return FLOAT32 if self.is_half else self
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        """The least and the greatest value of a type that is not a float."""
+        if self.kind == "bool":
+            return 0, 1
+        bits = 8 * self.size
+        return (0, 2**bits - 1) if self.name.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+FLOAT32 = DType("float32", "float", 4, 1)
+FLOAT16 = DType("float16", "float", 2, 2)
+BFLOAT16 = DType("bfloat16", "float", 2, 3)
+INT64 = DType("int64", "int", 8, 4)
+INT32 = DType("int32", "int", 4, 5)
+BOOL = DType("bool", "bool", 1, 6)
+FLOAT64 = DType("float64", "float", 8, 7)
+INT16 = DType("int16", "int", 2, 8)
+INT8 = DType("int8", "int", 1, 9)
+UINT8 = DType("uint8", "int", 1, 10)
+SATURATING_FLOAT16 = DType("float16", "float", 2, 2, saturates=True)
+
+BY_NAME = {dtype.name: dtype for dtype in (FLOAT32, FLOAT16, BFLOAT16, INT64, INT32, BOOL, FLOAT64, INT16, INT8, UINT8)}
+MAX_RANK = 8

@@ -1,0 +1,73 @@
+"""The commands that work on what a build left: verify and clean."""
+
+import contextlib
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from aitbuild.children import call_in_child
+from aitbuild.engine import workspace
+from aitbuild.engine.driver import file_errors, run_build
+from aitbuild.engine.events import Listener
+from aitbuild.engine.job import Job
+from aitbuild.engine.machine import obstacle
+from aitbuild.engine.model_steps import export_step, verify_library
+from aitbuild.engine.settings import Settings
+from aitbuild.errors import Error
+from aitbuild.measure.report import Comparison
+
+
+def verify(settings: Settings, full: bool, listener: Listener) -> dict[str, list[Comparison]]:
+    """Check the libraries as they were built, which needs no compiler. One that is absent is built first."""
+    project = settings.read_project()
+    folders, targets = settings.folders(project), settings.resolve_targets(project)
+    for target in targets:
+        if reason := obstacle(target.spec):
+            raise Error(f"cannot verify {target.name} here: {reason}")
+    libraries = {
+        target.name: folders.published(target)["shared"]
+        if "shared" in project.manifest.options.link
+        else folders.work_for(target) / f"lib{folders.name}.so"
+        for target in targets
+    }
+    if not all(
+        libraries[target.name].exists() and folders.published(target)["reference"].exists() for target in targets
+    ):
+        run_build(replace(settings, verify=False), listener)
+    job = Job(project, folders, (), None)
+    if folders.work.exists() and (reasons := job.ledger().reasons(export_step(job))):
+        listener.note(f"checking the library as it was built, though {reasons[0]}")
+
+    results = {}
+    with file_errors(), tempfile.TemporaryDirectory() as scratch:
+        fresh = Path(scratch, "reference.safetensors")
+        if full:
+            function = "aitbuild.frontend.exporting:record_full_reference"
+            call_in_child(function, project, fresh, doing="running the model in PyTorch", folder=project.folder)
+        for target in targets:
+            reference = fresh if full else folders.published(target)["reference"]
+            results[target.name] = verify_library(
+                libraries[target.name], reference, project.manifest.verify.tolerance, target
+            )
+            listener.verified(target.name, results[target.name])
+    return results
+
+
+def clean(settings: Settings, listener: Listener) -> list[Path]:
+    """Remove this model's files for the targets named, or else for all. The cache stays."""
+    project = settings.read_project()
+    folders = settings.folders(project)
+    if settings.targets:
+        targets = settings.resolve_targets(project)
+        paths = [*map(folders.prefix, targets), *map(folders.work_for, targets)]
+    else:
+        # Only what a build made: with --build-dir, a folder of the model's name may hold the user's own files.
+        paths = [*(folders.build / folders.name / path.name for path in folders.work.glob("targets/*")), folders.work]
+    present = [path for path in paths if path.exists()]
+    if present:
+        with file_errors(), workspace.locked(folders, listener):
+            for path in present:
+                workspace.remove(path)
+            with contextlib.suppress(OSError):
+                (folders.build / folders.name).rmdir()
+    return present

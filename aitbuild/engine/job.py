@@ -1,0 +1,60 @@
+"""Everything that one build needs to know, and where its files go."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from aitbuild.engine.cache import Cache
+from aitbuild.engine.ledger import Ledger
+from aitbuild.engine.machine import NamedTarget
+from aitbuild.engine.toolchain import Toolchain
+from aitbuild.manifest.project import Project
+
+
+@dataclass(frozen=True)
+class Folders:
+    build: Path
+    name: str
+
+    @property
+    def work(self) -> Path:
+        return self.build / "aitbuild-work" / self.name  # no model can have that name, since it has a hyphen
+
+    @property
+    def export(self) -> Path:
+        return self.work / "export"
+
+    def work_for(self, target: NamedTarget) -> Path:
+        return self.work / "targets" / target.folder_name
+
+    def prefix(self, target: NamedTarget) -> Path:
+        return self.build / self.name / target.folder_name
+
+    def published(self, target: NamedTarget) -> dict[str, Path]:
+        """Every file that a prefix can hold, by its role."""
+        name = self.name
+        places = {
+            "header": f"include/{name}.h",
+            "shared": f"lib/lib{name}.so",
+            "static": f"lib/lib{name}.a",
+            "metadata": f"share/{name}/meta.json",
+            "reference": f"share/{name}/reference.safetensors",
+        }
+        return {role: self.prefix(target) / place for role, place in places.items()}
+
+
+@dataclass(frozen=True)
+class TargetJob:
+    target: NamedTarget
+    toolchain: Toolchain
+    verifies: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    project: Project
+    folders: Folders
+    targets: tuple[TargetJob, ...]
+    cache: Cache | None
+
+    def ledger(self) -> Ledger:
+        return Ledger(self.folders.work, self.cache, self.project.folder)

@@ -1,0 +1,105 @@
+"""One SCons run, in a child process: how it is started, and how its steps report back."""
+
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from typing import IO, Any
+
+from aitbuild.children import describe_exit, python_command
+from aitbuild.engine.events import Listener, StepRun
+from aitbuild.engine.job import Job
+from aitbuild.engine.stages import STAGES
+from aitbuild.engine.step import Step
+from aitbuild.errors import Error
+from aitbuild.files import data_folder
+
+
+def run_stage(job: Job, stage: int, jobs: int, lock: int, listener: Listener) -> list[StepRun]:
+    """The child inherits `lock`, so the folder stays locked even if this process is killed."""
+    reading, writing = os.pipe()
+    options = [
+        "-Q",
+        "--no-site-dir",
+        f"--jobs={jobs}",
+        f"--file={data_folder('site_scons') / 'SConstruct'}",
+        f"events={writing}",
+    ]
+    environment = {name: value for name, value in os.environ.items() if name != "SCONSFLAGS"}
+    runs: list[StepRun] = []
+    errors: list[Error] = []
+    with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log, open(reading, "rb") as events:
+        pickle.dump((job, stage), request)
+        request.seek(0)
+        command = [*python_command("import SCons.Script; SCons.Script.main()"), *options]
+        with subprocess.Popen(
+            command,
+            stdin=request,
+            stdout=log,
+            stderr=log,
+            cwd=job.folders.work,
+            env=environment,
+            pass_fds=(writing, lock),
+        ) as scons:
+            os.close(writing)
+            try:
+                while events.peek(1):
+                    name, *args = pickle.load(events)
+                    errors += args * (name == "failed")
+                    runs += args * (name == "finished")
+                    if name != "failed":
+                        getattr(listener, name)(*args)
+            except BaseException:
+                scons.terminate()
+                raise
+        if errors:
+            raise errors[0]
+        if scons.returncode:
+            log.seek(0)
+            raise Error(f"SCons {describe_exit(scons.returncode)}\n{log.read().decode(errors='replace')}".strip())
+    return runs
+
+
+class Worker:
+    """The child's side. The SConstruct asks it which steps there are, and has it judge and perform them."""
+
+    def __init__(self, events: int) -> None:
+        job, stage = pickle.load(sys.stdin.buffer)
+        self.ledger = job.ledger()
+        self.steps: list[Step] = STAGES[stage](job, self.ledger.digests)
+        self._events: IO[bytes] = open(events, "wb")  # noqa: SIM115 (open for the life of the process)
+        self._sending = threading.Lock()
+        self._reasons: dict[int, list[str]] = {}
+
+    def is_up_to_date(self, step: Step) -> bool:
+        if id(step) not in self._reasons:
+            self._reasons[id(step)] = self.ledger.reasons(step)
+        return not self._reasons[id(step)]
+
+    def perform(self, step: Step) -> int:
+        """Returns an exit status."""
+        self._send("started", step.kind, step.subject)
+        start = time.monotonic()
+        try:
+            is_cached = self.ledger.perform(step)
+        except Error as error:
+            self._send("failed", error)
+        except OSError as error:
+            self._send("failed", Error(f"{step.kind} {step.subject} failed: {error}"))
+        except Exception:
+            self._send(
+                "failed", Error(f"{step.kind} {step.subject} met a fault in aitbuild itself:\n{traceback.format_exc()}")
+            )
+        else:
+            self._send("finished", StepRun.of(step, self._reasons[id(step)], is_cached, time.monotonic() - start))
+            return 0
+        return 1
+
+    def _send(self, *event: Any) -> None:
+        with self._sending:
+            self._events.write(pickle.dumps(event))
+            self._events.flush()

@@ -1,0 +1,56 @@
+"""What a caller asks for, checked and turned into a job."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from aitbuild.engine.cache import Cache
+from aitbuild.engine.job import Folders, Job, TargetJob
+from aitbuild.engine.machine import NamedTarget, obstacle, resolve_target
+from aitbuild.engine.toolchain import find_toolchain
+from aitbuild.errors import UsageError
+from aitbuild.manifest.project import Project
+
+
+@dataclass(frozen=True)
+class Settings:
+    manifest: Path
+    targets: Sequence[str] = ()  # in place of the manifest's
+    jobs: int | None = None
+    build_dir: Path | None = None
+    cache_dir: Path | None = None
+    cache: bool = True
+    overrides: Sequence[str] = ()
+    verify: bool = True
+
+    def read_project(self) -> Project:
+        return Project.read(self.manifest, self.overrides)
+
+    def folders(self, project: Project) -> Folders:
+        return Folders((self.build_dir or project.folder / "build").expanduser().absolute(), project.manifest.name)
+
+    def job_count(self) -> int:
+        if self.jobs is not None and self.jobs < 1:
+            raise UsageError(f"the number of jobs must be at least 1, not {self.jobs}")
+        return self.jobs or len(os.sched_getaffinity(0))
+
+    def resolve_targets(self, project: Project) -> list[NamedTarget]:
+        targets: dict[str, NamedTarget] = {}
+        for number, text in enumerate(self.targets or project.manifest.target):
+            try:
+                target = resolve_target(text, Path.cwd() if self.targets else project.folder)
+                if targets.setdefault(target.folder_name, target) != target:
+                    raise UsageError(f"two different targets would both be built into '{target.folder_name}'")
+            except UsageError as error:
+                is_manifests = not self.targets and not text.endswith((".yaml", ".yml"))
+                raise project.error(("target", number), str(error)) if is_manifests else error from None
+        return list(targets.values())
+
+    def job(self) -> Job:
+        project = self.read_project()
+        parts = tuple(
+            TargetJob(target, find_toolchain(target.spec), self.verify and obstacle(target.spec) is None)
+            for target in self.resolve_targets(project)
+        )
+        return Job(project, self.folders(project), parts, Cache.at(self.cache_dir) if self.cache else None)

@@ -1,0 +1,23 @@
+"""One unit of work. Each becomes an SCons target."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from aitbuild.observations import Observations
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: str  # export, plan, source, compile, pack, embed, link, verify or publish
+    subject: str
+    outputs: tuple[Path, ...]  # `run` replaces each one whole, or leaves it as it was
+    run: Callable[[], Observations | None]
+    # Everything that the outputs depend on, under names that mean something to a user and hold no path of
+    # this machine: the names appear in --explain, and in the cache's keys.
+    inputs: Mapping[str, Path] = field(default_factory=dict)
+    facts: Mapping[str, str] = field(default_factory=dict)
+    after: tuple[Path, ...] = ()  # must be up to date first, though their content does not matter
+    target: str = ""
+    is_cacheable: bool = False
+    layers: Callable[[], list[str]] = list  # the parts of the model that it is for

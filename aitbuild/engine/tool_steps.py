@@ -1,0 +1,164 @@
+"""The steps that run the toolchain: compile, embed and link.
+
+Commands run in the target's work folder and name only relative paths, so that their results, and a
+compiler cache's keys, are the same in every checkout.
+"""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from aitbuild.children import describe_exit
+from aitbuild.engine.digests import Digests
+from aitbuild.engine.model_steps import BLOB
+from aitbuild.engine.step import Step
+from aitbuild.engine.toolchain import Command, Toolchain, launcher
+from aitbuild.errors import Error
+from aitbuild.files import data_folder
+
+_INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.M)
+
+
+@dataclass
+class Tools:
+    toolchain: Toolchain
+    folder: Path
+    target: str
+    digests: Digests
+    commands: dict[str, Command] = field(default_factory=dict)  # by source, for compile_commands.json
+    _includes: dict[str, list[str]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._static = data_folder("static")
+        self._identity = {
+            name: compiler.description + "".join(map(self.digests.of, compiler.programs))
+            for name, compiler in self.toolchain.compilers().items()
+        }
+
+    def link_static_folder(self) -> None:
+        link = self.folder / "static"
+        if not link.is_symlink() or link.readlink() != self._static:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            link.unlink(missing_ok=True)
+            link.symlink_to(self._static)
+
+    def compile_runtime(self, name: str, is_kernel: bool) -> Step:
+        source = f"static/{name}"
+        return self._compile(source, f'#include "{name}"', is_kernel, {}, list)
+
+    def compile_generated(
+        self, name: str, text: str, is_kernel: bool, layers: Callable[[], list[str]] = list, header: str = ""
+    ) -> Step:
+        inputs = {name: self.folder / "sources" / name} | ({header: self.folder / "sources" / header} if header else {})
+        return self._compile(f"sources/{name}", text, is_kernel, inputs, layers)
+
+    def embed(self) -> Step:
+        output, command = (
+            self.folder / "objects" / "weights.o",
+            (*self.toolchain.cxx.command, "-c", "sources/weights.S"),
+        )
+        inputs = {"weights.S": self.folder / "sources" / "weights.S", "the packed weights": self.folder / BLOB}
+        return self._step("embed", output, command, inputs, lambda: self._produce(command, output))
+
+    def link_shared(self, name: str, objects: list[Path]) -> Step:
+        output = self.folder / f"lib{name}.so"
+        command = self.toolchain.link_command(name, self._relative(objects))
+        inputs = {path.name: path for path in (*objects, self.folder / "sources" / "exports.map")}
+        return self._step("link", output, command, inputs, lambda: self._produce(command, output))
+
+    def link_static(self, name: str, objects: list[Path]) -> Step:
+        """One object in which only the C API is global, so that any two models link into one program."""
+        output = self.folder / f"lib{name}.a"
+        merge = (
+            *self.toolchain.cxx.command,
+            "-r",
+            "-nostdlib",
+            "-Wl,--force-group-allocation",
+            *self._relative(objects),
+        )
+
+        def run() -> None:
+            with self._scratch() as scratch:
+                merged, archive = f"{scratch}/{name}.o", f"{scratch}/{output.name}"
+                self._run((*merge, "-o", merged), output)
+                self._run(
+                    (self.toolchain.binutil("objcopy"), "--wildcard", f"--keep-global-symbol={name}_*", merged), output
+                )
+                self._run((self.toolchain.binutil("ar"), "rcsD", archive, merged), output)
+                (self.folder / archive).replace(output)
+
+        return self._step("link", output, merge, {path.name: path for path in objects}, run)
+
+    def _compile(
+        self, source: str, text: str, is_kernel: bool, inputs: dict[str, Path], layers: Callable[[], list[str]]
+    ) -> Step:
+        command = self.commands[source] = (self.toolchain.kernel_command if is_kernel else self.toolchain.host_command)(
+            source
+        )
+        output = self.folder / "objects" / f"{Path(source).stem}.o"
+        headers = {f"static/{name}": self._static / name for name in self._included(text)}
+
+        def run() -> None:
+            try:
+                self._produce((*launcher(), *command), output)
+            except Error as error:
+                which = f"\nThe kernel is for: {', '.join(layers())}" if layers() else ""
+                raise Error(f"{error}\nThe source is kept at {self.folder / source}{which}") from None
+
+        facts = self._facts(command)
+        return Step(
+            "compile", Path(source).name, (output,), run, inputs | headers, facts, (), self.target, True, layers
+        )
+
+    def _step(
+        self, kind: str, output: Path, command: Command, inputs: dict[str, Path], run: Callable[[], None]
+    ) -> Step:
+        return Step(kind, output.name, (output,), run, inputs, self._facts(command), target=self.target)
+
+    def _facts(self, command: Command) -> dict[str, str]:
+        return self._identity | {"the command line": shlex.join(command)}
+
+    def _included(self, text: str) -> list[str]:
+        """The files in static/ that a source includes at any depth. SCons does not scan CUDA sources."""
+        found: dict[str, None] = {}
+        pending = _INCLUDE.findall(text)
+        while pending:
+            name = pending.pop()
+            if name not in self._includes:
+                path = self._static / name
+                self._includes[name] = [name, *_INCLUDE.findall(path.read_text())] if path.is_file() else []
+            if name not in found and self._includes[name]:
+                found[name] = None
+                pending += self._includes[name][1:]
+        return list(found)
+
+    def _relative(self, paths: list[Path]) -> list[str]:
+        return [str(path.relative_to(self.folder)) for path in paths]
+
+    @contextlib.contextmanager
+    def _scratch(self) -> Iterator[str]:
+        with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=self.folder) as scratch:
+            yield os.path.basename(scratch)
+
+    def _produce(self, command: Command, output: Path) -> None:
+        with self._scratch() as scratch:
+            self._run((*command, "-o", f"{scratch}/{output.name}"), output)
+            output.parent.mkdir(exist_ok=True)
+            (self.folder / scratch / output.name).replace(output)
+
+    def _run(self, command: Command, output: Path) -> None:
+        try:
+            finished = subprocess.run(
+                command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
+            )
+        except OSError as error:
+            raise Error(f"cannot run {command[0]}: {error.strerror}") from None
+        if finished.returncode:
+            message = finished.stdout.decode(errors="replace").strip()[:6000]
+            raise Error(f"making {output.name} {describe_exit(finished.returncode)}: {shlex.join(command)}\n{message}")

@@ -1,0 +1,6 @@
+"""The names of the files through which the export step hands a model on."""
+
+GRAPH = "graph.json"
+ORIGINS = "origins.json"
+WEIGHTS = "weights.safetensors"
+REFERENCE = "reference.safetensors"

@@ -1,0 +1,76 @@
+"""Models from `torch.export.save`. They are traced again, so that one path serves every model."""
+
+from typing import Any, Self
+
+import sympy
+import torch
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from aitbuild.frontend.tensors import type_name
+from aitbuild.manifest.document import Document
+from aitbuild.manifest.project import Project
+from aitbuild.manifest.schema import Manifest
+
+
+class ExportedModule(torch.nn.Module):
+    """Takes the program's tensor inputs as a flat list."""
+
+    def __init__(self, program: ExportedProgram) -> None:
+        super().__init__()
+        self.model = program.module()
+        self._nesting = program.call_spec.in_spec
+        self._fixed = [
+            None if isinstance(value, torch.Tensor) else (value,) for value in _user_inputs(program).values()
+        ]
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        given = iter(tensors)
+        args, kwargs = pytree.tree_unflatten([next(given) if x is None else x[0] for x in self._fixed], self._nesting)
+        return self.model(*args, **kwargs)
+
+    def train(self, mode: bool = True) -> Self:
+        return self  # the mode was fixed at export
+
+
+def declared_by_program(project: Project, program: ExportedProgram) -> Manifest:
+    """The manifest, with the inputs and dims that it leaves out taken from the program."""
+    manifest = project.manifest
+    tensors = {name: value for name, value in _user_inputs(program).items() if isinstance(value, torch.Tensor)}
+    data = manifest.model_dump(by_alias=True, mode="json")
+    if manifest.inputs:
+        if len(manifest.inputs) != len(tensors):
+            raise project.error(("inputs",), f"the exported program takes {len(tensors)} tensors: {', '.join(tensors)}")
+        if manifest.inputs.keys() == tensors.keys():
+            data["inputs"] = {name: data["inputs"][name] for name in tensors}
+        return Manifest.model_validate(data)
+
+    names: dict[sympy.Symbol, str] = {}
+    for name, tensor in tensors.items():
+        sizes = [size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in tensor.shape]
+        for axis, size in enumerate(sizes):
+            for symbol in size.free_symbols:
+                names.setdefault(symbol, f"{name}_{axis}")
+        renamed = {symbol: sympy.Symbol(dim) for symbol, dim in names.items()}
+        data["inputs"][name] = {"dtype": type_name(tensor.dtype), "shape": [str(size.subs(renamed)) for size in sizes]}
+    for symbol, dim in names.items():
+        bounds = program.range_constraints[symbol]
+        if dim in manifest.dims:
+            continue
+        if not bounds.upper.is_Integer:
+            raise project.error(("dims",), f"the exported program has no limit on {dim}: add `{dim}: {{max: ...}}`")
+        data["dims"][dim] = {"min": max(int(bounds.lower), 1), "max": int(bounds.upper)}
+    completed = Document(project.document.name, data, project.document.places).validate(Manifest)
+    if problems := list(completed.contradictions()):
+        known = ", ".join(names.values())
+        raise project.document.error((key, f"{text}; the program's dims are: {known}") for key, text in problems)
+    return completed
+
+
+def _user_inputs(program: ExportedProgram) -> dict[str, Any]:
+    placeholders = [node for node in program.graph.nodes if node.op == "placeholder"]
+    return {
+        node.name: node.meta["val"] if isinstance(node.meta.get("val"), torch.Tensor) else spec.arg.value
+        for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True)
+        if spec.kind == torch.export.graph_signature.InputKind.USER_INPUT
+    }

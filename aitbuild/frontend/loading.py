@@ -1,0 +1,99 @@
+"""The three ways to name a model, each of which gives an `nn.Module` in eval mode."""
+
+import functools
+import importlib
+import importlib.util
+import random
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from aitbuild.errors import Error
+from aitbuild.frontend.checkpoints import load_checkpoint
+from aitbuild.frontend.exported import ExportedModule, declared_by_program
+from aitbuild.frontend.user_errors import running_user_code
+from aitbuild.manifest.document import suggestion
+from aitbuild.manifest.project import Project
+from aitbuild.manifest.schema import Manifest
+
+
+@dataclass(frozen=True)
+class LoadedModel:
+    module: torch.nn.Module
+    manifest: Manifest  # with the inputs and dims that an exported program declares filled in
+    untrained: frozenset[str]  # weights that the checkpoint lacks; an error only if the kept outputs need one
+
+
+def load_model(project: Project) -> LoadedModel:
+    manifest, spec = project.manifest, project.manifest.model
+    untrained: frozenset[str] = frozenset()
+    random.seed(0)
+    np.random.seed(0)
+    torch.manual_seed(0)
+    with running_user_code("loading the model"):
+        if spec.exported is not None:
+            program = torch.export.load(project.path(spec.exported))
+            manifest = declared_by_program(project, program)
+            module: torch.nn.Module = ExportedModule(program)
+        elif spec.source is not None:
+            module = _from_source(project, spec.source)
+        else:
+            module, untrained = _from_hub(project)
+        module.eval()
+        if spec.weights is not None:
+            untrained = frozenset()
+            load_checkpoint(module.model if isinstance(module, ExportedModule) else module, project, spec.weights)
+        if any(tensor.is_cuda for tensor in (*module.parameters(), *module.buffers())):
+            module.cpu()
+    return LoadedModel(module, manifest, untrained)
+
+
+def _from_source(project: Project, source: str) -> torch.nn.Module:
+    location, _, name = source.rpartition(":")
+    sys.path.insert(0, str(project.folder))
+    module = _import_file(project.path(location)) if location.endswith(".py") else importlib.import_module(location)
+    try:
+        factory: Any = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        public = (known for known, value in vars(module).items() if callable(value) and not known.startswith("_"))
+        raise project.error(("model", "source"), f"{location} has no '{name}'{suggestion(name, public)}") from None
+    is_ready = isinstance(factory, torch.nn.Module) or not callable(factory)
+    model = factory if is_ready else factory(**project.manifest.model.args)
+    if not isinstance(model, torch.nn.Module):
+        raise project.error(("model", "source"), f"{name} gave a {type(model).__name__}, not a torch.nn.Module")
+    return model
+
+
+def _import_file(path: Path) -> ModuleType:
+    sys.path.insert(0, str(path.parent))
+    name = path.stem if path.stem not in sys.modules else f"_model_{path.stem}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec is not None and spec.loader is not None  # true of every path that ends in .py
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
+def _from_hub(project: Project) -> tuple[torch.nn.Module, frozenset[str]]:
+    try:
+        import transformers
+    except ImportError:
+        raise Error("model.huggingface needs the transformers package: pip install transformers") from None
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    spec = project.manifest.model
+    class_name = spec.class_name or "AutoModel"
+    if not hasattr(transformers, class_name):
+        raise project.error(("model", "class"), f"transformers has no class {class_name}")
+    folder = project.path(spec.huggingface or "")
+    model, report = getattr(transformers, class_name).from_pretrained(
+        folder if folder.is_dir() else spec.huggingface, revision=spec.revision, output_loading_info=True, **spec.args
+    )
+    if getattr(model.config, "use_cache", False):
+        model.config.use_cache = False
+    return model, frozenset(report["missing_keys"])

@@ -1,0 +1,24 @@
+"""The table from ATen operators to the functions that lower them. Each family of operators has a file."""
+
+import torch
+
+from aitbuild.frontend.lowering import creation, indexing, linear, pointwise, reductions, shapes
+from aitbuild.frontend.lowering.call import Lowering
+
+# A key is an overload, such as "max.other", or an operator's name for the overloads listed in `_PLAIN`.
+TABLE: dict[str, Lowering] = {
+    **creation.TABLE,
+    **indexing.TABLE,
+    **linear.TABLE,
+    **pointwise.TABLE,
+    **reductions.TABLE,
+    **shapes.TABLE,
+}
+_PLAIN = ("default", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "int")
+
+
+def lowering_of(target: object) -> Lowering | None:
+    if not isinstance(target, torch._ops.OpOverload) or target.namespace != "aten":
+        return None
+    name, overload = target.__name__.split(".")
+    return TABLE.get(target.__name__) or (TABLE.get(name) if overload in _PLAIN else None)

@@ -1,0 +1,62 @@
+"""What every lowering works with.
+
+A lowering takes a `Call` and then the operator's arguments in the order of its schema. A tensor
+arrives as a `Node`, a symbolic size as an `Index`, and a number computed from sizes as an `Expr`.
+The importer converts the result to the type that torch gives it.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from aitbuild.dtypes import DType
+from aitbuild.frontend.tensors import UnsupportedError
+from aitbuild.ir import ops, scalar
+from aitbuild.ir.graph import Node
+from aitbuild.ir.index import Index
+from aitbuild.ir.scalar import Expr, Number
+from aitbuild.ir.shapes import Shape
+
+Scalar = Number | Index | Expr
+Value = Node | Scalar
+Lowering = Callable[..., Node | Sequence[Node]]
+
+
+@dataclass(frozen=True)
+class Call:
+    """The shape and type of the operator's (first) result."""
+
+    shape: Shape
+    dtype: DType
+
+    def map(self, function: Callable[..., Expr], *values: Value, types: Sequence[DType] | None = None) -> Node:
+        """`function` of tensors and numbers, each converted first: to the result's type, unless `types` says."""
+        tensors = [value for value in values if isinstance(value, Node)]
+
+        def body(*elements: Expr) -> Expr:
+            remaining = iter(elements)
+            operands = (next(remaining) if isinstance(value, Node) else value for value in values)
+            return function(*map(as_expr, operands, types or [self.dtype] * len(values)))
+
+        if not tensors:
+            return ops.generate(self.shape, body(), self.dtype)
+        return ops.pointwise(body, *tensors, dtype=self.dtype)
+
+
+def as_expr(value: Scalar, dtype: DType) -> Expr:
+    if isinstance(value, Index):
+        value = scalar.from_index(value)
+    return scalar.cast(value, dtype.arithmetic) if isinstance(value, Expr) else scalar.constant(value, dtype)
+
+
+def fixed(value: Scalar, what: str) -> Number:
+    if isinstance(value, Index) and value.is_const:
+        return int(value)
+    if isinstance(value, Index | Expr):
+        raise UnsupportedError(f"{what} that depends on a dim")
+    return value
+
+
+def axes_of(x: Node, dims: int | Sequence[int] | None) -> list[int]:
+    """Torch's `dim` arguments: negative ones count from the end, and none at all means every axis."""
+    listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
+    return [dim % x.rank for dim in listed] if x.rank else []

@@ -1,0 +1,166 @@
+"""Arithmetic, comparisons, conversions and activations."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from aitbuild import dtypes
+from aitbuild.dtypes import BOOL, DType
+from aitbuild.frontend.lowering.call import Call, Lowering, Value
+from aitbuild.frontend.tensors import UnsupportedError, from_torch, to_torch
+from aitbuild.ir import ops
+from aitbuild.ir.graph import Node
+from aitbuild.ir.index import Index
+from aitbuild.ir.scalar import Const, Expr, apply, cast, constant, where
+
+Formula = Callable[..., Expr]
+
+
+def _primitive(name: str) -> Formula:
+    return lambda *operands: apply(name, *operands)
+
+
+def _in_result_type(formula: Formula) -> Lowering:
+    return lambda call, *values: call.map(formula, *values)
+
+
+def _common_type(*values: Value) -> DType:
+    def example(value: Value) -> Any:
+        if isinstance(value, Node):
+            return torch.empty([1] * min(value.rank, 1), dtype=to_torch(value.dtype.name))
+        return 0 if isinstance(value, Index) else 0.0 if isinstance(value, Expr) else value
+
+    first, second = map(example, values)
+    return from_torch(torch.result_type(first, second))
+
+
+def _comparison(primitive: str, swapped: bool = False) -> Lowering:
+    def lower(call: Call, a: Value, b: Value) -> Node:
+        common = _common_type(a, b)
+
+        def compare(*pair: Expr) -> Expr:
+            # A half tensor is compared with a number as that number rounds to half.
+            left, right = (cast(x, common) if isinstance(x, Const) else x for x in pair)
+            return apply(primitive, right, left) if swapped else apply(primitive, left, right)
+
+        return call.map(compare, a, b, types=[common] * 2)
+
+    return lower
+
+
+def _test(formula: Formula) -> Lowering:
+    def lower(call: Call, x: Node) -> Node:
+        return call.map(formula, x, types=[x.dtype if x.dtype.kind == "float" else dtypes.FLOAT32])
+
+    return lower
+
+
+def _convert(call: Call, x: Node, *_: Any) -> Node:
+    if x.dtype == call.dtype:
+        return x
+    return ops.pointwise(lambda value: cast(value, call.dtype), x, dtype=call.dtype)
+
+
+def _divide(call: Call, a: Value, b: Value, rounding: str | None = None) -> Node:
+    if rounding == "trunc" and call.dtype.kind == "float":
+        return call.map(lambda x, y: apply("trunc", x / y), a, b)
+    return call.map(_primitive("div_floor" if rounding == "floor" else "div"), a, b)
+
+
+def _power(x: Expr, y: Expr) -> Expr:
+    special: dict[float, Callable[[], Expr]] = {1: lambda: x, 2: lambda: x * x, 3: lambda: x * x * x}
+    if x.dtype.kind == "float":
+        special |= {0.5: lambda: apply("sqrt", x), -0.5: lambda: apply("rsqrt", x), -1: lambda: _reciprocal(x)}
+    return special[y.value]() if isinstance(y, Const) and y.value in special else apply("pow", x, y)
+
+
+def _reciprocal(x: Expr) -> Expr:
+    return apply("div", 1, x)
+
+
+def _sigmoid(x: Expr) -> Expr:
+    return _reciprocal(apply("exp", -x) + 1)
+
+
+def _gelu(call: Call, x: Node, approximate: str) -> Node:
+    if approximate == "tanh":
+        return call.map(lambda v: v * 0.5 * (apply("tanh", (v + v * v * v * 0.044715) * math.sqrt(2 / math.pi)) + 1), x)
+    return call.map(lambda v: v * 0.5 * (apply("erf", v * math.sqrt(0.5)) + 1), x)
+
+
+def _clamp(call: Call, x: Node, low: Value | None = None, high: Value | None = None) -> Node:
+    for primitive, limit in (("maximum", low), ("minimum", high)):
+        if limit is not None:
+            x = call.map(_primitive(primitive), x, limit)
+    return x
+
+
+def _where(call: Call, condition: Node, chosen: Value, other: Value) -> Node:
+    return call.map(where, condition, chosen, other, types=[BOOL, call.dtype, call.dtype])
+
+
+def _logical(primitive: str) -> Lowering:
+    return lambda call, *values: call.map(_primitive(primitive), *values, types=[BOOL] * len(values))
+
+
+def _rounding(primitive: str) -> Lowering:
+    return lambda call, x: call.map(_primitive(primitive), x) if x.dtype.kind == "float" else x
+
+
+def _sign(x: Expr) -> Expr:
+    return where(apply("less", 0, x), 1, where(apply("less", x, 0), constant(-1, x.dtype), 0))
+
+
+def _dropout(call: Call, x: Node, probability: float, training: bool) -> Node:
+    if training and probability > 0:
+        raise UnsupportedError("dropout that stays on in eval mode")
+    return x
+
+
+_SAME_NAME = ("neg", "abs", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "mul")
+_FORMULAS: dict[str, Formula] = {
+    **{name: _primitive(name) for name in (*_SAME_NAME, "minimum", "maximum", "remainder", "fmod")},
+    **{f"bitwise_{name}": _primitive(f"bit_{name}") for name in ("and", "or", "xor", "not")},
+    **{f"__{name}__": _primitive(f"bit_{name}") for name in ("and", "or", "xor")},
+    "max.other": _primitive("maximum"),
+    "min.other": _primitive("minimum"),
+    "floor_divide": _primitive("div_floor"),
+    "add": lambda a, b, alpha: a + b * alpha,
+    "sub": lambda a, b, alpha: a - b * alpha,
+    "rsub": lambda a, b, alpha: b - a * alpha,
+    "pow": _power,
+    "square": lambda x: x * x,
+    "reciprocal": _reciprocal,
+    "log2": lambda x: apply("log", x) * (1 / math.log(2)),
+    "log10": lambda x: apply("log", x) * (1 / math.log(10)),
+    "sign": _sign,
+    "relu": lambda x: apply("maximum", x, 0),
+    "leaky_relu": lambda x, slope: where(apply("less", 0, x), x, x * slope),
+    "elu": lambda x, alpha, scale, inner: where(apply("less", 0, x), x, apply("expm1", x * inner) * alpha) * scale,
+    "sigmoid": _sigmoid,
+    "silu": lambda x: x * _sigmoid(x),
+}
+
+TABLE: dict[str, Lowering] = {
+    **{name: _in_result_type(formula) for name, formula in _FORMULAS.items()},
+    **{name: _rounding(name) for name in ("floor", "ceil", "trunc", "round")},
+    **{f"logical_{name}": _logical(f"bit_{name}") for name in ("and", "or", "xor", "not")},
+    **dict.fromkeys(("div", "div.Tensor_mode", "div.Scalar_mode"), _divide),
+    **dict.fromkeys(("_to_copy", "to.dtype", "to.device", "to.dtype_layout", "to.other", "type_as"), _convert),
+    **dict.fromkeys(("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar"), _where),
+    **dict.fromkeys(("clamp", "clamp_min", "hardtanh"), _clamp),
+    "clamp_max": lambda call, x, high: _clamp(call, x, None, high),
+    "masked_fill": lambda call, x, mask, value: _where(call, mask, value, x),
+    "eq": _comparison("equal"),
+    "ne": _comparison("not_equal"),
+    "lt": _comparison("less"),
+    "le": _comparison("less_equal"),
+    "gt": _comparison("less", swapped=True),
+    "ge": _comparison("less_equal", swapped=True),
+    "isnan": _test(lambda x: apply("not_equal", x, x)),
+    "isinf": _test(lambda x: apply("equal", apply("abs", x), math.inf)),
+    "gelu": _gelu,
+    "dropout": _dropout,
+}

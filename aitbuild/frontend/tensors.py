@@ -1,0 +1,47 @@
+"""Torch's element types and tensor files."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from aitbuild import dtypes
+from aitbuild.dtypes import DType
+from aitbuild.errors import Error
+from aitbuild.files import replacing
+
+
+class UnsupportedError(Exception):
+    """A lowering cannot handle these arguments. The importer adds the operator and the place."""
+
+
+def type_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def from_torch(dtype: torch.dtype) -> DType:
+    if type_name(dtype) not in dtypes.BY_NAME:
+        raise UnsupportedError(f"tensors of type {type_name(dtype)}")
+    return dtypes.BY_NAME[type_name(dtype)]
+
+
+def to_torch(name: str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, name)
+    return dtype
+
+
+def save_tensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
+    """safetensors refuses tensors that share memory, so only those are copied."""
+    seen: set[int] = set()
+    separate = {}
+    for name, tensor in tensors.items():
+        dense = tensor.detach().contiguous()
+        storage = dense.untyped_storage().data_ptr()
+        separate[name] = dense.clone() if storage in seen else dense
+        seen.add(storage)
+    with replacing(path) as temporary:
+        try:
+            safetensors.torch.save_file(separate, temporary)
+        except safetensors.SafetensorError as error:
+            raise Error(f"cannot write {path}: {error}") from None

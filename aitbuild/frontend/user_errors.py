@@ -1,0 +1,30 @@
+"""Exceptions from the user's model, reported with the user's frames and none of ours or torch's."""
+
+import contextlib
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+
+from aitbuild.errors import Error
+from aitbuild.files import PACKAGE
+
+_MACHINERY = (PACKAGE, Path(torch.__file__).resolve().parent, Path(contextlib.__file__).resolve())
+
+
+def is_users(filename: str) -> bool:
+    return not filename.startswith("<") and not any(map(Path(filename).resolve().is_relative_to, _MACHINERY))
+
+
+@contextlib.contextmanager
+def running_user_code(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
+        places = [f"  {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames[-6:]]
+        summary = str(error).strip().split("\n\n")[0]
+        raise Error("\n".join([f"{doing} failed: {type(error).__name__}: {summary}", *places])) from None

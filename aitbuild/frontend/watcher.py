@@ -1,0 +1,149 @@
+"""Records what loading and tracing a model reads, so that a later build can check it without torch."""
+
+import importlib.machinery
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Callable
+from types import CodeType, FrameType
+from typing import Any
+
+import safetensors
+
+from aitbuild.files import PACKAGE
+from aitbuild.observations import Observations
+from aitbuild.stamps import stamp_of
+
+_STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<")
+_INSTALLED = tuple(folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages()))
+_NOT_FILES = ("/proc/", "/sys/", "/dev/")
+_HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")
+_stat = os.stat
+
+
+class Watcher:
+    """Install it before the model, or torch, is imported. It stays for the life of the process."""
+
+    def __init__(self) -> None:
+        self._seen = Observations(variables=set(_HUB_VARIABLES))
+        self._written: set[str] = set()
+        self._is_active = True
+        sys.addaudithook(self._audit)
+        _before(safetensors, "safe_open", lambda filename, *_, **__: self.read(filename))
+        _before(os, "stat", lambda path, **_: self._probe(path))
+        _before(os, "access", lambda path, *_, **__: self._probe(path))
+        _before(type(os.environ), "__getitem__", lambda _, name: self._variable(name))
+        _compile_users_modules_afresh()
+
+    def read(self, path: Any) -> None:
+        """Also for the files that native code reads, which no hook sees."""
+        name = _absolute(path)
+        if name is None or name in self._seen.files or name.startswith(_NOT_FILES) or "__pycache__" in name:
+            return
+        try:
+            self._seen.files[name] = stamp_of(_stat(name))
+        except OSError:
+            self._seen.files[name] = None
+
+    def read_tree(self, path: os.PathLike[str]) -> None:
+        self.read(path)
+        for folder, _, names in os.walk(path, followlinks=True):
+            self._seen.listings.add(folder)
+            for name in names:
+                self.read(os.path.join(folder, name))
+
+    def finish(self) -> Observations:
+        self._is_active = False
+        own_folders = [
+            os.path.abspath(entry) for entry in sys.path if not (entry + os.sep).startswith(_STANDARD + _INSTALLED)
+        ]
+        for name, module in list(sys.modules.items()):
+            file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+            if isinstance(file, str) and os.path.isabs(file):
+                self.read(file)
+            if "." not in name:  # a new file of this name would be imported in its place
+                self._seen.probes.update(
+                    f"{folder}/{name}{end}" for folder in own_folders for end in (".py", "/__init__.py")
+                )
+        self._seen.files = {name: stamp for name, stamp in self._seen.files.items() if name not in self._written}
+        return self._seen
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        if not self._is_active:
+            return
+        if event == "open":
+            if args[2] & (os.O_CREAT | os.O_WRONLY) and (name := _absolute(args[0])) not in self._seen.files:
+                self._written.add(name or "")
+            elif not args[2] & os.O_DIRECTORY:
+                self.read(args[0])
+        elif event == "import" and "." not in args[0] and _is_called_by_user():
+            # An import that fails today, and is caught, may succeed tomorrow.
+            self._seen.probes.update(
+                f"{os.path.abspath(folder)}/{args[0]}{end}" for folder in sys.path for end in (".py", "")
+            )
+        elif event in ("os.listdir", "os.scandir") and _is_called_by_user() and not _is_importing():
+            self._seen.listings.add(_absolute(args[0] or ".") or os.getcwd())
+
+    def _probe(self, path: Any) -> None:
+        name = _absolute(path)
+        if self._is_active and name and not name.startswith(_NOT_FILES + _INSTALLED + _STANDARD):
+            caller = _caller()
+            if _is_users(caller) or "/transformers/" in caller:
+                self._seen.probes.add(name)
+
+    def _variable(self, name: str) -> None:
+        if self._is_active and _is_called_by_user():
+            self._seen.variables.add(name)
+
+
+def _absolute(path: Any) -> str | None:
+    return os.path.abspath(os.fsdecode(path)) if isinstance(path, str | bytes | os.PathLike) else None
+
+
+def _caller() -> str:
+    """The file of the nearest frame that is neither here nor in the standard library."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        name = frame.f_code.co_filename
+        if name != __file__ and (name.startswith(_INSTALLED) or not name.startswith(_STANDARD)):
+            return name
+        frame = frame.f_back
+    return __file__
+
+
+def _is_importing() -> bool:
+    return sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
+
+
+def _is_users(file: str) -> bool:
+    return not file.startswith((*_INSTALLED, *_STANDARD, f"{PACKAGE}{os.sep}"))
+
+
+def _is_called_by_user() -> bool:
+    return _is_users(_caller())
+
+
+def _before(owner: Any, name: str, hook: Callable[..., None]) -> None:
+    original = getattr(owner, name)
+
+    def watched(*args: Any, **kwargs: Any) -> Any:
+        hook(*args, **kwargs)
+        return original(*args, **kwargs)
+
+    setattr(owner, name, watched)
+    for capable in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
+        if original in capable:
+            capable.add(watched)
+
+
+def _compile_users_modules_afresh() -> None:
+    """Python trusts a .pyc whose source has the same size and the same mtime to the second."""
+    cached = importlib.machinery.SourceFileLoader.get_code
+
+    def get_code(loader: Any, name: str) -> CodeType | None:
+        if not _is_users(loader.path):
+            return cached(loader, name)
+        return compile(loader.get_data(loader.path), loader.path, "exec", dont_inherit=True)
+
+    importlib.machinery.SourceFileLoader.get_code = get_code  # type: ignore[method-assign, assignment]

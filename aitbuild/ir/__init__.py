@@ -1,0 +1,1 @@
+"""The intermediate representation: index and scalar expressions, and a graph of tensors."""

@@ -1,0 +1,61 @@
+"""Operations defined in primitives. The scheduler fuses them as it would the same thing written by hand."""
+
+import math
+from collections.abc import Sequence
+
+from aitbuild.ir import ops, views
+from aitbuild.ir.graph import Node
+from aitbuild.ir.index import ONE, product
+from aitbuild.ir.scalar import Expr, apply, cast, from_index, where
+
+
+def mean(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
+    count = from_index(product(x.shape[axis] for axis in axes))
+
+    def divide(total: Expr) -> Expr:
+        divisor = cast(count, total.dtype)
+        return total / (apply("maximum", divisor - correction, 0) if correction else divisor)
+
+    return ops.pointwise(divide, ops.reduce("sum", x, axes))
+
+
+def centred(x: Node, axes: Sequence[int]) -> Node:
+    return ops.pointwise(lambda value, centre: value - centre, x, mean(x, axes))
+
+
+def mean_square(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
+    return mean(ops.pointwise(lambda value: value * value, x), axes, correction)
+
+
+def rms_normalise(x: Node, axes: Sequence[int], epsilon: float) -> Node:
+    scale = ops.pointwise(lambda square: apply("rsqrt", square + epsilon), mean_square(x, axes))
+    return ops.pointwise(lambda value, factor: value * factor, x, scale)
+
+
+def softmax(x: Node, axis: int, empty_rows_are_zero: bool = False) -> Node:
+    peak = ops.reduce("max", x, [axis])
+    powers = ops.pointwise(lambda value, top: apply("exp", value - top), x, peak)
+    result = ops.pointwise(lambda power, total: power / total, powers, ops.reduce("sum", powers, [axis]))
+    if empty_rows_are_zero:
+        return ops.pointwise(lambda value, top: where(apply("equal", top, -math.inf), 0, value), result, peak)
+    return result
+
+
+def log_softmax(x: Node, axis: int) -> Node:
+    shifted = ops.pointwise(lambda value, top: value - top, x, ops.reduce("max", x, [axis]))
+    total = ops.reduce("sum", ops.pointwise(lambda value: apply("exp", value), shifted), [axis])
+    return ops.pointwise(lambda value, log: value - log, shifted, ops.pointwise(lambda t: apply("log", t), total))
+
+
+def matmul_in_primitives(a: Node, b: Node) -> Node:
+    left = views.reshape(a, (*a.shape[:-1], ONE, a.shape[-1]))
+    right = views.reshape(views.transpose(b), (*b.shape[:-2], ONE, b.shape[-1], b.shape[-2]))
+    sums = ops.reduce("sum", ops.pointwise(lambda x, y: x * y, left, right), [a.rank])
+    return views.reshape(ops.stored_as(sums, a.dtype), sums.shape[:-1])
+
+
+def attention_in_matmuls(query: Node, key: Node, value: Node, bias: Node, scale: Expr | float) -> Node:
+    products = ops.matmul(query, views.transpose(key))
+    scores = ops.pointwise(lambda score, extra: score * scale + cast(extra, score.dtype), products, bias)
+    weights = softmax(scores, scores.rank - 1, empty_rows_are_zero=True)
+    return ops.matmul(ops.stored_as(weights, value.dtype), value)

@@ -1,0 +1,58 @@
+"""What each node that needs no loop means, as a scalar expression at one point."""
+
+from collections.abc import Callable
+
+from aitbuild.ir.graph import Concat, Gather, Map, Node, View
+from aitbuild.ir.index import ZERO, Index
+from aitbuild.ir.scalar import Expr, Load, Operand, Substitution, guard, to_index
+from aitbuild.ir.shapes import Point, at, binding, flatten
+from aitbuild.ir.views import replace_axis
+
+Reader = Callable[[Node, Point], Expr]
+ELEMENTWISE = (Map, View, Concat, Gather)
+
+
+def load(node: Node, point: Point) -> Load:
+    return Load(node.dtype.arithmetic, node, flatten(point, node.shape))
+
+
+def element(node: Node, point: Point, read: Reader) -> Expr:
+    """The element at `point`, given a way to read the node's arguments."""
+    match op := node.op:
+        case Map():
+            return Substitution(
+                binding(node.shape, point),
+                lambda leaf: read(node.args[leaf.number], point) if isinstance(leaf, Operand) else None,
+            )(op.expr)
+        case View(fill=None):
+            return read(node.args[0], at(op.source, node.shape, point))
+        case View(fill=Expr() as fill):
+            mask = at(op.mask, node.shape, point)
+            return guard(mask, lambda: read(node.args[0], at(op.source, node.shape, point)), lambda: fill)
+        case Concat():
+            return _concatenated(node.args, op.axis, point, read)
+        case Gather():
+            source, *indices = node.args
+            chosen = (read(tensor, point) for tensor in indices)
+            position = (
+                to_index(next(chosen), size, op.wraps) if axis is None else point[axis]
+                for axis, size in zip(op.axes, source.shape, strict=True)
+            )
+            return read(source, tuple(position))
+    raise TypeError(f"{node} is not elementwise")
+
+
+def through_views(node: Node, point: Point) -> Expr:
+    return element(node, point, through_views) if isinstance(node.op, View) else load(node, point)
+
+
+def _concatenated(parts: tuple[Node, ...], axis: int, point: Point, read: Reader) -> Expr:
+    if len(parts) == 1:
+        return read(parts[0], point)
+    first, second = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    length: Index = sum((part.shape[axis] for part in first), ZERO)
+    return guard(
+        (length - 1 - point[axis],),
+        lambda: _concatenated(first, axis, point, read),
+        lambda: _concatenated(second, axis, replace_axis(point, axis, point[axis] - length), read),
+    )

@@ -1,0 +1,158 @@
+"""Evaluates a graph with NumPy: the pack step's engine, and the oracle for testing passes.
+
+Tensors are held in their arithmetic type, so constant work is rounded once, when it is stored.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from aitbuild.arrays import Array, numpy_type
+from aitbuild.dtypes import DType
+from aitbuild.errors import Error
+from aitbuild.ir import graph as ir
+from aitbuild.ir import scalar
+from aitbuild.ir.graph import Node, ancestors
+from aitbuild.ir.index import Atom, Coord, Index
+from aitbuild.ir.shapes import flatten
+
+
+def _divide(a: Array, b: Array) -> Any:
+    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
+
+
+def _power(a: Array, b: Array) -> Any:
+    if a.dtype.kind == "f":
+        return np.power(a, b)
+    return np.where((b >= 0) | (np.abs(a) == 1), np.power(a, np.abs(b)), 0)
+
+
+_PRIMITIVES: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in scalar.COST if hasattr(np, name)},
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "neg": np.negative,
+    "bit_and": np.bitwise_and,
+    "bit_or": np.bitwise_or,
+    "bit_xor": np.bitwise_xor,
+    "bit_not": np.invert,
+    "div": _divide,
+    "div_floor": np.floor_divide,
+    "pow": _power,
+    "rsqrt": lambda x: 1 / np.sqrt(x),
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+}
+_INDEX_OPERATORS = {"div": np.floor_divide, "mod": np.remainder, "min": np.minimum, "max": np.maximum}
+
+
+def evaluate(
+    roots: Sequence[Node], leaf: Callable[[Node], Array], dims: Mapping[Atom, int] | None = None
+) -> list[Array]:
+    """The roots' values, each in its own type. `leaf` gives the value of an input or a weight."""
+    nodes = ancestors(roots)
+    waiting = Counter([*roots, *(arg for node in nodes for arg in node.args)])
+    values: dict[Node, Array] = {}
+    with np.errstate(all="ignore"):
+        for node in nodes:
+            result = leaf(node) if isinstance(node.op, ir.LEAVES) else _compute(node, values, dims or {})
+            values[node] = np.asarray(result, numpy_type(node.dtype.arithmetic))
+            waiting.subtract(node.args)
+            for arg in node.args:
+                if not waiting[arg]:
+                    values.pop(arg, None)
+        return [_stored(values[root], root.dtype) for root in roots]
+
+
+def _stored(value: Array, dtype: DType) -> Array:
+    if dtype.saturates and value.size and not max(value.max(), -value.min()) <= (top := np.finfo(np.float16).max):
+        value = np.where(np.isfinite(value), np.clip(value, -top, top), value)
+    return np.asarray(value, numpy_type(dtype))
+
+
+def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int]) -> Any:
+    args = [values[arg] for arg in node.args]
+    shape = tuple(size.evaluate(dims) for size in node.shape)
+    grid = np.indices(shape, sparse=True)
+    variables = {**dims, **{Coord(size, f"i{axis}"): grid[axis] for axis, size in enumerate(node.shape)}}
+
+    def over_grid(value: Index) -> Any:
+        return value.evaluate(variables, _INDEX_OPERATORS)
+
+    match op := node.op:
+        case ir.Map():
+            return np.broadcast_to(_scalar(op.expr, args, over_grid, {}), shape)
+        case ir.View():
+            strided = None if op.mask else _strided(node, op, args[0], dims)
+            return _indexed(op, args[0], shape, over_grid) if strided is None else strided
+        case ir.Concat():
+            return np.concatenate(args, op.axis)
+        case ir.Gather():
+            chosen = iter(args[1:])
+            point = [
+                _checked(next(chosen), size, op.wraps) if axis is None else grid[axis]
+                for axis, size in zip(op.axes, args[0].shape, strict=True)
+            ]
+            return np.broadcast_to(args[0][tuple(point)], shape)
+        case ir.Reduce():
+            return getattr(np, op.kind)(args[0], axis=op.axes, keepdims=True)
+        case ir.Matmul():
+            return args[0] @ args[1]
+        case ir.Attention():
+            query, key, value, bias = args
+            scores = query @ np.swapaxes(key, -1, -2) * op.scale + bias
+            peak = scores.max(-1, keepdims=True)
+            powers = np.exp(scores - peak)
+            return np.where(peak == -np.inf, 0, powers / powers.sum(-1, keepdims=True)) @ value
+    raise TypeError(f"{node} cannot be interpreted")
+
+
+def _scalar(expr: scalar.Expr, args: list[Array], over_grid: Callable[[Index], Any], done: dict[Any, Array]) -> Array:
+    if expr not in done:
+        operands = [_scalar(operand, args, over_grid, done) for operand in expr.operands]
+        result: Any
+        match expr:
+            case scalar.Const():
+                result = expr.value
+            case scalar.Operand():
+                result = args[expr.number]
+            case scalar.IndexValue():
+                result = over_grid(expr.value)
+            case scalar.Cast():
+                result = operands[0].astype(numpy_type(expr.target))
+            case scalar.Apply():
+                result = _PRIMITIVES[expr.primitive](*operands)
+        done[expr] = np.asarray(result).astype(numpy_type(expr.dtype), copy=False)
+    return done[expr]
+
+
+def _strided(node: Node, op: ir.View, source: Array, dims: Mapping[Atom, int]) -> Array | None:
+    """The view without a copy, if its offset is linear in the coordinates."""
+    offset = flatten(op.source, node.args[0].shape)
+    if any(part.positions for atom in offset.atoms for part in atom.parts) or not source.size:
+        return None
+    axes = [Coord(size, f"i{axis}") for axis, size in enumerate(node.shape)]
+    origin = {**dims, **dict.fromkeys(axes, 0)}
+    start = offset.evaluate(origin)
+    strides = [(offset.evaluate({**origin, axis: 1}) - start) * source.itemsize for axis in axes]
+    shape = [size.evaluate(dims) for size in node.shape]
+    return np.lib.stride_tricks.as_strided(source.ravel()[start:], shape, strides, writeable=False)
+
+
+def _indexed(op: ir.View, source: Array, shape: tuple[int, ...], over_grid: Callable[[Index], Any]) -> Array:
+    if not source.size:
+        return np.full(shape, op.fill.value if op.fill else 0)
+    point = tuple(np.clip(over_grid(value), 0, size - 1) for value, size in zip(op.source, source.shape, strict=True))
+    result = np.broadcast_to(source[point], shape)
+    for condition in op.mask:
+        result = np.where(over_grid(condition) >= 0, result, op.fill.value if op.fill else 0)
+    return result
+
+
+def _checked(indices: Array, size: int, wraps: bool) -> Array:
+    outside = (indices >= size) | (indices < (-size if wraps else 0))
+    if outside.any():
+        raise Error(f"the model reads a constant tensor at index {indices[outside][0]}, but its size is {size}")
+    return indices

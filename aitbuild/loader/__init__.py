@@ -1,0 +1,1 @@
+"""`aitbuild.load`: calling a built library from Python. It imports nothing of the compiler."""

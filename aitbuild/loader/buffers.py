@@ -1,0 +1,107 @@
+"""How torch tensors and NumPy arrays become buffers on the model's device, and results come back."""
+
+import ctypes
+import sys
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from aitbuild import dtypes
+from aitbuild.arrays import Array, numpy_type
+from aitbuild.errors import Error
+from aitbuild.loader.library import Library
+
+
+class Buffers(Protocol):
+    """The buffers of one call, which it keeps alive."""
+
+    stream: int | None
+    is_synchronous: bool
+
+    def input(self, name: str, value: Any) -> tuple[int | None, str, Sequence[int]]:
+        """The address, the type's name and the shape."""
+
+    def output(self, dtype: str, shape: Sequence[int]) -> int | None: ...
+
+    def results(self) -> list[Any]: ...
+
+    def close(self) -> None: ...
+
+
+def is_torch_tensor(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+class TorchBuffers:
+    is_synchronous = False
+
+    def __init__(self, gpu: int | None) -> None:
+        self._torch = sys.modules["torch"]
+        if gpu is not None and not self._torch.cuda.is_available():
+            raise Error("the library runs on a GPU, which this build of torch cannot use; pass NumPy arrays")
+        self._device = self._torch.device("cpu") if gpu is None else self._torch.device("cuda", gpu)
+        self.stream = None if gpu is None else self._torch.cuda.current_stream(gpu).cuda_stream
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+
+    def input(self, name: str, value: Any) -> tuple[int | None, str, Sequence[int]]:
+        if not is_torch_tensor(value) or value.layout != self._torch.strided:
+            raise Error(f"input '{name}' is a {type(value).__name__}, where a dense torch tensor was expected")
+        if value.device != self._device:
+            raise Error(f"input '{name}' is on {value.device}, but the model is on {self._device}")
+        self._inputs.append(dense := value.resolve_neg().contiguous())
+        return dense.data_ptr(), str(value.dtype).removeprefix("torch."), value.shape
+
+    def output(self, dtype: str, shape: Sequence[int]) -> int | None:
+        self._outputs.append(self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=self._device))
+        return int(self._outputs[-1].data_ptr())
+
+    def results(self) -> list[Any]:
+        return self._outputs
+
+    def close(self) -> None:
+        self._inputs.clear()
+
+
+class NumpyBuffers:
+    """For a GPU, arrays are copied there and back."""
+
+    is_synchronous = True
+
+    def __init__(self, library: Library, model: ctypes.c_void_p, on_gpu: bool) -> None:
+        self.stream: int | None = None
+        self._library, self._model, self._on_gpu = library, model, on_gpu
+        self._inputs: list[Array] = []
+        self._outputs: list[tuple[Array, int | None]] = []
+        self._allocations: list[ctypes.c_void_p] = []
+
+    def input(self, name: str, value: Any) -> tuple[int | None, str, Sequence[int]]:
+        if not isinstance(value, np.ndarray | np.generic):
+            raise Error(f"input '{name}' is a {type(value).__name__}; pass torch tensors or NumPy arrays")
+        self._inputs.append(dense := np.require(value, value.dtype.newbyteorder("="), ("C", "A", "E")))
+        address = self._place(dense)
+        if self._on_gpu:
+            self._library.call("memory_copy", self._model, address, dense.ctypes.data, dense.nbytes)
+        return address, dense.dtype.name, dense.shape
+
+    def output(self, dtype: str, shape: Sequence[int]) -> int | None:
+        array = np.empty(shape, numpy_type(dtypes.BY_NAME[dtype]))
+        self._outputs.append((array, self._place(array)))
+        return self._outputs[-1][1]
+
+    def results(self) -> list[Any]:
+        for array, address in self._outputs if self._on_gpu else ():
+            self._library.call("memory_copy", self._model, array.ctypes.data, address, array.nbytes)
+        return [array for array, _ in self._outputs]
+
+    def close(self) -> None:
+        for allocation in self._allocations:
+            self._library.functions["memory_free"](self._model, allocation)
+
+    def _place(self, array: Array) -> int | None:
+        if not self._on_gpu:
+            return int(array.ctypes.data)
+        self._allocations.append(allocation := ctypes.c_void_p())
+        self._library.call("memory_allocate", self._model, array.nbytes, allocation)
+        return allocation.value

@@ -1,0 +1,110 @@
+"""A built library as a Python callable."""
+
+import contextlib
+import ctypes
+import os
+import sys
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+from aitbuild import dtypes
+from aitbuild.errors import Error
+from aitbuild.loader.buffers import Buffers, NumpyBuffers, TorchBuffers, is_torch_tensor
+from aitbuild.loader.library import Library, ModelOptions, SessionOptions, Tensor
+from aitbuild.signature import Signature
+
+
+def load(library: str | os.PathLike[str], *, threads: int = 0, device: int = 0) -> "Model":
+    """Load a shared library that aitbuild built. `threads` is for a CPU (0: all cores), `device` for a GPU."""
+    return Model(Library(Path(library)), threads, device)
+
+
+class Model:
+    """Call it with torch tensors or with NumPy arrays. It has one session, so calls take turns."""
+
+    def __init__(self, library: Library, threads: int, device: int) -> None:
+        self.metadata = library.metadata
+        self.signature = Signature.from_json(library.metadata["signature"])
+        self._library = library
+        self._gpu = None if library.metadata["device"] == "cpu" else device
+        self._lock = threading.Lock()
+        self._stream: Any = None  # of the last call with torch tensors on a GPU
+        self._model, self._session = ctypes.c_void_p(), ctypes.c_void_p()
+        weakref.finalize(self, _destroy, library, self._model, self._session).atexit = False
+        library.call("model_create", ModelOptions(ctypes.sizeof(ModelOptions), device), self._model)
+        library.call(
+            "session_create", self._model, SessionOptions(ctypes.sizeof(SessionOptions), threads), self._session
+        )
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _nested(self.signature.structure, self.run_flat(self._in_order(args, kwargs)))
+
+    def run_flat(self, values: list[Any]) -> list[Any]:
+        """Inputs and outputs in the signature's order."""
+        uses_torch = any(map(is_torch_tensor, values))
+        on_gpu = self._gpu is not None
+        buffers: Buffers = TorchBuffers(self._gpu) if uses_torch else NumpyBuffers(self._library, self._model, on_gpu)
+        with self._lock, contextlib.closing(buffers):
+            inputs = (Tensor * len(values))()
+            for tensor, port, value in zip(inputs, self.signature.inputs, values, strict=True):
+                tensor.data, dtype, shape = buffers.input(port.name, value)
+                if dtype != port.dtype:
+                    raise Error(f"input '{port.name}' must be {port.dtype}, not {dtype}")
+                tensor.dtype, tensor.rank = dtypes.BY_NAME[dtype].code, len(shape)
+                tensor.shape = tuple(shape[: dtypes.MAX_RANK])
+            outputs = (Tensor * len(self.signature.outputs))()
+            self._library.call("output_shapes", self._model, inputs, len(inputs), outputs, len(outputs))
+            for tensor, output in zip(outputs, self.signature.outputs, strict=True):
+                tensor.data = buffers.output(output.dtype, tensor.shape[: tensor.rank])
+            if on_gpu:
+                self._follow_last_call(uses_torch)
+            self._library.call("run", self._session, inputs, len(inputs), outputs, len(outputs), buffers.stream)
+            if buffers.is_synchronous:
+                self._library.call("session_check", self._session, buffers.stream)
+            return buffers.results()
+
+    def check(self) -> None:
+        """Wait for the calls so far, and raise what the device found, such as an index out of range."""
+        with self._lock:
+            if self._stream is not None:
+                sys.modules["torch"].cuda.synchronize(self._gpu)  # a captured call may be replayed on any stream
+            self._library.call("session_check", self._session, None)
+
+    def reset(self) -> None:
+        with self._lock:
+            self._library.call("session_reset", self._session)
+
+    def _follow_last_call(self, uses_torch: bool) -> None:
+        """Calls share the workspace, so one on another stream must wait for the one before it."""
+        last, cuda = self._stream, sys.modules["torch"].cuda if uses_torch else None
+        self._stream = cuda and cuda.current_stream(self._gpu)
+        if last is None or last == self._stream:
+            return
+        if cuda is None:
+            last.synchronize()
+        elif not cuda.is_current_stream_capturing():
+            self._stream.wait_stream(last)
+
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        names = [port.name for port in self.signature.inputs]
+        rest = names[len(args) :]
+        if len(args) > len(names) or kwargs.keys() != set(rest):
+            given = [f"{len(args)} by position"] * bool(args) + list(kwargs)
+            raise Error(f"the model takes {', '.join(names)}; it was given {', '.join(given) or 'nothing'}")
+        return [*args, *(kwargs[name] for name in rest)]
+
+
+def _destroy(library: Library, model: ctypes.c_void_p, session: ctypes.c_void_p) -> None:
+    library.functions["session_destroy"](session)
+    library.functions["model_destroy"](model)
+
+
+def _nested(structure: Any, tensors: list[Any]) -> Any:
+    if not isinstance(structure, dict):
+        return None if structure is None else tensors[structure]
+    [(kind, items)] = structure.items()
+    if kind == "dict":
+        return {key: _nested(item, tensors) for key, item in items}
+    return {"tuple": tuple, "list": list}[kind](_nested(item, tensors) for item in items)

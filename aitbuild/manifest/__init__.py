@@ -1,0 +1,1 @@
+"""The files that users write: manifests and target files."""

@@ -1,0 +1,59 @@
+"""Target files: everything that the compiler knows about a machine."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from aitbuild.files import data_folder
+from aitbuild.manifest.document import Document, Schema
+
+
+class CpuTarget(Schema):
+    format: Literal[1]
+    kind: Literal["cpu"]
+    machine: Literal["x86_64", "aarch64"]
+    flags: list[str]
+    features: list[Annotated[str, Field(pattern=r"^[a-z0-9.]+$")]] = []  # as __builtin_cpu_supports names them
+    vector_bytes: Literal[16, 32, 64]
+    tile_rows: int = Field(ge=1, le=14)  # the matmul's register tile
+    tile_vectors: Literal[1, 2, 4]
+
+    @property
+    def panel_width(self) -> int:
+        return self.vector_bytes // 4 * self.tile_vectors
+
+
+class CudaTarget(Schema):
+    format: Literal[1]
+    kind: Literal["cuda"]
+    compute_capability: int = Field(ge=80)
+    flags: list[str]
+    runs_on_later: bool  # the flags embed PTX that later GPUs can compile
+    matrix_unit: Literal["mma", "wgmma"]
+    dependent_launch: bool = False
+    shared_memory_bytes: int = Field(ge=96 * 1024)  # the most that one block can have
+    multiprocessors: int = Field(ge=1)  # of a typical card; this only guides the choice of tiles
+
+
+Target = CpuTarget | CudaTarget
+_KINDS: dict[str, type[Target]] = {"cpu": CpuTarget, "cuda": CudaTarget}
+
+
+def builtin_targets() -> dict[str, Path]:
+    return {path.stem.replace("-", ":", 1): path for path in sorted(data_folder("targets").glob("*.yaml"))}
+
+
+def canonical_name(text: str) -> str:
+    """The usual spellings of a built-in target, such as `SM80` for `cuda:sm_80`."""
+    name = re.sub(r"^(cuda:)?sm_?(\d+)a?$", r"cuda:sm_\2", text.lower())
+    return re.sub(r"^(cpu:)?x86[-_]64[-_]v", "cpu:x86-64-v", name)
+
+
+def read_target(path: Path) -> Target:
+    document = Document.read(path)
+    kind = document.data.get("kind") if isinstance(document.data, dict) else None
+    if not isinstance(kind, str) or kind not in _KINDS:
+        raise document.error([(("kind",), f"expected one of: {', '.join(_KINDS)}")])
+    return document.validate(_KINDS[kind])

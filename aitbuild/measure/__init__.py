@@ -1,0 +1,1 @@
+"""Running a built library to check it."""

@@ -1,0 +1,47 @@
+"""Runs a library on recorded inputs and compares it with eager PyTorch's recorded results. It needs no torch."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+
+from aitbuild import dtypes
+from aitbuild.arrays import Array, read_arrays
+from aitbuild.errors import Error
+from aitbuild.loader.model import load
+from aitbuild.measure.report import DEFAULT_TOLERANCES, Comparison
+
+
+def compare_with_reference(library: Path, reference: Path, tolerance: float | None) -> list[Comparison]:
+    model = load(library)
+    recorded = read_arrays(reference)
+    tolerance = DEFAULT_TOLERANCES[model.metadata["precision"]] if tolerance is None else tolerance
+    comparisons = []
+    for case in sorted({int(name.split("/")[0]) for name in recorded}):
+        inputs = [recorded[f"{case}/input/{number}"] for number in range(len(model.signature.inputs))]
+        shapes = ", ".join("x".join(map(str, array.shape)) or "scalar" for array in inputs)
+        try:
+            results = model.run_flat(inputs)
+        except Error as error:
+            raise Error(f"the library failed on inputs of {shapes}: {error}") from None
+        for number, (port, result) in enumerate(zip(model.signature.outputs, results, strict=True)):
+            is_float = dtypes.BY_NAME[port.dtype].kind == "float"
+            difference, remark = relative_error(result, recorded[f"{case}/output/{number}"], is_float)
+            comparisons.append(Comparison(shapes, port.name, difference, tolerance if is_float else 0.0, remark))
+    return comparisons
+
+
+def relative_error(result: Array, expected: Array, is_float: bool) -> tuple[float, str]:
+    """The norm of the difference over the norm of what is expected. Infinities and NaNs must match in place."""
+    if result.shape != expected.shape:
+        return math.inf, f"(shape {list(result.shape)}, not {list(expected.shape)})"
+    if not is_float:
+        return float(np.count_nonzero(result != expected) / max(result.size, 1)), "(elements differ)"
+    got, wanted = result.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(wanted)
+    if not np.isfinite(got[finite]).all() or not np.array_equal(got[~finite], wanted[~finite], equal_nan=True):
+        return math.inf, "(NaN or infinity in other places than eager's)"
+    scale = float(np.abs(wanted[finite]).max(initial=0.0))  # so that squares neither overflow nor vanish
+    if scale == 0:
+        return (math.inf, "(eager gives zeros)") if got[finite].any() else (0.0, "")
+    return float(np.linalg.norm((got[finite] - wanted[finite]) / scale) / np.linalg.norm(wanted[finite] / scale)), ""

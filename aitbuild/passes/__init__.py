@@ -1,0 +1,38 @@
+"""Graph to graph: everything that happens between the frontend and the scheduler."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from aitbuild.dtypes import DType
+from aitbuild.ir.graph import Graph
+from aitbuild.ir.verifier import verify
+from aitbuild.manifest.target import Target
+from aitbuild.passes.anchors import decompose_anchors
+from aitbuild.passes.constants import split_constants
+from aitbuild.passes.layout import choose_layouts
+from aitbuild.passes.precision import apply_precision
+from aitbuild.passes.siblings import merge_sibling_matmuls
+from aitbuild.passes.simplify import simplify
+
+
+@dataclass(frozen=True)
+class Optimised:
+    graph: Graph  # what `run` computes
+    recipe: Graph  # what the pack step computes: output N is the graph's Packed(N)
+    history: dict[str, Graph]  # after each pass, for people to read
+
+
+def optimise(graph: Graph, target: Target, precision: DType | None) -> Optimised:
+    passes: dict[str, Callable[[Graph], Graph]] = {
+        "simplify": simplify,
+        "merge sibling matmuls": merge_sibling_matmuls,
+        "decompose anchors": lambda graph: decompose_anchors(graph, target, precision),
+        "apply precision": lambda graph: apply_precision(graph, precision),
+        "choose layouts": lambda graph: choose_layouts(graph, target),
+    }
+    history = {}
+    for name, run in passes.items():
+        graph = history[name] = run(graph)
+        verify(graph, name)
+    graph, recipe = split_constants(graph)
+    return Optimised(graph, recipe, history | {"split constants": graph})

@@ -1,0 +1,54 @@
+"""Splits off the work that depends on weights alone, for the pack step to do once."""
+
+from aitbuild.ir.elements import ELEMENTWISE
+from aitbuild.ir.graph import ANCHORS, Graph, Input, Map, Node, Packed, View, Weight, ancestors, rewrite
+from aitbuild.ir.index import Dim
+from aitbuild.ir.scalar import walk
+
+_FREE_ELEMENTS = 1 << 16  # a constant may outgrow the weights that it is made from by this much
+
+
+def static_nodes(graph: Graph) -> set[Node]:
+    """The nodes whose values are the same in every call."""
+    static: set[Node] = set()
+    for node in graph.nodes:
+        if not isinstance(node.op, Input) and static.issuperset(node.args) and not _uses_dims(node):
+            static.add(node)
+    return static
+
+
+def split_constants(graph: Graph) -> tuple[Graph, Graph]:
+    static = static_nodes(graph)
+    operands = {arg.base for node in graph.nodes if isinstance(node.op, ANCHORS) for arg in node.args[:3]}
+    needed = set(graph.outputs)
+    folded = []
+    for node in reversed(graph.nodes):
+        if node in needed and node in static and (node in operands or _is_worth_storing(node)):
+            folded.append(node)
+        elif node in needed:
+            needed.update(node.args)
+    numbers = {node: number for number, node in enumerate(reversed(folded))}
+
+    def leaf(old: Node, node: Node) -> Node:
+        return Node(Packed(numbers[old]), (), old.shape, old.dtype) if old in numbers else node
+
+    return rewrite(graph, leaf), Graph(tuple(numbers), graph.origins)
+
+
+def _is_worth_storing(node: Node) -> bool:
+    """Not so a view, a broadcast, or a mask made from `arange`: kernels compute those faster than they load them."""
+    if not isinstance(node.op, ELEMENTWISE):
+        return True
+    if isinstance(node.op, View):
+        return False
+    weights = sum(int(source.size) for source in ancestors([node]) if isinstance(source.op, Weight))
+    return weights > 0 and int(node.size) <= 2 * weights + _FREE_ELEMENTS
+
+
+def _uses_dims(node: Node) -> bool:
+    indices = list(node.shape)
+    if isinstance(node.op, View):
+        indices += node.op.source + node.op.mask
+    elif isinstance(node.op, Map):
+        indices += (value for expr in walk(node.op.expr) for value in expr.indices)
+    return any(isinstance(atom, Dim) for value in indices for atom in value.atoms)

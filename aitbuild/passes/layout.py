@@ -1,0 +1,82 @@
+"""Puts each anchor's operands in the type and the layout that the target's kernels read.
+
+A layout is a copy between views, so the graph still means the same. A constant's copy moves to the
+pack step, and an activation's usually fuses into the kernel that produces it.
+"""
+
+from aitbuild.dtypes import FLOAT32, DType
+from aitbuild.ir import ops, views
+from aitbuild.ir.access import as_rows
+from aitbuild.ir.graph import Attention, Graph, Matmul, Node, View, rewrite, with_args
+from aitbuild.ir.index import ZERO, ceil_div, round_up
+from aitbuild.manifest.target import CpuTarget, Target
+from aitbuild.passes.constants import static_nodes
+
+
+def row_alignment(target: Target, dtype: DType) -> int:
+    """In elements. Tensor-core kernels copy 16 bytes at a time."""
+    return 8 if dtype.is_half and not isinstance(target, CpuTarget) else 1
+
+
+def choose_layouts(graph: Graph, target: Target) -> Graph:
+    tied = _tied_weights(graph)
+    packed: dict[tuple[Node, DType], Node] = {}
+
+    def lay_out(old: Node, node: Node) -> Node:
+        if isinstance(node.op, Attention):
+            node = with_args(node, (*(_in_rows(x, node.dtype, target) for x in node.args[:3]), node.args[3]))
+        elif isinstance(node.op, Matmul):
+            b = packed.get((old.args[1], node.dtype)) or _packed(node.args[1], node.dtype, target)
+            node = with_args(node, (_in_rows(node.args[0], node.dtype, target), b))
+        if (matmul := tied.get(old)) is None:
+            return node
+        operand = matmul.args[1]
+        b = packed[operand, matmul.dtype] = _packed(
+            node if operand is old else with_args(operand, (node,)), old.dtype, target
+        )
+        return views.view(b, old.shape, operand.op.inverse or ()) if isinstance(operand.op, View) else b
+
+    return rewrite(graph, lay_out)
+
+
+def _tied_weights(graph: Graph) -> dict[Node, Node]:
+    """Weights that a matmul shares with other readers, which will then read its packed copy."""
+    static = static_nodes(graph)
+    tied: dict[Node, Node] = {}
+    for node in graph.nodes:
+        if isinstance(node.op, Matmul) and (b := node.args[1]) in static and b.dtype.name == node.dtype.name:
+            rearranges = not isinstance(b.op, View) or (b.op.inverse is not None and b.args[0] is b.base)
+            if rearranges and len(graph.users[b.base]) > 1:
+                tied.setdefault(b.base, node)
+    return tied
+
+
+def _in_rows(x: Node, dtype: DType, target: Target) -> Node:
+    dtype = FLOAT32 if isinstance(target, CpuTarget) else dtype
+    alignment = row_alignment(target, dtype)
+    if x.dtype.name == dtype.name and as_rows(x, alignment):
+        return x
+    return views.narrow(ops.copy(_padded(x, 1, alignment), dtype), -1, 0, x.shape[-1])
+
+
+def _packed(b: Node, dtype: DType, target: Target) -> Node:
+    """A view, equal to `b`, of a copy in the layout that static/cpu/matmul.h or static/cuda/epilogue.cuh describes."""
+    *batch, depth, columns = b.shape
+    if isinstance(target, CpuTarget):
+        padded = _padded(views.transpose(b), target.panel_width, 1)
+        split = (ceil_div(columns, target.panel_width), target.panel_width, depth)
+        swapped = (-2, -1)
+    elif dtype.is_half:
+        padded = _padded(views.transpose(b), 32, row_alignment(target, dtype))
+        split = (ceil_div(columns, 32), 4, 4, padded.shape[-1] * 2)
+        swapped = (-3, -2)
+    else:
+        return views.transpose(ops.copy(views.transpose(b), dtype))
+    stored = ops.copy(views.transpose(views.reshape(padded, (*batch, *split)), *swapped), dtype)
+    restored = views.reshape(views.transpose(stored, *swapped), padded.shape)
+    return views.transpose(views.narrow(views.narrow(restored, -1, 0, depth), -2, 0, columns))
+
+
+def _padded(x: Node, row_multiple: int, column_multiple: int) -> Node:
+    multiples = [1] * (x.rank - 2) + [row_multiple, column_multiple]
+    return views.pad(x, [(ZERO, round_up(size, n) - size) for size, n in zip(x.shape, multiples, strict=True)])

@@ -1,0 +1,36 @@
+"""`options.precision`: changes how floats are stored and multiplied, and nothing about other arithmetic."""
+
+from aitbuild.dtypes import FLOAT16, FLOAT32, SATURATING_FLOAT16, DType
+from aitbuild.ir import ops
+from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Map, Node, Reduce, View, Weight, rewrite
+from aitbuild.ir.index import ONE
+from aitbuild.passes.constants import static_nodes
+
+
+def storage_type(dtype: DType, precision: DType | None) -> DType:
+    if precision is None or dtype.arithmetic != FLOAT32:
+        return dtype
+    return SATURATING_FLOAT16 if precision == FLOAT16 else precision
+
+
+def apply_precision(graph: Graph, precision: DType | None) -> Graph:
+    static = static_nodes(graph)
+    statistics: set[Node] = set()
+
+    def stays_wide(old: Node) -> bool:
+        """Sums and what follows from them alone can be large, and narrowing a bias saves nothing."""
+        if isinstance(old.op, Reduce) or (isinstance(old.op, Map) and old.args and statistics.issuperset(old.args)):
+            statistics.add(old)
+            return True
+        return old in static and sum(size is not ONE for size in old.shape) < 2 and not isinstance(old.op, ANCHORS)
+
+    def retype(old: Node, node: Node) -> Node:
+        if isinstance(node.op, View):
+            return Node(node.op, node.args, node.shape, node.args[0].dtype)
+        dtype = node.dtype if stays_wide(old) else storage_type(node.dtype, precision)
+        if isinstance(node.op, LEAVES):
+            narrows = isinstance(node.op, Weight) and dtype.size < node.dtype.size
+            return ops.copy(node, dtype) if narrows else node
+        return Node(node.op, node.args, node.shape, dtype)
+
+    return graph if precision is None else rewrite(graph, retype)

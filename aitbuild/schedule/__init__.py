@@ -1,0 +1,1 @@
+"""From a graph to a sequence of kernels and a memory plan."""

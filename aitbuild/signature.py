@@ -1,0 +1,65 @@
+"""What a library takes and gives. It is stored in the library and in meta.json."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+METADATA_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class DimRange:
+    name: str
+    min: int
+    max: int
+    multiple_of: int = 1
+
+
+@dataclass(frozen=True)
+class Extent:
+    """One axis of an input: `scale * dim + offset`, or just `offset` where there is no dim."""
+
+    dim: str | None
+    scale: int
+    offset: int
+
+    def size(self, dims: Mapping[str, int]) -> int:
+        return self.offset if self.dim is None else self.scale * dims[self.dim] + self.offset
+
+    def __str__(self) -> str:
+        if self.dim is None:
+            return str(self.offset)
+        return f"{self.scale}*" * (self.scale != 1) + self.dim + f"{self.offset:+}" * (self.offset != 0)
+
+
+@dataclass(frozen=True)
+class InputPort:
+    name: str
+    dtype: str
+    shape: tuple[Extent, ...]
+
+
+@dataclass(frozen=True)
+class OutputPort:
+    name: str
+    dtype: str
+
+
+@dataclass(frozen=True)
+class Signature:
+    dims: tuple[DimRange, ...]
+    inputs: tuple[InputPort, ...]
+    outputs: tuple[OutputPort, ...]
+    structure: Any  # how outputs nest: an output's number, None, or {"tuple" | "list" | "dict": items}
+
+    @staticmethod
+    def from_json(data: Mapping[str, Any]) -> "Signature":
+        return Signature(
+            tuple(DimRange(**dim) for dim in data["dims"]),
+            tuple(
+                InputPort(port["name"], port["dtype"], tuple(Extent(**axis) for axis in port["shape"]))
+                for port in data["inputs"]
+            ),
+            tuple(OutputPort(**port) for port in data["outputs"]),
+            data["structure"],
+        )

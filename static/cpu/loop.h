@@ -1,0 +1,52 @@
+// Pointwise kernels, and kernels with reductions over each row.
+#pragma once
+
+#include "cpu/context.h"
+#include "kernels/reductions.h"
+
+namespace ait {
+
+// The order of the additions depends on the length alone, never on the threads.
+template <class Kind, class T, class Element>
+AIT_INLINE T reduce_row(int64_t length, const Element& element) {
+  constexpr int kLanes = 32, kBlock = 4096;  // summing by blocks keeps the rounding error of a long row small
+  const T start = Kind::template start<T>();
+  T result = start;
+  for (int64_t block = 0; block < length; block += kBlock) {
+    const int64_t end = index_min<int64_t>(block + kBlock, length);
+    T lanes[kLanes];
+    for (T& lane : lanes) lane = start;
+    int64_t column = block;
+    for (; column + kLanes <= end; column += kLanes) {
+#pragma omp simd
+      for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = Kind::combine(lanes[lane], T(element(column + lane)));
+    }
+#pragma omp simd
+    for (int64_t lane = 0; lane < end - column; ++lane) lanes[lane] = Kind::combine(lanes[lane], T(element(column + lane)));
+#pragma GCC unroll 5
+    for (int half = kLanes / 2; half; half /= 2) {
+      for (int lane = 0; lane < half; ++lane) lanes[lane] = Kind::combine(lanes[lane], lanes[lane + half]);
+    }
+    result = Kind::combine(result, lanes[0]);
+  }
+  return result;
+}
+
+template <class Op>
+int loop(const Context& context, const Op& shared) {
+  constexpr int64_t kGrain = 8192;  // elements that are worth a task
+  const int64_t rows = shared.rows(), columns = shared.columns();
+  const int64_t pieces = Op::kWholeRows ? 1 : ceil_div(columns, kGrain);
+  const int64_t spans = rows * pieces;
+  const int64_t tasks = index_min(index_min(spans, 1 + rows * columns / kGrain), int64_t(context.threads) * 8);
+  parallel_for(context, tasks, [&](int64_t task, float*) {
+    const Op op = shared;  // a local copy, which no store can alias
+    for (int64_t span = spans * task / tasks, last = spans * (task + 1) / tasks; span < last; ++span) {
+      const int64_t begin = span % pieces * kGrain;
+      op.span(span / pieces, begin, Op::kWholeRows ? op.columns() : index_min(begin + kGrain, op.columns()));
+    }
+  });
+  return 0;
+}
+
+}  // namespace ait

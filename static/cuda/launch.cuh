@@ -1,0 +1,52 @@
+// Launching, with each kernel's start overlapped with the one before it where the target can.
+#pragma once
+
+#include "cuda/context.h"
+#include "kernels/math.h"
+
+namespace ait {
+
+constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
+// Before this, a kernel may read constants and nothing else, and may not write: the arena is reused.
+// Every kernel calls it, which is what orders a kernel after all the earlier ones.
+AIT_INLINE void wait_for_earlier_kernels() {
+#if AIT_DEPENDENT_LAUNCH
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+AIT_INLINE void let_next_kernel_start() {
+#if AIT_DEPENDENT_LAUNCH
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+template <class... Parameters, class... Arguments>
+int launch(const Context& context, const Grid& grid, void (*kernel)(Parameters...), const Arguments&... arguments) {
+  if (grid.blocks == 0) return cudaSuccess;
+  if (grid.blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  if (grid.shared_bytes > 32 * 1024) {
+    if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes)) return error;
+  }
+  cudaLaunchAttribute attributes[2] = {};
+  cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), size_t(grid.shared_bytes), context.stream, attributes, 0};
+  if (AIT_DEPENDENT_LAUNCH) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (grid.cluster > 1) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+    attributes[config.numAttrs++].val.clusterDim = {unsigned(grid.cluster), 1, 1};
+  }
+  return cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+}  // namespace ait

@@ -1,0 +1,90 @@
+// Exact float32 matmul on the ordinary cores. B is packed as [columns][depth].
+#pragma once
+
+#include "cuda/tiles.cuh"
+
+namespace ait {
+
+constexpr int kFloatStep = 16, kFloatThreads = 256;
+
+// One step of an operand on its way from memory, through registers, to shared memory as [depth][rows].
+template <int kRows>
+struct FloatStage {
+  using Shared = float[kFloatStep][kRows + 2];
+  float values[kRows / 16];
+
+  template <class I>
+  AIT_INLINE void load(const float* from, I stride, I rows, I depth) {
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i) {
+      const int row = threadIdx.x / kFloatStep + 16 * i, k = threadIdx.x % kFloatStep;
+      values[i] = row < rows && k < depth ? from[row * stride + k] : 0.f;
+    }
+  }
+
+  AIT_INLINE void store(Shared& to) const {
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i) to[threadIdx.x % kFloatStep][threadIdx.x / kFloatStep + 16 * i] = values[i];
+  }
+};
+
+// A thread has pairs of rows and pairs of columns, 32 apart.
+template <class Op>
+__global__ __launch_bounds__(kFloatThreads) void matmul_float_kernel(const Op op) {
+  using index = typename Op::index;
+  constexpr int kRows = Op::kTileRows / 16, kPairs = Op::kTileColumns / 32;
+  __shared__ __align__(8) typename FloatStage<Op::kTileRows>::Shared a_tile;
+  __shared__ __align__(8) typename FloatStage<Op::kTileColumns>::Shared b_tile;
+  let_next_kernel_start();
+
+  const Tile<Op> tile = Tile<Op>::at(op, blockIdx.x);
+  const auto row_of = [](int i) -> int { return i / 2 * 32 + threadIdx.x / 16 * 2 + i % 2; };
+  const auto column_of = [](int pair) -> int { return pair * 32 + threadIdx.x % 16 * 2; };
+  FloatStage<Op::kTileRows> a;
+  FloatStage<Op::kTileColumns> b;
+  const auto load = [&](index k) {
+    a.load(op.a(tile.batch) + tile.row * op.a_stride() + k, op.a_stride(), op.rows() - tile.row, op.depth() - k);
+    b.load(op.b(tile.batch) + tile.column * op.b_stride() + k, op.b_stride(), op.columns() - tile.column, op.depth() - k);
+  };
+
+  wait_for_earlier_kernels();
+  load(0);
+  float sums[kRows][kPairs][2] = {};
+  for (index k = 0; k < op.depth(); k += kFloatStep) {
+    a.store(a_tile);
+    b.store(b_tile);
+    __syncthreads();
+    load(k + kFloatStep);
+#pragma unroll
+    for (int step = 0; step < kFloatStep; ++step) {
+#pragma unroll
+      for (int pair = 0; pair < kPairs; ++pair) {
+        const float2 right = *reinterpret_cast<const float2*>(&b_tile[step][column_of(pair)]);
+#pragma unroll
+        for (int i = 0; i < kRows; ++i) {
+          sums[i][pair][0] += a_tile[step][row_of(i)] * right.x;
+          sums[i][pair][1] += a_tile[step][row_of(i)] * right.y;
+        }
+      }
+    }
+    __syncthreads();
+  }
+
+#pragma unroll
+  for (int i = 0; i < kRows; ++i) {
+    Run<Op, 2> runs[kPairs];
+#pragma unroll
+    for (int pair = 0; pair < kPairs; ++pair) runs[pair].load(op, tile.batch, tile.row + row_of(i), tile.column + column_of(pair));
+#pragma unroll
+    for (int pair = 0; pair < kPairs; ++pair) {
+      runs[pair].finish(op, tile.batch, tile.row + row_of(i), tile.column + column_of(pair), sums[i][pair]);
+    }
+  }
+}
+
+template <class Op>
+int matmul_float(const Context& context, const Op& op) {
+  return launch(context, {Tile<Op>::count(op), kFloatThreads}, matmul_float_kernel<Op>, op);
+}
+
+}  // namespace ait

@@ -1,0 +1,95 @@
+// Several reductions over one row, such as a norm or a softmax. A team of threads has the row.
+#pragma once
+
+#include "cuda/launch.cuh"
+#include "cuda/pack.cuh"
+#include "kernels/reductions.h"
+
+namespace ait {
+
+template <class Op>
+constexpr int kRowBlockThreads = Op::kTeam > 32 ? Op::kTeam : 128;
+
+// Where a row fits in the team's registers it is loaded once; a longer one is loaded again for each pass.
+template <class Op>
+class Team {
+  using index = typename Op::index;
+  static constexpr int kKept = Op::kKeptChunks, kInWarp = Op::kTeam < 32 ? Op::kTeam : 32;
+
+ public:
+  AIT_INLINE Team(const Op& op, index row) : op_(op), row_(row), chunks_(op.columns() / Op::kWidth) {
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) {
+      if (member() + i * Op::kTeam < chunks_) op.load(0, row, member() + i * Op::kTeam, kept_[i]);
+    }
+  }
+
+  AIT_INLINE bool is_leader() const { return member() == 0; }
+
+  template <class Function>
+  AIT_INLINE void for_each(const Function& function) const {
+    if constexpr (kKept > 0) {
+#pragma unroll
+      for (int i = 0; i < kKept; ++i) {
+        if (member() + i * Op::kTeam < chunks_) function(member() + i * Op::kTeam, kept_[i]);
+      }
+    } else {
+      for (index chunk = member(); chunk < chunks_; chunk += Op::kTeam) {
+        typename Op::Packs in;
+        op_.load(0, row_, chunk, in);
+        function(chunk, in);
+      }
+    }
+  }
+
+  template <class Kind, class T, class Element>
+  AIT_INLINE T reduce(const Element& element) const {
+    T result = Kind::template start<T>();
+    for_each([&](index chunk, const typename Op::Packs& in) {
+      T partial = element(chunk, in, 0);
+#pragma unroll
+      for (int lane = 1; lane < Op::kWidth; ++lane) partial = Kind::combine(partial, T(element(chunk, in, lane)));
+      result = Kind::combine(result, partial);
+    });
+    const unsigned lanes = kWholeWarp >> (32 - kInWarp) << threadIdx.x % 32 / kInWarp * kInWarp;
+#pragma unroll
+    for (int distance = kInWarp / 2; distance; distance /= 2) {
+      result = Kind::combine(result, T(__shfl_xor_sync(lanes, +result, distance)));
+    }
+    if constexpr (Op::kTeam > 32) {
+      __shared__ T partials[Op::kTeam / 32];  // each reduction has its own, since `Element` differs
+      if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = result;
+      __syncthreads();
+      result = partials[0];
+#pragma unroll
+      for (int warp = 1; warp < Op::kTeam / 32; ++warp) result = Kind::combine(result, partials[warp]);
+    }
+    return result;
+  }
+
+ private:
+  static AIT_INLINE index member() { return threadIdx.x % Op::kTeam; }
+
+  const Op& op_;
+  const index row_, chunks_;
+  typename Op::Packs kept_[kKept ? kKept : 1];
+};
+
+template <class Op>
+__global__ __launch_bounds__(kRowBlockThreads<Op>) void rows_kernel(const Op op) {
+  using index = typename Op::index;
+  let_next_kernel_start();
+  const index row = index(blockIdx.x) * (kRowBlockThreads<Op> / Op::kTeam) + threadIdx.x / Op::kTeam;
+  wait_for_earlier_kernels();
+  if (row >= op.rows()) return;
+  Team<Op> team(op, row);
+  op.run(row, team);
+}
+
+template <class Op>
+int rows(const Context& context, const Op& op) {
+  const int64_t blocks = ceil_div<int64_t>(op.rows(), kRowBlockThreads<Op> / Op::kTeam);
+  return launch(context, {blocks, kRowBlockThreads<Op>}, rows_kernel<Op>, op);
+}
+
+}  // namespace ait

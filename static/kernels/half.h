@@ -1,0 +1,65 @@
+// The 16-bit float types. They are only stored: arithmetic is in float.
+#pragma once
+
+#include "kernels/portability.h"
+
+namespace ait {
+
+enum class f16 : uint16_t {};
+enum class bf16 : uint16_t {};
+
+AIT_INLINE float widen(float value) { return value; }
+AIT_INLINE float widen(bf16 value) { return bit_cast<float>(uint32_t(value) << 16); }
+
+// Infinities stay, because masks are made of them.
+AIT_INLINE float saturate(float value) {
+  const float magnitude = __builtin_fabsf(value);
+  return (magnitude > 65504.f) & (magnitude < AIT_INFINITY) ? __builtin_copysignf(65504.f, value) : value;
+}
+
+#if AIT_ON_GPU
+
+AIT_INLINE float widen(f16 value) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(uint16_t(value)));
+  return result;
+}
+
+AIT_INLINE f16 to_float16(float value) {
+  uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return f16(bits);
+}
+
+AIT_INLINE bf16 to_bfloat16(float value) {
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bf16(bits);
+}
+
+#else  // Without branches, so that loops over these vectorise on any CPU.
+
+AIT_INLINE float widen(f16 value) {
+  const uint32_t magnitude = uint32_t(value) & 0x7FFF, sign = (uint32_t(value) & 0x8000) << 16;
+  const uint32_t normal = (magnitude << 13) + (magnitude >= 0x7C00 ? 224u << 23 : 112u << 23);
+  const uint32_t tiny = bit_cast<uint32_t>(float(int32_t(magnitude)) * 0x1p-24f);
+  return bit_cast<float>(sign | (magnitude < 0x400 ? tiny : normal));
+}
+
+AIT_INLINE f16 to_float16(float value) {
+  const uint32_t bits = bit_cast<uint32_t>(value), magnitude = bits & 0x7FFFFFFF;
+  const uint32_t rounded = (magnitude - (112u << 23) + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+  // Floats from 0.5 to 1 are spaced as float16's subnormals are, so this addition rounds to one.
+  const uint32_t tiny = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5f) & 0x7FF;
+  const uint32_t finite = magnitude < 113u << 23 ? tiny : rounded < 0x7C00 ? rounded : 0x7C00;
+  return f16((bits >> 16 & 0x8000) | (magnitude > 0x7F800000 ? 0x7E00 : finite));
+}
+
+AIT_INLINE bf16 to_bfloat16(float value) {
+  const uint32_t bits = bit_cast<uint32_t>(value);
+  return bf16(value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
+}
+
+#endif
+
+}  // namespace ait

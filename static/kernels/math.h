@@ -1,0 +1,111 @@
+// One function for each scalar primitive, with PyTorch's rules for NaN, overflow and negative operands.
+#pragma once
+
+#include "kernels/half.h"
+#include "kernels/indices.h"
+
+#if AIT_ON_GPU
+#define AIT_LIBM(name) ::name
+#else
+#include "cpu/vector_math.h"
+#define AIT_LIBM(name) __builtin_##name
+#endif
+
+namespace ait {
+
+template <class T> constexpr bool kIsFloat = T(0.5) != T(0) && T(0.5) != T(1);
+
+#define AIT_DOUBLE_FUNCTION(name, libm) \
+  AIT_INLINE double name(double x) { return AIT_LIBM(libm)(x); }
+#define AIT_FUNCTION(name, libm)  \
+  AIT_DOUBLE_FUNCTION(name, libm) \
+  AIT_INLINE float name(float x) { return AIT_LIBM(libm##f)(x); }
+#if AIT_ON_GPU
+#define AIT_VECTOR_FUNCTION(name) AIT_FUNCTION(name, name)
+AIT_FUNCTION(rsqrt, rsqrt)
+#else
+#define AIT_VECTOR_FUNCTION(name) AIT_DOUBLE_FUNCTION(name, name)
+AIT_INLINE float rsqrt(float x) { return 1.f / __builtin_sqrtf(x); }
+AIT_INLINE double rsqrt(double x) { return 1. / __builtin_sqrt(x); }
+#endif
+
+AIT_VECTOR_FUNCTION(exp)
+AIT_VECTOR_FUNCTION(log)
+AIT_VECTOR_FUNCTION(tanh)
+AIT_VECTOR_FUNCTION(erf)
+AIT_FUNCTION(expm1, expm1)
+AIT_FUNCTION(log1p, log1p)
+AIT_FUNCTION(sin, sin)
+AIT_FUNCTION(cos, cos)
+AIT_FUNCTION(sqrt, sqrt)
+AIT_FUNCTION(abs, fabs)
+AIT_FUNCTION(floor, floor)
+AIT_FUNCTION(ceil, ceil)
+AIT_FUNCTION(trunc, trunc)
+AIT_FUNCTION(round, nearbyint)
+
+AIT_INLINE float pow(float a, float b) { return AIT_LIBM(powf)(a, b); }
+AIT_INLINE double pow(double a, double b) { return AIT_LIBM(pow)(a, b); }
+AIT_INLINE float fmod(float a, float b) { return AIT_LIBM(fmodf)(a, b); }
+AIT_INLINE double fmod(double a, double b) { return AIT_LIBM(fmod)(a, b); }
+
+// A float goes to a narrow integer by way of a wide one, and so wraps as it does in PyTorch.
+template <class To, class From>
+AIT_INLINE To convert(From value) {
+  if constexpr (kIsFloat<From> && sizeof(To) < 4 && To(2) != To(1)) return To(int64_t(value));
+  return To(value);
+}
+
+// Integers wrap around.
+#define AIT_WRAPPING(name, operation)                                                          \
+  template <class T>                                                                           \
+  AIT_INLINE T name(T a, T b) {                                                                \
+    if constexpr (kIsFloat<T>) return a operation b;                                           \
+    else if constexpr (sizeof(T) < 8) return T(uint32_t(a) operation uint32_t(b));             \
+    else return T(uint64_t(a) operation uint64_t(b));                                          \
+  }
+AIT_WRAPPING(add, +)
+AIT_WRAPPING(sub, -)
+AIT_WRAPPING(mul, *)
+
+template <class T> AIT_INLINE T neg(T x) { return kIsFloat<T> ? T(-x) : sub(T(0), x); }
+template <class T> AIT_INLINE T abs(T x) { return x > T(0) ? x : neg(x); }
+template <class T> AIT_INLINE T minimum(T a, T b) { return (a < b) | (a != a) ? a : b; }
+template <class T> AIT_INLINE T maximum(T a, T b) { return (a > b) | (a != a) ? a : b; }
+template <class T> AIT_INLINE T bit_and(T a, T b) { return a & b; }
+template <class T> AIT_INLINE T bit_or(T a, T b) { return a | b; }
+template <class T> AIT_INLINE T bit_xor(T a, T b) { return a ^ b; }
+template <class T> AIT_INLINE T bit_not(T x) { return ~x; }
+AIT_INLINE bool bit_not(bool x) { return !x; }
+
+// Of integers. Dividing by zero gives zero, where the hardware would stop the process.
+template <class T> AIT_INLINE T div(T a, T b) { return b == 0 ? T(0) : int64_t(b) == -1 ? neg(a) : T(a / b); }
+template <class T> AIT_INLINE T fmod(T a, T b) { return b == 0 || int64_t(b) == -1 ? T(0) : T(a % b); }
+
+template <class T>
+AIT_INLINE T pow(T base, T exponent) {
+  if (int64_t(exponent) < 0) return abs(base) != 1 ? T(0) : exponent & 1 ? base : T(1);
+  T result = 1;
+  for (uint64_t bits = exponent; bits; bits >>= 1, base = mul(base, base)) result = bits & 1 ? mul(result, base) : result;
+  return result;
+}
+
+template <class T>
+AIT_INLINE bool rounds_past(T rest, T divisor) {
+  return rest != T(0) && (rest > T(0)) != (divisor > T(0));
+}
+
+template <class T>
+AIT_INLINE T remainder(T a, T b) {
+  const T rest = fmod(a, b);
+  return rounds_past(rest, b) ? T(rest + b) : rest;
+}
+
+template <class T>
+AIT_INLINE T div_floor(T a, T b) {
+  const T rest = fmod(a, b);
+  if constexpr (kIsFloat<T>) return b == 0 ? a / b : round((a - rest) / b) - T(rounds_past(rest, b));
+  else return div(a, b) - T(rounds_past(rest, b));
+}
+
+}  // namespace ait

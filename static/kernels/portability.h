@@ -1,0 +1,34 @@
+// Lets one header serve the CPU and the GPU.
+#pragma once
+
+#include <stdint.h>
+
+#ifdef __CUDACC__
+#define AIT_ON_GPU 1
+#define AIT_INLINE __device__ __forceinline__
+#define AIT_SHARED_INLINE __host__ __device__ __forceinline__
+#else
+#define AIT_ON_GPU 0
+#define AIT_INLINE inline __attribute__((always_inline))
+#define AIT_SHARED_INLINE AIT_INLINE
+#define AIT_LAMBDA __attribute__((always_inline))
+#endif
+
+#define AIT_INFINITY __builtin_huge_valf()
+#define AIT_NAN __builtin_nanf("")
+
+namespace ait {
+
+template <class To, class From>
+AIT_SHARED_INLINE To bit_cast(From value) {
+  static_assert(sizeof(To) == sizeof(From));
+  To result;
+#if AIT_ON_GPU
+  memcpy(&result, &value, sizeof result);
+#else
+  __builtin_memcpy(&result, &value, sizeof result);
+#endif
+  return result;
+}
+
+}  // namespace ait

@@ -1,0 +1,117 @@
+// Checks a call's tensors against the model's signature. Every message names the tensor.
+#pragma once
+
+#include <inttypes.h>
+
+#include "runtime/program.h"
+#include "runtime/status.h"
+
+namespace ait {
+
+struct DType {
+  const char* name;
+  int size;
+};
+
+inline DType describe(int32_t dtype) {
+  static const DType kTypes[] = {{"no known type", 1}, {"float32", 4}, {"float16", 2}, {"bfloat16", 2},
+                                 {"int64", 8},         {"int32", 4},   {"bool", 1},    {"float64", 8},
+                                 {"int16", 2},         {"int8", 1},    {"uint8", 1}};
+  return kTypes[dtype >= AIT_FLOAT32 && dtype <= AIT_UINT8 ? dtype : 0];
+}
+
+inline int64_t byte_count(const ait_tensor& tensor) {
+  int64_t bytes = describe(tensor.dtype).size;
+  for (int axis = 0; axis < tensor.rank; ++axis) bytes *= tensor.shape[axis];
+  return bytes;
+}
+
+inline ait_status check_count(const char* role, const void* tensors, int given, int expected) {
+  if (given != expected) return fail(AIT_WRONG_COUNT, "the model has %d %s, not %d", expected, role, given);
+  return tensors || !given ? AIT_OK : fail(AIT_NULL_POINTER, "the array of %s is null", role);
+}
+
+inline ait_status check_form(const char* role, const Port& port, const ait_tensor& tensor) {
+  if (tensor.dtype != port.dtype) {
+    return fail(AIT_WRONG_DTYPE, "%s '%s' must be %s, not %s", role, port.name, describe(port.dtype).name,
+                describe(tensor.dtype).name);
+  }
+  if (tensor.rank == port.rank) return AIT_OK;
+  return fail(AIT_WRONG_RANK, "%s '%s' must have rank %d, not %d", role, port.name, port.rank, tensor.rank);
+}
+
+inline ait_status check_size(const char* role, const Port& port, int axis, int64_t given, int64_t expected) {
+  if (given == expected) return AIT_OK;
+  return fail(AIT_WRONG_SIZE, "%s '%s' must have size %" PRId64 " on axis %d, not %" PRId64, role, port.name,
+              expected, axis, given);
+}
+
+inline ait_status bind_axis(const Program& program, const Port& port, int axis, int64_t size, int64_t* dims) {
+  const Extent& extent = port.shape[axis];
+  if (extent.dim < 0) return check_size("input", port, axis, size, extent.offset);
+  const DimRange& dim = program.dims[extent.dim];
+  const int64_t least = extent.scale * dim.min + extent.offset, most = extent.scale * dim.max + extent.offset;
+  const int64_t step = extent.scale * dim.multiple_of;
+  if (size < least || size > most || (size - least) % step) {
+    return fail(AIT_DIM_OUT_OF_RANGE,
+                "input '%s' has size %" PRId64 " on axis %d (dim '%s'), which was built for %" PRId64 " to %" PRId64
+                " in steps of %" PRId64,
+                port.name, size, axis, dim.name, least, most, step);
+  }
+  const int64_t units = (size - extent.offset) / step, before = dims[extent.dim];
+  dims[extent.dim] = units;
+  if (before < 0 || before == units) return AIT_OK;
+  return fail(AIT_DIMS_DISAGREE, "input '%s' makes dim '%s' %" PRId64 " on axis %d, but an earlier axis made it %" PRId64,
+              port.name, dim.name, units * dim.multiple_of, axis, before * dim.multiple_of);
+}
+
+// Finds the dims from the inputs' shapes, and from them each output's type and shape.
+inline ait_status infer(const Program& program, List<ait_tensor> inputs, int64_t* dims, ait_tensor* outputs) {
+  AIT_TRY(check_count("inputs", inputs.items, inputs.count, program.inputs.count));
+  for (int dim = 0; dim < program.dims.count; ++dim) dims[dim] = -1;
+  for (int i = 0; i < inputs.count; ++i) {
+    AIT_TRY(check_form("input", program.inputs[i], inputs[i]));
+    for (int axis = 0; axis < inputs[i].rank; ++axis) {
+      AIT_TRY(bind_axis(program, program.inputs[i], axis, inputs[i].shape[axis], dims));
+    }
+  }
+  for (int i = 0; i < program.outputs.count; ++i) {
+    outputs[i] = {outputs[i].data, program.outputs[i].dtype, program.outputs[i].rank, {}};
+  }
+  program.output_shapes(dims, outputs);
+  return AIT_OK;
+}
+
+inline ait_status check_outputs(const Program& program, List<ait_tensor> outputs, const ait_tensor* expected) {
+  AIT_TRY(check_count("outputs", outputs.items, outputs.count, program.outputs.count));
+  for (int i = 0; i < outputs.count; ++i) {
+    AIT_TRY(check_form("output", program.outputs[i], outputs[i]));
+    for (int axis = 0; axis < outputs[i].rank; ++axis) {
+      AIT_TRY(check_size("output", program.outputs[i], axis, outputs[i].shape[axis], expected[i].shape[axis]));
+    }
+  }
+  return AIT_OK;
+}
+
+// `buffers` and `bytes` hold the inputs and then the outputs. Inputs may overlap each other.
+inline ait_status check_buffers(const Program& program, void* const* buffers, const int64_t* bytes) {
+  const int inputs = program.inputs.count;
+  const auto role = [&](int i) { return i < inputs ? "input" : "output"; };
+  const auto port = [&](int i) -> const Port& { return i < inputs ? program.inputs[i] : program.outputs[i - inputs]; };
+  const auto start = [&](int i) { return reinterpret_cast<uintptr_t>(buffers[i]); };
+  for (int i = 0; i < inputs + program.outputs.count; ++i) {
+    if (!bytes[i]) continue;
+    if (!buffers[i]) return fail(AIT_NULL_POINTER, "%s '%s' has a null data pointer", role(i), port(i).name);
+    if (start(i) % describe(port(i).dtype).size) {
+      return fail(AIT_MISALIGNED, "%s '%s' is not aligned to its element size", role(i), port(i).name);
+    }
+    for (int other = 0; i >= inputs && other < i; ++other) {
+      if (bytes[other] && start(i) < start(other) + bytes[other] && start(other) < start(i) + bytes[i]) {
+        return fail(AIT_OVERLAP, "output '%s' overlaps %s '%s'", port(i).name, role(other), port(other).name);
+      }
+    }
+  }
+  return AIT_OK;
+}
+
+}  // namespace ait
