@@ -9,7 +9,7 @@ from aitbuild.codegen import cpu, cuda, host
 from aitbuild.codegen.templates import render
 from aitbuild.ir.graph import Graph
 from aitbuild.ir.index import Atom
-from aitbuild.ir.module import Module, dim_atom
+from aitbuild.ir.module import Module, describe_size, dim_atom
 from aitbuild.ir.text import to_text
 from aitbuild.manifest.target import CudaTarget, Target
 from aitbuild.passes import optimise
@@ -51,7 +51,7 @@ def compile_module(module: Module, request: Request) -> Compiled:
     ]
     offsets = [0, *itertools.accumulate(map(largest_bytes, optimised.recipe.outputs))]
     layout = host.Layout(steps, plan_arena(steps), offsets[:-1], offsets[-1])
-    output_shapes = [[host.describe_size(size, signature) for size in node.shape] for node in steps.outputs]
+    output_shapes = [[describe_size(size, signature.dims) for size in node.shape] for node in steps.outputs]
     used_types = {node.dtype.name for node in module.graph.nodes} | {request.precision}
     metadata = {
         "format": METADATA_FORMAT,

@@ -12,8 +12,7 @@ from aitbuild.codegen.templates import render
 from aitbuild.dtypes import BY_NAME
 from aitbuild.files import data_folder
 from aitbuild.ir.graph import Input, Node, Packed
-from aitbuild.ir.index import Atom, Dim, Index
-from aitbuild.ir.module import dim_atom
+from aitbuild.ir.module import describe_size, dim_atom
 from aitbuild.ir.scalar import Indirect, loads
 from aitbuild.manifest.target import Target
 from aitbuild.schedule.kernels import Schedule
@@ -82,23 +81,12 @@ def header_file(name: str, signature: Signature, output_shapes: Sequence[Sequenc
     return render("header.h", name=name, signature=signature, output_shapes=output_shapes, abi=abi.rstrip())
 
 
-def describe_size(size: Index, signature: Signature) -> str:
-    """In the manifest's terms."""
-    whole = {dim_atom(dim): dim for dim in signature.dims}
-
-    def unscaled(atom: Atom) -> Index | None:
-        dim = whole.get(atom) if isinstance(atom, Dim) else None
-        return None if dim is None else Dim(dim.name, dim.min, dim.max).as_index // dim.multiple_of
-
-    return str(size.substitute(unscaled)).replace(" ", "")
-
-
 def _fault(checks: Sequence[Indirect], signature: Signature) -> str:
     causes = []
     for check in checks:
         names = [signature.inputs[op.position].name for x in loads(check.value) if isinstance(op := x.source.op, Input)]
         origin = f"from input '{names[0]}'" if names else "that the model computed"
         causes.append(
-            (not names, f"an index {origin} is out of range for size {describe_size(check.extent, signature)}")
+            (not names, f"an index {origin} is out of range for size {describe_size(check.extent, signature.dims)}")
         )
     return ", or ".join(dict.fromkeys(text for _, text in sorted(causes)))

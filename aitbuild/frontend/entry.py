@@ -12,6 +12,7 @@ def export(project: Project, folder: Path) -> Observations:
     for name in project.manifest.model.depends:
         watcher.read_tree(project.path(name))
     from aitbuild.frontend.exporting import export_model
+    from aitbuild.frontend.loading import load_model
 
-    export_model(project, folder)
+    export_model(load_model(project), project, folder)
     return watcher.finish()

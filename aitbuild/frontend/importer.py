@@ -12,6 +12,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from aitbuild.dtypes import MAX_RANK
 from aitbuild.errors import Error
+from aitbuild.frontend.conditions import require_conditions
 from aitbuild.frontend.lowering import lowering_of
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.frontend.sizes import Sizes
@@ -34,6 +35,7 @@ class Imported:
     module: Module
     origins: list[Origin]
     weights: dict[str, torch.Tensor]
+    doubtful_sizes: list[dict[str, int]]  # at which verification must show that the trace holds
 
 
 def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported:
@@ -48,7 +50,7 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported
     results = program.graph.output_node().args[0]
     assert isinstance(results, tuple | list)
     try:
-        sizes.require_conditions(project)
+        doubtful = require_conditions(sizes, project)
     except UnsupportedError as error:
         raise project.error(("dims",), f"the model ties its inputs' sizes together with {error}") from None
     graph = importer.run(list(results))
@@ -60,7 +62,9 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported
     ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(trace.output_names, graph.outputs, strict=True))
     signature = Signature(manifest.dim_ranges(), manifest.input_ports(), ports, trace.structure)
     used = [node.op.name for node in graph.nodes if isinstance(node.op, Weight)]
-    return Imported(Module(graph, signature), importer.origins, {name: importer.weights[name] for name in used})
+    return Imported(
+        Module(graph, signature), importer.origins, {name: importer.weights[name] for name in used}, doubtful
+    )
 
 
 class _Importer:
@@ -112,7 +116,10 @@ class _Importer:
         if node.op == "placeholder":
             return self._weight(self._names[node])
         if node.target is operator.getitem:
-            return self._argument(node.args[0])[node.args[1]]
+            results, position = self._argument(node.args)
+            if position >= len(results):
+                raise UnsupportedError("a result that is only meant for training")
+            return results[position]
         if isinstance(example, torch.SymInt):
             return self._sizes.size(example)
         if isinstance(example, torch.SymFloat):
@@ -126,7 +133,7 @@ class _Importer:
         result = lowering(call, *self._arguments(node))
         if isinstance(result, Node):
             return self._conformed(result, example)
-        return [self._conformed(item, part) for item, part in zip(result, example, strict=True)]
+        return [self._conformed(item, part) for item, part in zip(result, example, strict=False)]
 
     def _arguments(self, node: torch.fx.Node) -> list[Any]:
         """Every argument of the operator's schema, in order, with defaults filled in."""

@@ -9,12 +9,12 @@ from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
 
 
-def record(model: FlatModel, project: Project, manifest: Manifest, full: bool) -> dict[str, torch.Tensor]:
-    """Tensors named CASE/input/NUMBER and CASE/output/NUMBER. This widens the model in place."""
+def record(
+    model: FlatModel, project: Project, manifest: Manifest, all_sizes: list[samples.Sizes]
+) -> dict[str, torch.Tensor]:
+    """Tensors named CASE/input/NUMBER and CASE/output/NUMBER. The user's samples come first. This widens the model."""
     cases = [samples.users_inputs(project, manifest, number) for number in range(len(manifest.verify.inputs))]
-    if full or not cases:
-        all_sizes = samples.full_sizes(manifest) if full else samples.quick_sizes(manifest)
-        cases += [samples.random_inputs(manifest, sizes) for sizes in all_sizes]
+    cases += [samples.random_inputs(manifest, sizes) for sizes in all_sizes]
     narrow = {id(t): t for t in (*model.parameters(), *model.buffers()) if _widened(t) is not t}
     originals = [(tensor, tensor.data) for tensor in narrow.values()]
     for tensor, data in originals:

@@ -1,7 +1,7 @@
 """The sizes and the input data on which a model is traced and verified."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import safetensors.torch
 import torch
@@ -29,10 +29,11 @@ def tracing_sizes(manifest: Manifest) -> Sizes:
     return _small_odd_sizes(manifest.dim_ranges())
 
 
-def quick_sizes(manifest: Manifest) -> list[Sizes]:
-    """Every dim at its minimum, then one dim at a time at a small odd size."""
+def quick_sizes(manifest: Manifest, doubtful: Sequence[Sizes] = ()) -> list[Sizes]:
+    """Every dim at its minimum, one dim at a time at a small odd size, and the sizes that tracing left in doubt."""
     least = {dim.name: dim.min for dim in manifest.dim_ranges()}
-    return _distinct([least, *(least | {name: size} for name, size in tracing_sizes(manifest).items())])
+    odd = [{name: size} for name, size in tracing_sizes(manifest).items()]
+    return _distinct([least | changed for changed in ({}, *odd, *doubtful)])
 
 
 def full_sizes(manifest: Manifest) -> list[Sizes]:

@@ -24,7 +24,7 @@ class Trace:
 def trace(model: FlatModel, manifest: Manifest) -> Trace:
     sizes = samples.tracing_sizes(manifest)
     varying = {dim.name for dim in manifest.dim_ranges() if dim.min < dim.max}
-    # AUTO never fails, so that every condition reaches `Sizes.require_conditions`, which can say what to change.
+    # AUTO never fails, so that every condition reaches `require_conditions`, which can say what to change.
     dynamic = tuple(
         {axis: Dim.AUTO for axis, extent in enumerate(spec.shape) if extent.dim in varying} or None
         for spec in manifest.inputs.values()

@@ -1,12 +1,13 @@
 """An exported model: its graph and its signature, as the frontend hands them on."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from aitbuild.ir import serial
 from aitbuild.ir.graph import Graph
-from aitbuild.ir.index import Dim, Index, const
+from aitbuild.ir.index import Atom, Binary, Dim, Index, const
 from aitbuild.signature import DimRange, Extent, Signature
 
 
@@ -34,3 +35,19 @@ def extent_index(extent: Extent, dims: tuple[DimRange, ...]) -> Index:
         return const(extent.offset)
     dim = next(dim for dim in dims if dim.name == extent.dim)
     return dim_atom(dim).as_index * dim.multiple_of * extent.scale + extent.offset
+
+
+def describe_size(size: Index, dims: tuple[DimRange, ...]) -> str:
+    """In the manifest's terms, as Python would write it."""
+    units = {dim.name: dim.multiple_of for dim in dims}
+
+    def spell(atom: Atom) -> str:
+        if not isinstance(atom, Binary):
+            return atom.text if units[atom.text] == 1 else f"({atom.text} / {units[atom.text]})"
+        left, right = (part.format(spell) for part in atom.parts)
+        if atom.operator in ("min", "max"):
+            return f"{atom.operator}({left}, {right})"
+        left, right = (f"({text})" if " " in text else text for text in (left, right))
+        return f"({left} {'//' if atom.operator == 'div' else '%'} {right})"
+
+    return re.sub(r"\((\w+) / (\d+)\) \* \2\b", r"\1", size.format(spell))

@@ -36,8 +36,8 @@ class Choice:
     tiling: Tiling
 
 
-def candidates(spec: MatmulSpec, target: CudaTarget) -> list[Tiling]:
-    if not spec.dtype.is_half:
+def candidates(is_half: bool, target: CudaTarget) -> list[Tiling]:
+    if not is_half:
         return [Tiling("float", 32, 32), Tiling("float", 64, 64), Tiling("float", 128, 128)]
     if target.matrix_unit == "mma":
         tilings = [
@@ -62,7 +62,8 @@ def choose(spec: MatmulSpec, target: CudaTarget, typical: Typical) -> list[Choic
         top = end or max(min(rows.high, _LARGE), rows.low)
         counts = [count for count in usual_rows if start < count <= (end or count)] or [top]
         best = min(
-            candidates(spec, target), key=lambda t: sum(math.log(_cycles(t, n, *others, target)) for n in counts)
+            candidates(spec.dtype.is_half, target),
+            key=lambda t: sum(math.log(_cycles(t, n, *others, target)) for n in counts),
         )
         if choices and choices[-1].tiling == best:
             choices.pop()

@@ -69,7 +69,7 @@ def _divide(call: Call, a: Value, b: Value, rounding: str | None = None) -> Node
     return call.map(_primitive("div_floor" if rounding == "floor" else "div"), a, b)
 
 
-def _power(x: Expr, y: Expr) -> Expr:
+def power(x: Expr, y: Expr) -> Expr:
     special: dict[float, Callable[[], Expr]] = {1: lambda: x, 2: lambda: x * x, 3: lambda: x * x * x}
     if x.dtype.kind == "float":
         special |= {0.5: lambda: apply("sqrt", x), -0.5: lambda: apply("rsqrt", x), -1: lambda: _reciprocal(x)}
@@ -130,7 +130,7 @@ _FORMULAS: dict[str, Formula] = {
     "add": lambda a, b, alpha: a + b * alpha,
     "sub": lambda a, b, alpha: a - b * alpha,
     "rsub": lambda a, b, alpha: b - a * alpha,
-    "pow": _power,
+    "pow": power,
     "square": lambda x: x * x,
     "reciprocal": _reciprocal,
     "log2": lambda x: apply("log", x) * (1 / math.log(2)),

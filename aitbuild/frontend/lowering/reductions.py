@@ -1,5 +1,6 @@
 """Reductions, and the norms and softmax that are made of them."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,10 +8,12 @@ import torch
 
 from aitbuild.dtypes import BOOL
 from aitbuild.frontend.lowering.call import Call, Lowering, axes_of, fixed
+from aitbuild.frontend.lowering.pointwise import power
 from aitbuild.frontend.tensors import UnsupportedError, to_torch
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.scalar import apply, cast
+from aitbuild.ir.index import product
+from aitbuild.ir.scalar import apply, cast, constant
 
 Dims = int | Sequence[int] | None
 
@@ -80,7 +83,35 @@ def _batch_norm(
         raise UnsupportedError("statistics that are taken from the batch")
     scale = _affine(ops.pointwise(lambda value: apply("rsqrt", value + epsilon), variance), weight)
     shift = _affine(ops.pointwise(lambda value: -value, mean), scale, bias)
-    return _affine(x, *(views.reshape(part, (part.size, *[1] * (x.rank - 2))) for part in (scale, shift)))
+    return _per_channel(x, scale, shift)
+
+
+def _stored_batch_norm(call: Call, x: Node, *parameters: Any) -> list[Node]:
+    weight, bias, mean, variance, momentum, epsilon = parameters
+    return [_batch_norm(call, x, weight, bias, mean, variance, False, momentum, epsilon)]
+
+
+def _group_norm(
+    call: Call, x: Node, groups: int, weight: Node | None, bias: Node | None, epsilon: float, *_: Any
+) -> Node:
+    grouped = views.reshape(x, (x.shape[0], groups, x.shape[1] // groups, product(x.shape[2:])))
+    normalised = composites.rms_normalise(composites.centred(grouped, (2, 3)), (2, 3), epsilon)
+    return _per_channel(views.reshape(normalised, x.shape), weight, bias)
+
+
+def _per_channel(x: Node, weight: Node | None, bias: Node | None) -> Node:
+    return _affine(x, *(part and views.reshape(part, (part.size, *[1] * (x.rank - 2))) for part in (weight, bias)))
+
+
+def _vector_norm(call: Call, x: Node, order: float, dims: Dims, *_: Any) -> Node:
+    axes = axes_of(x, dims)
+    magnitudes = ops.pointwise(lambda value: apply("abs", value), _converted(call, x))
+    if math.isinf(fixed(order, "an order")):
+        return ops.reduce("max" if order > 0 else "min", magnitudes, axes)
+    if order == 0:
+        return ops.reduce("sum", ops.pointwise(lambda v: cast(cast(v, BOOL), v.dtype), magnitudes), axes)
+    total = ops.reduce("sum", ops.pointwise(lambda value: power(value, constant(order, value.dtype)), magnitudes), axes)
+    return ops.pointwise(lambda value: power(value, constant(1 / order, value.dtype)), total)
 
 
 def _softmax(call: Call, x: Node, axis: int, *_: Any) -> Node:
@@ -107,6 +138,9 @@ TABLE: dict[str, Lowering] = {
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
     "batch_norm": _batch_norm,
+    "_native_batch_norm_legit_no_training": _stored_batch_norm,
+    "group_norm": _group_norm,
+    "linalg_vector_norm": _vector_norm,
     **dict.fromkeys(("softmax", "_softmax"), _softmax),
     **dict.fromkeys(("log_softmax", "_log_softmax"), _log_softmax),
 }

@@ -1,0 +1,14 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    """One cache for the whole run, across workers, and never the user's own."""
+    root = tmp_path_factory.getbasetemp()
+    folder = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "cache"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AITBUILD_CACHE_DIR", os.environ.get("AITBUILD_TEST_CACHE_DIR", str(folder)))
+        patch.delenv("AITBUILD_LAUNCHER", raising=False)
+        yield

@@ -1,0 +1,39 @@
+import pytest
+
+from tests.support.cases import CASES, check_case
+from tests.support.epilogues import SHAPES, check_epilogues
+from tests.support.machine import runnable
+
+LEVELS = runnable("cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case_matches_eager(name, tmp_path):
+    check_case(name, tmp_path, "cpu", None)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+@pytest.mark.parametrize("name", ["matmuls", "tied_and_derived_weights", "reductions", "transformer"])
+def test_case_matches_eager_in_half_precision(name, precision, tmp_path):
+    check_case(name, tmp_path, "cpu", precision)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", LEVELS)
+@pytest.mark.parametrize("name", ["activations", "attention_head_sizes", "transformer"])
+def test_case_matches_eager_at_each_instruction_level(name, target, tmp_path):
+    check_case(name, tmp_path, target, None)
+
+
+@pytest.mark.parametrize("target", LEVELS)
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(("columns", "depth"), SHAPES)
+def test_epilogues_are_exact_and_fused(columns, depth, batched, target, tmp_path):
+    launches = check_epilogues(tmp_path, target, "float32", columns, depth, batched)
+    assert launches == 1 + batched  # a B that is an input is packed by a kernel of its own
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_epilogues_of_half_models_are_rounded_once(dtype, tmp_path):
+    check_epilogues(tmp_path, "cpu", dtype, 130, 65, batched=False)

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import pytest
+
+from aitbuild.engine.machine import resolve_target
+from aitbuild.schedule import tilings
+from tests.support.cases import CASES, check_case
+from tests.support.epilogues import ROWS, SHAPES, check_epilogues
+from tests.support.machine import GPU_TARGETS
+
+PRECISIONS = [(name, x) for name, case in CASES.items() for x in (None, "float16", "bfloat16") if case.halves or not x]
+TILINGS = [
+    pytest.param(target.values[0], dtype, tiling, marks=target.marks, id=f"{target.values[0]}-{dtype}-{number}")
+    for target in GPU_TARGETS
+    for dtype, is_half in (("float16", True), ("float32", False))
+    for number, tiling in enumerate(tilings.candidates(is_half, resolve_target(target.values[0], Path()).spec))
+]
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(("name", "precision"), PRECISIONS)
+def test_case_matches_eager(name, precision, target, tmp_path):
+    check_case(name, tmp_path, target, precision)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
+@pytest.mark.parametrize("batched", [False, True])
+@pytest.mark.parametrize(("columns", "depth"), SHAPES)
+def test_epilogues_are_exact_and_fused(columns, depth, batched, dtype, target, tmp_path):
+    launches = check_epilogues(tmp_path, target, dtype, columns, depth, batched)
+    pads_a = dtype != "float32" and depth % 8 != 0
+    assert launches == 1 + batched + pads_a
+
+
+@pytest.mark.parametrize(("target", "dtype", "tiling"), TILINGS)
+@pytest.mark.parametrize(("columns", "depth", "batched"), [(264, 712, False), (194, 72, True)])
+def test_every_tiling_is_exact(columns, depth, batched, target, dtype, tiling, tmp_path, monkeypatch):
+    monkeypatch.setattr(tilings, "candidates", lambda *_: [tiling])
+    check_epilogues(tmp_path, target, dtype, columns, depth, batched, rows=(*ROWS, 20_001))  # many tiles for each block

@@ -1,0 +1,87 @@
+"""Builds a module that a test holds, with the real steps but in this process, which saves importing torch again."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+import yaml
+
+import aitbuild
+from aitbuild.engine import model_steps
+from aitbuild.engine.settings import Settings
+from aitbuild.engine.stages import STAGES, tools_for
+from aitbuild.frontend.exporting import export_model
+from aitbuild.frontend.loading import LoadedModel
+from aitbuild.plan import Plan
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Function(torch.nn.Module):
+    """A model from a function of its weights and then its inputs."""
+
+    def __init__(self, function, **weights):
+        super().__init__()
+        self.function = function
+        self.weights = torch.nn.Module()
+        for name, tensor in weights.items():
+            self.weights.register_buffer(name, tensor)
+
+    def forward(self, *inputs):
+        return self.function(self.weights, *inputs)
+
+
+def spec(dtype, *shape, values=None):
+    return {"dtype": dtype, "shape": list(shape)} | ({"values": list(values)} if values else {})
+
+
+@dataclass
+class Built:
+    library: Path
+    work: Path
+    plan: Plan
+
+    def load(self, **options):
+        return aitbuild.load(self.library, **options)
+
+    @property
+    def launches(self):
+        return self.plan.metadata["launches"]
+
+
+def export(folder, module, inputs, dims=None, target="cpu", name="model", **keys):
+    """`inputs` is a list of specs, and `dims` maps names to their max, or to their manifest entry."""
+    manifest = {
+        "name": name,
+        "model": {"source": "held.by.the.test:module"},
+        "inputs": inputs if isinstance(inputs, dict) else {f"x{number}": item for number, item in enumerate(inputs)},
+        "dims": {dim: value if isinstance(value, dict) else {"max": value} for dim, value in (dims or {}).items()},
+        "target": str(target),
+        **keys,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
+    job = Settings(folder / "build.yaml", verify=False).job()
+    export_model(LoadedModel(module.eval(), job.project.manifest, frozenset()), job.project, job.folders.export)
+    return job
+
+
+def plan(folder, module, inputs, dims=None, target="cpu", precision=None, **keys):
+    job = export(folder, module, inputs, dims, target, options={"precision": precision}, **keys)
+    step = model_steps.plan_step(job, job.targets[0].target, {})
+    step.run()
+    return Plan.read(step.outputs[0])
+
+
+def build(folder, module, inputs, dims=None, target="cpu", precision=None, link=("shared",), **keys):
+    job = export(folder, module, inputs, dims, target, options={"precision": precision, "link": list(link)}, **keys)
+    ledger, [part] = job.ledger(), job.targets
+    tools_for(job, part, ledger.digests).link_static_folder()
+    for stage in STAGES:
+        steps = stage(job, ledger.digests)
+        for kind in ("plan", "source", "pack", "compile", "embed", "link", "publish"):
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(ledger.perform, [step for step in steps if step.kind == kind]))
+    work = job.folders.work_for(part.target)
+    return Built(job.folders.published(part.target)["shared"], work, Plan.read(work / model_steps.PLAN))
