@@ -110,10 +110,11 @@ class Scope:
             return f"r{expr.number}"
         if (name := self._find(expr)) is None:
             home = self._home(expr.coords)
-            is_guard = isinstance(expr, scalar.Guard)
-            name = home.known[expr] = (
-                home._branch(expr) if is_guard else home._define(c_type(expr.dtype), home._compute(expr))
-            )
+            if isinstance(expr, scalar.Guard):
+                name = home._branch(expr)
+            else:
+                name = home._define(c_type(expr.dtype), home._compute(expr))
+            home.known[expr] = name
         return name
 
     def index(self, value: Index) -> str:

@@ -54,8 +54,9 @@ def build(
 ) -> list[Artifact]:
     """Build a manifest, as the command line does. `overrides` holds KEY=VALUE texts, as for --set."""
     targets = [target] if isinstance(target, str | os.PathLike) else target or []
-    folders = (None if folder is None else Path(folder) for folder in (build_dir, cache_dir))
-    settings = Settings(Path(manifest), list(map(os.fspath, targets)), jobs, *folders, cache, overrides, verify)
+    build_folder, cache_folder = (None if folder is None else Path(folder) for folder in (build_dir, cache_dir))
+    names = [os.fspath(name) for name in targets]
+    settings = Settings(Path(manifest), names, jobs, build_folder, cache_folder, cache, overrides, verify)
     return run_build(settings, Listener()).artifacts
 
 

@@ -129,7 +129,7 @@ def read_report(path: Path) -> list[Comparison]:
 
 
 def _manifest_facts(keys: dict[str, Any], prefix: str = "") -> dict[str, str]:
-    facts = {}
+    facts: dict[str, str] = {}
     for key, value in keys.items():
         if isinstance(value, dict) and f"{prefix}{key}" != "model.args":
             facts |= _manifest_facts(value, f"{prefix}{key}.")

@@ -56,7 +56,8 @@ class _Checker:
             return  # it is about a size that depends on data, and the operator that makes one is refused
         if isinstance(condition, sympy.Rel):
             try:
-                return self.require_relation(condition.rel_op, *map(self._sizes.index, condition.args), place)
+                left, right = map(self._sizes.index, condition.args)
+                return self.require_relation(condition.rel_op, left, right, place)
             except UnsupportedError:
                 pass  # not integer arithmetic: sympy evaluates it below
         values = {symbol: known[symbol] for symbol in condition.free_symbols}

@@ -110,7 +110,7 @@ class _Importer:
         return [node for node in self._program.graph.nodes if node in needed and node.op != "get_attr"]
 
     def _value(self, node: torch.fx.Node) -> Any:
-        example = node.meta.get("val")
+        example: Any = node.meta.get("val")
         if node in self._inputs:
             return Node(Input(self._inputs.index(node)), (), self._sizes.shape(example), from_torch(example.dtype))
         if node.op == "placeholder":

@@ -20,7 +20,7 @@ def record(
     for tensor, data in originals:
         tensor.data = _widened(data)
 
-    recorded = {}
+    recorded: dict[str, torch.Tensor] = {}
     widen = True
     for number, inputs in enumerate(cases):
         shapes = ", ".join(f"{name} {list(tensor.shape)}" for name, tensor in zip(manifest.inputs, inputs, strict=True))

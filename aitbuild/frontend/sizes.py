@@ -18,11 +18,20 @@ from aitbuild.signature import DimRange, InputPort
 _INDEX_OPERATORS = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), "div"),
     **dict.fromkeys(("Mod", "PythonMod"), "mod"),
-    **{"Min": "min", "Max": "max"},
+    "Min": "min",
+    "Max": "max",
 }
 _REAL_PRIMITIVES = {
-    **{"Add": "add", "Mul": "mul", "IntTrueDiv": "div", "FloatTrueDiv": "div", "Min": "minimum", "Max": "maximum"},
-    **{"Pow": "pow", "FloatPow": "pow", "OpaqueUnaryFn_sqrt": "sqrt", "OpaqueUnaryFn_log": "log"},
+    "Add": "add",
+    "Mul": "mul",
+    "IntTrueDiv": "div",
+    "FloatTrueDiv": "div",
+    "Min": "minimum",
+    "Max": "maximum",
+    "Pow": "pow",
+    "FloatPow": "pow",
+    "OpaqueUnaryFn_sqrt": "sqrt",
+    "OpaqueUnaryFn_log": "log",
 }
 
 

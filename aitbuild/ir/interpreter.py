@@ -76,7 +76,10 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
     args = [values[arg] for arg in node.args]
     shape = tuple(size.evaluate(dims) for size in node.shape)
     grid = np.indices(shape, sparse=True)
-    variables = {**dims, **{Coord(size, f"i{axis}"): grid[axis] for axis, size in enumerate(node.shape)}}
+    variables: dict[Atom, Any] = {
+        **dims,
+        **{Coord(size, f"i{axis}"): grid[axis] for axis, size in enumerate(node.shape)},
+    }
 
     def over_grid(value: Index) -> Any:
         return value.evaluate(variables, _INDEX_OPERATORS)
@@ -133,7 +136,7 @@ def _strided(node: Node, op: ir.View, source: Array, dims: Mapping[Atom, int]) -
     offset = flatten(op.source, node.args[0].shape)
     if any(part.positions for atom in offset.atoms for part in atom.parts) or not source.size:
         return None
-    axes = [Coord(size, f"i{axis}") for axis, size in enumerate(node.shape)]
+    axes: list[Atom] = [Coord(size, f"i{axis}") for axis, size in enumerate(node.shape)]
     origin = {**dims, **dict.fromkeys(axes, 0)}
     start = offset.evaluate(origin)
     strides = [(offset.evaluate({**origin, axis: 1}) - start) * source.itemsize for axis in axes]

@@ -11,9 +11,18 @@ from aitbuild.manifest.document import Problem, Schema, suggestion
 from aitbuild.signature import DimRange, Extent, InputPort
 
 _SPELLINGS = {
-    **{"fp16": "float16", "f16": "float16", "half": "float16", "bf16": "bfloat16"},
-    **{"fp32": "float32", "f32": "float32", "float": "float32", "fp64": "float64", "double": "float64"},
-    **{"long": "int64", "int": "int32", "short": "int16"},
+    "fp16": "float16",
+    "f16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "f32": "float32",
+    "float": "float32",
+    "fp64": "float64",
+    "double": "float64",
+    "long": "int64",
+    "int": "int32",
+    "short": "int16",
 }
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _EXTENT = re.compile(rf"(?:(?P<before>\d+)\*)?(?P<dim>{_NAME})(?:\*(?P<after>\d+))?(?P<offset>[-+]\d+)?", re.ASCII)
@@ -38,9 +47,9 @@ def _extent(value: Any) -> Extent:
     text = str(value).replace(" ", "")
     if text.isascii() and text.isdigit() and int(text) <= MAX_SIZE:
         return Extent(None, 0, int(text))
-    if isinstance(value, str) and (match := _EXTENT.fullmatch(text)):
-        if scale := int(match["before"] or 1) * int(match["after"] or 1):
-            return Extent(match["dim"], scale, int(match["offset"] or 0))
+    match = _EXTENT.fullmatch(text) if isinstance(value, str) else None
+    if match and (scale := int(match["before"] or 1) * int(match["after"] or 1)):
+        return Extent(match["dim"], scale, int(match["offset"] or 0))
     raise ValueError(f"expected a size, the name of a dim, or a form such as 2*seq or seq+1, not {value!r}")
 
 

@@ -8,7 +8,7 @@ from aitbuild.dtypes import FLOAT32, DType
 from aitbuild.ir import ops, views
 from aitbuild.ir.access import as_rows
 from aitbuild.ir.graph import Attention, Graph, Matmul, Node, View, rewrite, with_args
-from aitbuild.ir.index import ZERO, ceil_div, round_up
+from aitbuild.ir.index import ZERO, Index, ceil_div, round_up
 from aitbuild.manifest.target import CpuTarget, Target
 from aitbuild.passes.constants import static_nodes
 
@@ -62,6 +62,7 @@ def _in_rows(x: Node, dtype: DType, target: Target) -> Node:
 def _packed(b: Node, dtype: DType, target: Target) -> Node:
     """A view, equal to `b`, of a copy in the layout that static/cpu/matmul.h or static/cuda/epilogue.cuh describes."""
     *batch, depth, columns = b.shape
+    split: tuple[Index | int, ...]
     if isinstance(target, CpuTarget):
         padded = _padded(views.transpose(b), target.panel_width, 1)
         split = (ceil_div(columns, target.panel_width), target.panel_width, depth)

@@ -123,10 +123,10 @@ class _Fusion:
 def _carried_point(node: Node, group: Group) -> Point | None:
     if node in group.points:
         return group.points[node]
-    if isinstance(node.op, View) and node.op.inverse is not None:
-        if (inner := _carried_point(node.args[0], group)) is not None:
-            return at(node.op.inverse, node.args[0].shape, inner)
-    return None
+    if not isinstance(node.op, View) or node.op.inverse is None:
+        return None
+    inner = _carried_point(node.args[0], group)
+    return None if inner is None else at(node.op.inverse, node.args[0].shape, inner)
 
 
 def _fits(value: Expr, group: Group) -> bool:

@@ -14,6 +14,9 @@ Typical = Mapping[Atom, Sequence[int]]
 _STEP = 64  # depth of one stage of a tensor-core main loop
 _BUCKET_ENDS = (128, 512, 2048)
 _LARGE = 8192  # more rows than this change no choice
+# Of one multiprocessor. The cost model's figures are fitted to an H200's times on BERT's matmuls.
+_PRODUCTS_PER_CYCLE = {"float": 64, "mma": 1200, "wgmma": 2000}
+_BYTES_PER_CYCLE = 80
 
 
 @dataclass(frozen=True)
@@ -40,21 +43,19 @@ def candidates(is_half: bool, target: CudaTarget) -> list[Tiling]:
     if not is_half:
         return [Tiling("float", 32, 32), Tiling("float", 64, 64), Tiling("float", 128, 128)]
     if target.matrix_unit == "mma":
-        tilings = [
-            Tiling("mma", *sizes) for sizes in ((32, 32, 6), (32, 64, 5), (64, 64, 4), (64, 128, 3), (128, 128, 3))
-        ]
+        tilings = [Tiling("mma", *sizes) for sizes in ((32, 64, 5), (64, 64, 4), (64, 128, 3), (128, 128, 3))]
     else:
-        # The small ones leave half the shared memory to the next kernel, so that it can load its weights meanwhile.
-        tilings = [Tiling("wgmma", *sizes) for sizes in ((64, 32, 9), (64, 64, 6), (64, 96, 5), (64, 128, 4))]
-        tilings += [
-            Tiling("wgmma", *sizes, teams=2, cluster=2) for sizes in ((64, 192, 6), (128, 128, 6), (128, 192, 5))
-        ]
+        # A small matmul's deep ring holds most of its weights before the kernel ahead of it has finished.
+        tilings = [Tiling("wgmma", *sizes) for sizes in ((64, 32, 16), (64, 64, 12), (64, 96, 5), (128, 128, 6, 2))]
+        tilings += [Tiling("wgmma", *sizes, teams=2, cluster=2) for sizes in ((64, 128, 8), (128, 96, 7))]
     return [tiling for tiling in tilings if tiling.shared_bytes + 2048 <= target.shared_memory_bytes]
 
 
 def choose(spec: MatmulSpec, target: CudaTarget, typical: Typical) -> list[Choice]:
     rows = spec.domain.rows
-    others = [max(_usual(size, typical)) for size in (spec.domain.batches, spec.domain.columns, spec.depth)]
+    batches, columns, depth = (
+        max(_usual(size, typical)) for size in (spec.domain.batches, spec.domain.columns, spec.depth)
+    )
     ends = [end for end in _BUCKET_ENDS if rows.low <= end < rows.high]
     usual_rows = _usual(rows, typical) if typical else []
     choices: list[Choice] = []
@@ -63,7 +64,7 @@ def choose(spec: MatmulSpec, target: CudaTarget, typical: Typical) -> list[Choic
         counts = [count for count in usual_rows if start < count <= (end or count)] or [top]
         best = min(
             candidates(spec.dtype.is_half, target),
-            key=lambda t: sum(math.log(_cycles(t, n, *others, target)) for n in counts),
+            key=lambda t: sum(math.log(_cycles(t, n, batches, columns, depth, target)) for n in counts),
         )
         if choices and choices[-1].tiling == best:
             choices.pop()
@@ -84,8 +85,8 @@ def _cycles(tiling: Tiling, rows: int, batches: int, columns: int, depth: int, t
     tiles = batches * math.ceil(rows / stacked) * tiling.cluster * math.ceil(columns / tiling.columns)
     waves = math.ceil(tiles / target.multiprocessors)
     area = tiling.rows * tiling.columns
-    arithmetic = area * _STEP / {"float": 64, "mma": 1024, "wgmma": 3600}[tiling.unit]
-    loading = (tiling.rows + tiling.columns / tiling.cluster) * _STEP * 2 / 40
-    step = max(arithmetic, loading) if tiling.unit == "wgmma" else arithmetic + loading
+    arithmetic = area * _STEP / _PRODUCTS_PER_CYCLE[tiling.unit]
+    loading = (tiling.rows + tiling.columns / tiling.cluster) * _STEP * 2 / _BYTES_PER_CYCLE
+    step = max(arithmetic, loading, 190) if tiling.unit == "wgmma" else arithmetic + 2 * loading
     epilogues = 1 if tiling.teams > 1 else waves
-    return waves * math.ceil(depth / _STEP) * step + epilogues * (area / 8 + 600) + 1500 * (tiling.cluster > 1)
+    return waves * math.ceil(depth / _STEP) * step + epilogues * (1400 + area / 6) + 500 * (tiling.cluster > 1)

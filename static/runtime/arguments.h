@@ -13,12 +13,10 @@ struct DType {
   int size;
 };
 
-inline DType describe(int32_t dtype) {
-  static const DType kTypes[] = {{"no known type", 1}, {"float32", 4}, {"float16", 2}, {"bfloat16", 2},
-                                 {"int64", 8},         {"int32", 4},   {"bool", 1},    {"float64", 8},
-                                 {"int16", 2},         {"int8", 1},    {"uint8", 1}};
-  return kTypes[dtype >= AIT_FLOAT32 && dtype <= AIT_UINT8 ? dtype : 0];
-}
+constexpr DType kTypes[] = {{"no known type", 1}, {"float32", 4}, {"float16", 2}, {"bfloat16", 2}, {"int64", 8}, {"int32", 4},
+                            {"bool", 1},          {"float64", 8}, {"int16", 2},   {"int8", 1},     {"uint8", 1}};
+
+inline DType describe(int32_t dtype) { return kTypes[dtype >= AIT_FLOAT32 && dtype <= AIT_UINT8 ? dtype : 0]; }
 
 inline int64_t byte_count(const ait_tensor& tensor) {
   int64_t bytes = describe(tensor.dtype).size;

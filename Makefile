@@ -1,0 +1,39 @@
+# `make` sets up .venv, then builds and verifies build.yaml.
+
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PYTEST ?= $(BIN)/pytest --numprocesses=auto --dist=worksteal
+
+.PHONY: all setup test test-quick test-pretrained test-gpu lint clean
+
+all: setup
+	$(BIN)/aitbuild build.yaml
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[test]'
+	touch $@
+
+test: lint
+	$(PYTEST) -m 'not pretrained'
+
+test-quick: setup
+	$(PYTEST) -m 'not pretrained and not slow' tests/unit tests/cpu
+
+test-pretrained: setup
+	$(PYTEST) -m pretrained tests/cpu
+
+test-gpu: setup
+	$(PYTEST) tests/gpu
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+clean:
+	rm -rf build dist examples/*/build

@@ -1,0 +1,66 @@
+"""What can be shown about CUDA libraries with nvcc and no GPU."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import aitbuild
+from aitbuild.cli.main import main
+from aitbuild.engine.machine import obstacle, resolve_target
+from tests.support.building import ROOT
+from tests.support.cases import build_case
+from tests.support.machine import needs_nvcc
+from tests.support.tools import disassemble
+
+pytestmark = [needs_nvcc, pytest.mark.slow]
+
+
+@pytest.mark.parametrize(
+    ("target", "precision", "instructions"),
+    [
+        ("cuda:sm_90", "float16", ["HGMMA.64x", "UTMALDG"]),
+        ("cuda:sm_90", "bfloat16", ["F32.BF16", "HGMMA.64x"]),
+        ("cuda:sm_80", "float16", ["HMMA.16816.F32", "LDGSTS"]),
+        ("cuda:sm_86", "bfloat16", ["HMMA.16816.F32.BF16", "LDGSTS"]),
+    ],
+)
+def test_half_matmuls_and_attention_use_tensor_cores(target, precision, instructions, tmp_path):
+    _, built = build_case("transformer", tmp_path, target, precision)
+    seen = set()
+    for name, kernel in built.plan.kernels.items():
+        skeleton = re.search(r'"cuda/([a-z]+)', kernel.text)[1]
+        code = disassemble(built.work / "objects" / f"{name}.o")
+        wanted = {"matmul": instructions, "attention": ["HMMA.16816.F32"]}.get(skeleton, ["LDG.E.128", "STG.E.128"])
+        assert all(instruction in code for instruction in wanted), (name, skeleton)
+        assert f"arch = {target[5:]}" in code and "STL" not in code, f"{name} spills registers"
+        seen.add(skeleton)
+    assert seen == {"matmul", "attention", "rows", "pointwise"}
+
+
+def test_float32_stays_off_the_tensor_cores(tmp_path):
+    _, built = build_case("sibling_matmuls", tmp_path, "cuda:sm_89", None)
+    code = disassemble(built.library)
+    assert "FFMA" in code and "MMA." not in code
+
+
+@pytest.mark.parametrize("name", ["gathers", "scalars_and_empty_tensors", "long_rows"])
+def test_other_kernels_compile(name, tmp_path):
+    _, built = build_case(name, tmp_path, "cuda:sm_90", None)
+    assert disassemble(built.library).count("Function :") == len(built.plan.kernels)
+
+
+def test_without_a_gpu_the_build_says_so_and_the_library_loads(tmp_path, capsys):
+    if obstacle(resolve_target("cuda:sm_80", Path()).spec) is None:
+        pytest.skip("this machine has a GPU")
+    options = [str(ROOT / "build.yaml"), "-t", "cuda:sm_80", "--build-dir", str(tmp_path)]
+    assert main(options) == 0
+    assert "verification did not run, since this machine has no NVIDIA GPU" in capsys.readouterr().out
+    assert main(["verify", *options]) == 1
+    assert "cannot verify cuda:sm_80 here" in capsys.readouterr().err
+
+    library = tmp_path / "encoder/cuda-sm_80/lib/libencoder.so"
+    assert not re.search("cuda|cublas|cudnn|torch|python", subprocess.check_output(["ldd", library], text=True))
+    with pytest.raises(aitbuild.Error, match="no usable NVIDIA GPU and driver"):
+        aitbuild.load(library)

@@ -1,0 +1,99 @@
+"""What the passes and the scheduler make of a model. None of this needs a C++ compiler."""
+
+import itertools
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from aitbuild import dtypes
+from aitbuild.arrays import read_array
+from aitbuild.engine.machine import resolve_target
+from aitbuild.ir.graph import Input, Matmul, Packed
+from aitbuild.ir.interpreter import evaluate
+from aitbuild.ir.module import Module, dim_atom
+from aitbuild.passes import optimise
+from aitbuild.schedule.kernels import schedule
+from aitbuild.schedule.memory import largest_bytes, plan_arena
+from aitbuild.schedule.specs import all_stores, tensors_read
+from examples.transformer.model import Encoder
+from tests.support.building import Function, export, plan, spec
+from tests.support.cases import CASES
+from tests.support.running import assert_matches, eager, random_inputs
+
+TEXT = (CASES["transformer"].inputs, CASES["transformer"].dims)
+
+
+def optimised(folder, module, inputs, dims, target="cpu", precision=None):
+    files = export(folder, module, inputs, dims).folders.export
+    exported, spec = Module.read(files / "graph.json"), resolve_target(target, Path()).spec
+    return exported, optimise(exported.graph, spec, precision), spec, files / "weights.safetensors"
+
+
+@pytest.mark.parametrize("name", ["transformer", "matmuls", "tied_and_derived_weights", "sibling_matmuls", "gathers"])
+@pytest.mark.parametrize(("target", "precision"), [("cpu", None), ("cuda:sm_90", dtypes.FLOAT16)])
+def test_passes_keep_a_graphs_meaning(name, target, precision, tmp_path):
+    case, module = CASES[name], CASES[name].make()
+    exported, result, _, weights = optimised(tmp_path, module, case.inputs, case.dims, target, precision)
+    constants = evaluate(result.recipe.outputs, lambda node: read_array(weights, node.op.name))
+    inputs = random_inputs(case.inputs, dict(zip(case.dims, case.sizes[1], strict=True)))
+    values = evaluate(
+        result.graph.outputs,
+        lambda node: inputs[node.op.position].numpy() if isinstance(node.op, Input) else constants[node.op.number],
+        dict(zip(map(dim_atom, exported.signature.dims), case.sizes[1], strict=True)),
+    )
+    assert_matches([torch.tensor(value) for value in values], eager(module, inputs), 3e-3 if precision else 1e-5)
+
+
+def test_an_encoder_layer_is_seven_launches_and_more_layers_add_no_kernel(tmp_path):
+    few, many = (plan(tmp_path / str(layers), Encoder(layers, width=32), *TEXT) for layers in (2, 6))
+    assert (few.metadata["launches"], many.metadata["launches"]) == (1 + 2 * 7, 1 + 6 * 7)
+    assert few.kernels.keys() == many.kernels.keys()
+    assert few.metadata["workspace_bytes"] == many.metadata["workspace_bytes"]
+
+
+def test_query_key_and_value_are_one_matmul(tmp_path):
+    _, result, _, _ = optimised(tmp_path, Encoder(1, width=32), *TEXT)
+    assert [int(node.shape[1]) for node in result.graph.nodes if isinstance(node.op, Matmul)] == [96, 32, 128, 32]
+
+
+def test_tensors_that_are_alive_together_never_share_the_arena(tmp_path):
+    case = CASES["attention_masks"]
+    exported, result, target, _ = optimised(tmp_path, case.make(), case.inputs, case.dims, "cuda:sm_80")
+    steps = schedule(result.graph, [node.dtype for node in exported.graph.outputs], target)
+    arena, alive = plan_arena(steps), {}
+    for step, kernel in enumerate(steps.kernels):
+        for node in [*tensors_read(kernel.spec), *(store.target for store in all_stores(kernel.spec))]:
+            alive[node] = range(alive.get(node, range(step, step)).start, step + 1)
+    for first, second in itertools.combinations(sorted(arena.offsets, key=arena.offsets.get), 2):
+        if set(alive[first]) & set(alive[second]):
+            assert arena.offsets[first] + largest_bytes(first) <= arena.offsets[second]
+    assert arena.size < sum(map(largest_bytes, arena.offsets)) / 2
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda w, x: x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * w.scale,
+        lambda w, x: F.layer_norm(x.sin() + x, (64,), w.scale).relu(),
+        lambda w, x: (lambda e: e / e.sum(-1, keepdim=True))((x - x.amax(-1, keepdim=True)).exp()),
+        lambda w, x: torch.cat([x[:, 32:], -x[:, :32]], 1).tanh() * w.scale + x,
+        lambda w, x: (
+            F.gelu(x @ (w.scale[:, None] * w.scale).exp() + w.scale.log1p()).view(-1, 8, 8).transpose(1, 2) + 1
+        ),
+    ],
+)
+def test_what_is_written_by_hand_fuses_into_one_kernel(function, tmp_path):
+    result = plan(tmp_path, Function(function, scale=torch.rand(64)), [spec("float32", "n", 64)], {"n": 9})
+    assert (result.metadata["launches"], result.metadata["workspace_bytes"]) == (1, 0)
+
+
+@pytest.mark.parametrize(("target", "precision"), [("cpu", None), ("cuda:sm_80", dtypes.FLOAT16)])
+def test_a_tied_weight_is_stored_once(target, precision, tmp_path):
+    model = nn.Sequential(nn.Embedding(1000, 64), nn.Linear(64, 1000, bias=False))
+    model[1].weight = model[0].weight
+    _, result, _, _ = optimised(tmp_path, model, [spec("int64", "n")], {"n": 9}, target, precision)
+    [packed] = [node for node in result.graph.nodes if isinstance(node.op, Packed)]
+    assert 64_000 <= int(packed.size) <= 64 * 1024

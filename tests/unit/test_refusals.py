@@ -1,0 +1,86 @@
+"""Models that cannot be built are refused with the cause and the place."""
+
+import pytest
+import torch
+from torch import nn
+
+import aitbuild
+from tests.support.building import Function, export, spec
+
+X = [spec("float32", "n", 8)]
+
+
+class Spectrum(nn.Module):
+    def forward(self, x):
+        return torch.fft.rfft(x).abs()
+
+
+class Noisy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.blocks = nn.ModuleList([nn.Linear(8, 8), Spectrum()])
+
+    def forward(self, x):
+        x = self.blocks[0](x) + torch.rand_like(x)
+        return self.blocks[1](x), x.nonzero()
+
+
+def refusal(folder, module, dims=None, inputs=X, **keys):
+    with pytest.raises(aitbuild.Error) as error:
+        export(folder, module, inputs, dims or {"n": 20}, **keys)
+    return str(error.value)
+
+
+def test_all_unsupported_operators_are_listed_with_module_and_line(tmp_path):
+    message = refusal(tmp_path, Noisy())
+    spectrum, noisy = Spectrum.forward.__code__.co_firstlineno, Noisy.forward.__code__.co_firstlineno
+    assert f"_fft_r2c\n    in blocks.1, {__file__}:{spectrum + 1}: return torch.fft.rfft(x).abs()" in message
+    assert f"rand_like\n    in the model's forward, {__file__}:{noisy + 1}: x = self.blocks[0](x)" in message
+    assert f"nonzero\n    in the model's forward, {__file__}:{noisy + 2}" in message
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda w, x: x + w.table[: x.shape[0]], "needs n <= 12, which is false when n is 13"),
+        (lambda w, x: x * 2 if x.shape[0] < 10 else x, "needs n < 10, which is false when n is 10"),
+        (lambda w, x: x * 2 if x.shape[0] == 17 else x, "needs n != 17, which is false when n is 17"),
+        (lambda w, x: x * 2 if x.shape[0] % 2 else x, "which is false when n is 2"),
+        (lambda w, x: x * int(x.shape[0]), "needs n == 3, which is false when n is 2"),
+    ],
+)
+def test_a_condition_on_a_dim_is_never_dropped(function, expected, tmp_path):
+    message = refusal(tmp_path, Function(function, table=torch.zeros(12, 8)))
+    assert expected in message and "build.yaml:" in message
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (
+            lambda w, x: w.count.add_(1) + x,
+            "changes an input or a buffer in place, which aitbuild does not support: weights.count",
+        ),
+        (lambda w, x: x.mul_(2), "changes an input or a buffer in place"),
+        (lambda w, x: (x, "label"), "result '1' is a str, not a tensor"),
+        (lambda w, x: None, "returns no tensor"),
+        (lambda w, x: torch.nn.functional.dropout(x), "dropout that stays on"),
+        (lambda w, x: x * x.sum().item(), "depends on the values in a tensor"),
+        (lambda w, x: x[x > 0], "depends on the"),
+        (lambda w, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond"),
+        (lambda w, x: x if x.sum() > 0 else -x, "tracing the model failed"),
+        (lambda w, x: x.to(torch.complex64), "tensors of type complex64"),
+    ],
+)
+def test_other_refusals(function, expected, tmp_path):
+    assert expected in refusal(tmp_path, Function(function, count=torch.zeros(1)))
+
+
+def test_an_exception_in_the_model_shows_the_users_frames_only(tmp_path):
+    message = refusal(tmp_path, Function(lambda w, x: x.missing_method()))
+    assert "AttributeError" in message and __file__ in message and "site-packages" not in message
+
+
+def test_an_unknown_output_is_refused_with_a_suggestion(tmp_path):
+    message = refusal(tmp_path, Function(lambda w, x: {"logits": x}), outputs=["logit"])
+    assert "outputs.0: the model returns no 'logit'; did you mean 'logits'?" in message
