@@ -2,5 +2,7 @@
 
 GRAPH = "graph.json"
 ORIGINS = "origins.json"
+TRACE = "trace.json"
 WEIGHTS = "weights.safetensors"
 REFERENCE = "reference.safetensors"
+ALL = (GRAPH, ORIGINS, TRACE, WEIGHTS, REFERENCE)

@@ -11,3 +11,5 @@ class Observations:
     probes: set[str] = field(default_factory=set)  # paths of which only the presence matters
     listings: set[str] = field(default_factory=set)
     variables: set[str] = field(default_factory=set)
+    checkpoints: set[str] = field(default_factory=set)  # the files that were read only as weights
+    is_reload: bool = False  # it only loaded weights, so what the last full run saw still counts

@@ -47,7 +47,7 @@ class Display(Listener):
         self._update_bar()
 
     def finished(self, run: StepRun) -> None:
-        self._running.remove(f"{run.kind} {run.subject}")
+        self._running.remove(f"{'export' if run.kind == 'load' else run.kind} {run.subject}")
         self._done += 1
         self._update_bar()
         if self._explain or (self._bar is None and run.kind not in _QUIET_KINDS):

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from aitbuild.engine.step import Step
 from aitbuild.measure.report import Comparison
 
 
@@ -17,10 +16,6 @@ class StepRun:
     layers: list[str]
     is_cached: bool = False
     seconds: float = 0.0
-
-    @staticmethod
-    def of(step: Step, reasons: list[str], is_cached: bool = False, seconds: float = 0.0) -> "StepRun":
-        return StepRun(step.kind, step.subject, step.target, reasons, step.layers(), is_cached, seconds)
 
 
 class Listener:

@@ -7,9 +7,9 @@ ends. So it stays true whenever a build is killed, which SCons's own record, wri
 import json
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from aitbuild.engine.cache import Cache
 from aitbuild.engine.digests import MISSING, Digests, digest_text
@@ -17,6 +17,8 @@ from aitbuild.engine.step import Step
 from aitbuild.files import write_text
 from aitbuild.observations import Observations
 from aitbuild.stamps import current_stamp
+
+Way = Literal["run", "cached", "reloaded"]
 
 _FORMAT = 1
 _UNSTEADY = "changed while it was read"
@@ -38,34 +40,47 @@ class Ledger:
     def reasons(self, step: Step) -> list[str]:
         """Why the step must run. There are none if it is up to date."""
         receipt = self._receipt(step)
-        if receipt is None:
-            return ["it has not run before"]
-        reasons = list(_differences(receipt["inputs"], self._inputs(step)))
-        reasons += self._changed_observations(receipt["observed"])
-        for path in step.outputs:
-            if (digest := self.digests.of(path)) != receipt["outputs"].get(path.name):
-                reasons.append(f"{path.name} was {'deleted' if digest == MISSING else 'altered'}")
-        return reasons
+        return ["it is new"] if receipt is None else self._reasons(step, receipt)
 
-    def perform(self, step: Step) -> bool:
-        """Bring the step's outputs up to date. Returns whether they came from the cache."""
+    def perform(self, step: Step) -> Way:
+        """Bring the step's outputs up to date."""
         inputs = self._inputs(step)
         cache = self._cache if step.is_cacheable else None
         key = digest_text(json.dumps(inputs, sort_keys=True))
         is_cached = cache is not None and cache.fetch(key, step.outputs[0])
-        observed = None if is_cached else step.run()
+        last = self._receipt(step) if step.reload else None
+        if step.reload and last and not self._reasons(step, last, ignored=last["checkpoints"]):
+            seen = step.reload()
+        else:
+            seen = (None if is_cached else step.run()) or Observations()
+
         if unsteady := {name: _UNSTEADY for name, digest in self._inputs(step).items() if digest != inputs[name]}:
             inputs |= unsteady
         elif cache is not None and not is_cached:
             cache.store(key, step.outputs[0])
+        observed = self._observed(seen)
+        if last and seen.is_reload:
+            earlier = last["observed"] | {"files": _without(last["observed"]["files"], last["checkpoints"])}
+            observed = {kind: now | earlier[kind] for kind, now in observed.items()}
         receipt = {
             "format": _FORMAT,
             "inputs": inputs,
-            "observed": self._observed(observed or Observations()),
+            "observed": observed,
+            "checkpoints": sorted(seen.checkpoints),
             "outputs": {path.name: self.digests.of(path) for path in step.outputs},
         }
         write_text(self._receipt_path(step), json.dumps(receipt))
-        return is_cached
+        return "cached" if is_cached else "reloaded" if seen.is_reload else "run"
+
+    def _reasons(self, step: Step, receipt: dict[str, Any], ignored: Container[str] = ()) -> list[str]:
+        reasons = list(_differences(receipt["inputs"], self._inputs(step)))
+        reasons += self._changed_observations(
+            receipt["observed"] | {"files": _without(receipt["observed"]["files"], ignored)}
+        )
+        for path in step.outputs:
+            if (digest := self.digests.of(path)) != receipt["outputs"].get(path.name):
+                reasons.append(f"{path.name} was {'deleted' if digest == MISSING else 'altered'}")
+        return reasons
 
     def files_read(self, step: Step) -> list[str]:
         receipt = self._receipt(step)
@@ -78,7 +93,9 @@ class Ledger:
     def _receipt(self, step: Step) -> dict[str, Any] | None:
         try:
             receipt: dict[str, Any] = json.loads(self._receipt_path(step).read_bytes())
-            is_whole = receipt["format"] == _FORMAT and {"inputs", "observed", "outputs"} <= receipt.keys()
+            is_whole = (
+                receipt["format"] == _FORMAT and {"inputs", "observed", "checkpoints", "outputs"} <= receipt.keys()
+            )
         except (OSError, ValueError, TypeError, KeyError):
             return None
         return receipt if is_whole else None
@@ -113,6 +130,10 @@ class Ledger:
             own = path.removeprefix(f"{self._project_folder}/")
             names.append(f"the package {within.split('/')[0].split('-')[0]}" if installed else own)
         return list(dict.fromkeys(names))
+
+
+def _without(digests: dict[str, str], names: Container[str]) -> dict[str, str]:
+    return {name: digest for name, digest in digests.items() if name not in names}
 
 
 def _differences(before: dict[str, str], now: dict[str, str]) -> Iterator[str]:

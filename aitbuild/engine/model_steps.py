@@ -17,6 +17,7 @@ from aitbuild.engine.step import Step
 from aitbuild.errors import Error
 from aitbuild.files import PACKAGE, data_folder, replacing, write_text
 from aitbuild.measure.report import Comparison, table
+from aitbuild.observations import Observations
 
 PLAN, RECIPE, PASSES, BLOB, REPORT = "plan.json", "recipe.json", "passes.txt", "weights.bin", "verification.json"
 
@@ -42,16 +43,18 @@ def export_step(job: Job) -> Step:
         "the manifest's folder": str(project.folder),
         "the Python environment": json.dumps([sys.executable, sys.version, os.environ.get("PYTHONPATH"), str(PACKAGE)]),
     }
-    names = (export_files.GRAPH, export_files.ORIGINS, export_files.WEIGHTS, export_files.REFERENCE)
-    run = partial(
-        call_in_child,
-        "aitbuild.frontend.entry:export",
-        project,
-        folder,
-        doing="exporting the model",
-        folder=project.folder,
+
+    def export(may_reuse_trace: bool) -> Observations:
+        arguments = (project, folder, may_reuse_trace)
+        seen: Observations = call_in_child(
+            "aitbuild.frontend.entry:export", *arguments, doing="exporting the model", folder=project.folder
+        )
+        return seen
+
+    outputs = tuple(folder / name for name in export_files.ALL)
+    return Step(
+        "export", project.manifest.name, outputs, partial(export, False), facts=facts, reload=partial(export, True)
     )
-    return Step("export", project.manifest.name, tuple(folder / name for name in names), run, facts=facts)
 
 
 def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:

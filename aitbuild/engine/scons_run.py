@@ -85,7 +85,7 @@ class Worker:
         self._send("started", step.kind, step.subject)
         start = time.monotonic()
         try:
-            is_cached = self.ledger.perform(step)
+            way = self.ledger.perform(step)
         except Error as error:
             self._send("failed", error)
         except OSError as error:
@@ -95,7 +95,11 @@ class Worker:
                 "failed", Error(f"{step.kind} {step.subject} met a fault in aitbuild itself:\n{traceback.format_exc()}")
             )
         else:
-            self._send("finished", StepRun.of(step, self._reasons[id(step)], is_cached, time.monotonic() - start))
+            kind, seconds = "load" if way == "reloaded" else step.kind, time.monotonic() - start
+            reasons = self._reasons[id(step)]
+            self._send(
+                "finished", StepRun(kind, step.subject, step.target, reasons, step.layers(), way == "cached", seconds)
+            )
             return 0
         return 1
 

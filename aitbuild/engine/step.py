@@ -21,3 +21,4 @@ class Step:
     target: str = ""
     is_cacheable: bool = False
     layers: Callable[[], list[str]] = list  # the parts of the model that it is for
+    reload: Callable[[], Observations] | None = None  # in place of `run`, when only checkpoints have changed

@@ -1,5 +1,6 @@
 """What the build runs in a child process. Torch is imported only once reads are being watched."""
 
+import gc
 from pathlib import Path
 
 from aitbuild.frontend.watcher import Watcher
@@ -7,12 +8,15 @@ from aitbuild.manifest.project import Project
 from aitbuild.observations import Observations
 
 
-def export(project: Project, folder: Path) -> Observations:
-    watcher = Watcher()
+def export(project: Project, folder: Path, may_reuse_trace: bool) -> Observations:
+    gc.set_threshold(200_000, 20, 100)  # importing torch makes millions of objects, and none is garbage
+    watcher = Watcher(unwatched=folder)
     for name in project.manifest.model.depends:
         watcher.read_tree(project.path(name))
     from aitbuild.frontend.exporting import export_model
     from aitbuild.frontend.loading import load_model
 
-    export_model(load_model(project), project, folder)
-    return watcher.finish()
+    is_reused = export_model(load_model(project, watcher.reading_checkpoint), project, folder, may_reuse_trace)
+    observations = watcher.finish()
+    observations.is_reload = is_reused
+    return observations

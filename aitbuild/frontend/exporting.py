@@ -1,11 +1,17 @@
 """The export step: a model becomes a graph, its weights, and eager's results."""
 
+import json
+from dataclasses import asdict, dataclass
 from pathlib import Path
+
+import safetensors
+import torch
 
 from aitbuild import export_files
 from aitbuild.files import write_text
 from aitbuild.frontend import references, samples
 from aitbuild.frontend.calling import FlatModel
+from aitbuild.frontend.fingerprint import fingerprint, state_of
 from aitbuild.frontend.importer import import_trace
 from aitbuild.frontend.loading import LoadedModel, load_model
 from aitbuild.frontend.tensors import save_tensors
@@ -14,20 +20,46 @@ from aitbuild.manifest.project import Project
 from aitbuild.origins import origins_to_json
 
 
-def export_model(loaded: LoadedModel, project: Project, folder: Path) -> None:
-    model = FlatModel(loaded, project)
-    imported = import_trace(trace(model, loaded.manifest), project, loaded.manifest)
-    if untrained := sorted(loaded.untrained & {name.removeprefix("model.") for name in imported.weights}):
+@dataclass(frozen=True)
+class _TraceRecord:
+    """What new weights need to know of the last trace."""
+
+    fingerprint: str
+    weights: list[str]
+    doubtful_sizes: list[dict[str, int]]
+
+
+def export_model(loaded: LoadedModel, project: Project, folder: Path, may_reuse_trace: bool = False) -> bool:
+    """Returns whether the last trace was reused, which the caller allows when only a checkpoint has changed."""
+    model, current = FlatModel(loaded, project), fingerprint(loaded.module)
+    record = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
+    is_reused = record is not None and record.fingerprint == current
+    if record is not None and is_reused:
+        weights = _fresh_weights(model, record.weights, folder / export_files.WEIGHTS)
+    else:
+        imported = import_trace(trace(model, loaded.manifest), project, loaded.manifest)
+        record, weights = _TraceRecord(current, list(imported.weights), imported.doubtful_sizes), imported.weights
+        write_text(folder / export_files.GRAPH, imported.module.to_json())
+        write_text(folder / export_files.ORIGINS, origins_to_json(imported.origins))
+        write_text(folder / export_files.TRACE, json.dumps(asdict(record)))
+
+    if untrained := sorted(loaded.untrained & {name.removeprefix("model.") for name in weights}):
         message = f"the checkpoint lacks weights that would stay random: {', '.join(untrained[:8])}"
         raise project.error(("model",), f"{message}; choose another `class`, or leave their results out with `outputs`")
-    write_text(folder / export_files.GRAPH, imported.module.to_json())
-    write_text(folder / export_files.ORIGINS, origins_to_json(imported.origins))
-    save_tensors(folder / export_files.WEIGHTS, imported.weights)
-    sizes = [] if loaded.manifest.verify.inputs else samples.quick_sizes(loaded.manifest, imported.doubtful_sizes)
+    save_tensors(folder / export_files.WEIGHTS, weights)
+    sizes = [] if loaded.manifest.verify.inputs else samples.quick_sizes(loaded.manifest, record.doubtful_sizes)
     save_tensors(folder / export_files.REFERENCE, references.record(model, project, loaded.manifest, sizes))
+    return is_reused
 
 
 def record_full_reference(project: Project, path: Path) -> None:
     loaded = load_model(project)
     sizes = samples.full_sizes(loaded.manifest)
     save_tensors(path, references.record(FlatModel(loaded, project), project, loaded.manifest, sizes))
+
+
+def _fresh_weights(model: FlatModel, names: list[str], last: Path) -> dict[str, torch.Tensor]:
+    """What is no parameter or buffer is a constant of the trace, which the fingerprint shows to be unchanged."""
+    state = state_of(model)
+    with safetensors.safe_open(last, framework="pt") as constants:
+        return {name: state[name] if name in state else constants.get_tensor(name) for name in names}

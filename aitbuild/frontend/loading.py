@@ -5,6 +5,8 @@ import importlib
 import importlib.util
 import random
 import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -29,7 +31,9 @@ class LoadedModel:
     untrained: frozenset[str]  # weights that the checkpoint lacks; an error only if the kept outputs need one
 
 
-def load_model(project: Project) -> LoadedModel:
+def load_model(
+    project: Project, reading_checkpoint: Callable[[], AbstractContextManager[None]] = nullcontext
+) -> LoadedModel:
     manifest, spec = project.manifest, project.manifest.model
     untrained: frozenset[str] = frozenset()
     random.seed(0)
@@ -43,11 +47,13 @@ def load_model(project: Project) -> LoadedModel:
         elif spec.source is not None:
             module = _from_source(project, spec.source)
         else:
-            module, untrained = _from_hub(project)
+            with reading_checkpoint():
+                module, untrained = _from_hub(project)
         module.eval()
         if spec.weights is not None:
             untrained = frozenset()
-            load_checkpoint(module.model if isinstance(module, ExportedModule) else module, project, spec.weights)
+            with reading_checkpoint():
+                load_checkpoint(module.model if isinstance(module, ExportedModule) else module, project, spec.weights)
         if any(tensor.is_cuda for tensor in (*module.parameters(), *module.buffers())):
             module.cpu()
     return LoadedModel(module, manifest, untrained)

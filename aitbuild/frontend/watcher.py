@@ -1,11 +1,12 @@
 """Records what loading and tracing a model reads, so that a later build can check it without torch."""
 
+import contextlib
 import importlib.machinery
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import CodeType, FrameType
 from typing import Any
 
@@ -19,13 +20,17 @@ _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<")
 _INSTALLED = tuple(folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages()))
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")
+_WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
 _stat = os.stat
 
 
 class Watcher:
     """Install it before the model, or torch, is imported. It stays for the life of the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, unwatched: os.PathLike[str]) -> None:
+        self._unwatched = (*_NOT_FILES, os.path.join(unwatched, ""))
+        self._is_in_checkpoint = False
+        self._read_otherwise: set[str] = set()
         self._seen = Observations(variables=set(_HUB_VARIABLES))
         self._written: set[str] = set()
         self._is_active = True
@@ -39,12 +44,24 @@ class Watcher:
     def read(self, path: Any) -> None:
         """Also for the files that native code reads, which no hook sees."""
         name = _absolute(path)
-        if name is None or name in self._seen.files or name.startswith(_NOT_FILES) or "__pycache__" in name:
+        if name is None or name.startswith(self._unwatched) or "__pycache__" in name:
+            return
+        is_weights = self._is_in_checkpoint and name.endswith(_WEIGHT_SUFFIXES)
+        (self._seen.checkpoints if is_weights else self._read_otherwise).add(name)
+        if name in self._seen.files:
             return
         try:
             self._seen.files[name] = stamp_of(_stat(name))
         except OSError:
             self._seen.files[name] = None
+
+    @contextlib.contextmanager
+    def reading_checkpoint(self) -> Iterator[None]:
+        self._is_in_checkpoint = True
+        try:
+            yield
+        finally:
+            self._is_in_checkpoint = False
 
     def read_tree(self, path: os.PathLike[str]) -> None:
         self.read(path)
@@ -67,6 +84,7 @@ class Watcher:
                     f"{folder}/{name}{end}" for folder in own_folders for end in (".py", "/__init__.py")
                 )
         self._seen.files = {name: stamp for name, stamp in self._seen.files.items() if name not in self._written}
+        self._seen.checkpoints -= self._read_otherwise
         return self._seen
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:

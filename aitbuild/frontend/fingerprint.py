@@ -1,0 +1,58 @@
+"""Everything about a loaded model that tracing can see, except the values of its parameters and buffers.
+
+Loading a checkpoint can change more than tensors, through hooks. While this stays the same, so does the trace.
+"""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+_DEEPEST = 6  # counted from the nearest module
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
+
+
+def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    return {**dict(model.named_parameters(remove_duplicate=False)), **dict(model.named_buffers(remove_duplicate=False))}
+
+
+def fingerprint(model: torch.nn.Module) -> str:
+    state = {id(tensor) for tensor in state_of(model).values()}
+    addresses: dict[int, int] = {}  # numbered, to tell which weights are tied
+    visited: dict[int, Any] = {}
+
+    def describe(value: Any, depth: int) -> Iterator[str]:
+        yield type(value).__qualname__
+        if isinstance(value, _PLAIN):
+            yield repr(value)
+        elif isinstance(value, torch.Tensor):
+            yield from _describe_tensor(value, addresses, with_values=id(value) not in state)
+        elif hasattr(value, "tobytes"):
+            yield hashlib.sha256(value.tobytes()).hexdigest()
+        elif id(value) not in visited and (depth < _DEEPEST or isinstance(value, torch.nn.Module)):
+            visited[id(value)] = value
+            for part in _parts(value):
+                yield from describe(part, 1 if isinstance(value, torch.nn.Module) else depth + 1)
+
+    return hashlib.sha256("\0".join(describe(model, 0)).encode(errors="replace")).hexdigest()
+
+
+def _describe_tensor(tensor: torch.Tensor, addresses: dict[int, int], with_values: bool) -> Iterator[str]:
+    yield f"{tensor.dtype} {tensor.shape}"
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_meta:
+        yield f"{tensor.stride()} {addresses.setdefault(tensor.data_ptr(), len(addresses))}"
+        if with_values:
+            yield hashlib.sha256(tensor.detach().reshape(-1).clone().view(torch.uint8).numpy().data).hexdigest()
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, Mapping):
+        return [part for item in value.items() for part in item]
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, type) or type(value).__name__ == "module":
+        return []
+    return [part for item in getattr(value, "__dict__", {}).items() for part in item]
