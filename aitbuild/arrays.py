@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
@@ -14,15 +13,21 @@ Array = NDArray[Any]
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if dtype == BFLOAT16 else dtype.name)
+    if dtype != BFLOAT16:
+        return np.dtype(dtype.name)
+    import ml_dtypes  # slow to import
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 
 def read_array(path: Path, name: str) -> Array:
     with safetensors.safe_open(path, framework="numpy") as file:
+        if file.get_slice(name).get_dtype() == "BF16":
+            numpy_type(BFLOAT16)  # which teaches NumPy the name
         array: Array = file.get_tensor(name)
     return array
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
     with safetensors.safe_open(path, framework="numpy") as file:
-        return {name: file.get_tensor(name) for name in file.offset_keys()}
+        return {name: read_array(path, name) for name in file.offset_keys()}

@@ -73,20 +73,23 @@ def main() -> None:
     args = parser.parse_args()
 
     rows = []
-    with (
-        tempfile.TemporaryDirectory() as name,
-        ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool,
-    ):
+    # One process for each mode: two that tune at once would disturb each other's timings.
+    pools = {mode: ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) for mode in args.peers}
+    with tempfile.TemporaryDirectory() as name:
         folder, checkpoint = Path(name), Path(name, "checkpoint")
         torch.manual_seed(0)
         transformers.BertModel(transformers.BertConfig()).half().save_pretrained(checkpoint)
         packages = {
-            (n, mode): pool.submit(compile_peer, checkpoint, n, mode) for n in args.batches for mode in args.peers
+            (n, mode): pools[mode].submit(compile_peer, checkpoint, n, mode)
+            for n in args.batches
+            for mode in args.peers
         }
         source = {"huggingface": str(checkpoint), "args": {"dtype": "float16"}}
         ours = {target: aitbuild.load(build_example("bert", folder, target, source)) for target in args.targets}
         reference = load_bert(checkpoint, torch.float32)
         paths = {key: package.result() for key, package in packages.items()}
+        for pool in pools.values():
+            pool.shutdown()
 
         for batch in args.batches:
             inputs = text_inputs(batch, LENGTH, "cuda")

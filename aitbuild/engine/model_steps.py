@@ -39,9 +39,9 @@ def export_step(job: Job) -> Step:
     for dim in keys["dims"].values():
         del dim["typical"]
     facts = _manifest_facts(keys) | {
-        "the order of the manifest's inputs and dims": json.dumps([*keys["inputs"], *keys["dims"]]),
+        "the order of the manifest's keys": json.dumps([*keys["model"]["args"], *keys["inputs"], *keys["dims"]]),
         "the manifest's folder": str(project.folder),
-        "the Python environment": json.dumps([sys.executable, sys.version, os.environ.get("PYTHONPATH"), str(PACKAGE)]),
+        "the Python environment": json.dumps([sys.prefix, sys.version, os.environ.get("PYTHONPATH"), str(PACKAGE)]),
     }
 
     def export(may_reuse_trace: bool) -> Observations:
@@ -134,7 +134,7 @@ def read_report(path: Path) -> list[Comparison]:
 def _manifest_facts(keys: dict[str, Any], prefix: str = "") -> dict[str, str]:
     facts: dict[str, str] = {}
     for key, value in keys.items():
-        if isinstance(value, dict) and f"{prefix}{key}" != "model.args":
+        if isinstance(value, dict) and prefix != "model.args.":
             facts |= _manifest_facts(value, f"{prefix}{key}.")
         else:
             facts[f"the manifest's {prefix}{key}"] = repr(value)

@@ -25,6 +25,7 @@ def run_stage(job: Job, stage: int, jobs: int, lock: int, listener: Listener) ->
     options = [
         "-Q",
         "--no-site-dir",
+        "--stack-size=16384",  # KB; the compiler recurses, in SCons's threads
         f"--jobs={jobs}",
         f"--file={data_folder('site_scons') / 'SConstruct'}",
         f"events={writing}",

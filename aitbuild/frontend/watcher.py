@@ -93,7 +93,7 @@ class Watcher:
         if event == "open":
             if args[2] & (os.O_CREAT | os.O_WRONLY) and (name := _absolute(args[0])) not in self._seen.files:
                 self._written.add(name or "")
-            elif not args[2] & os.O_DIRECTORY:
+            elif not args[2] & os.O_DIRECTORY and not _is_credential(args[0]):
                 self.read(args[0])
         elif event == "import" and "." not in args[0] and _is_called_by_user():
             # An import that fails today, and is caught, may succeed tomorrow.
@@ -128,6 +128,11 @@ def _caller() -> str:
             return name
         frame = frame.f_back
     return __file__
+
+
+def _is_credential(path: Any) -> bool:
+    """The hub's token decides nothing about the model, and has no place in a build's records."""
+    return str(path).endswith(("token", "tokens")) and "/huggingface_hub/" in _caller()
 
 
 def _is_importing() -> bool:

@@ -7,7 +7,7 @@ from aitbuild.dtypes import DType
 from aitbuild.ir import ops
 from aitbuild.ir.access import Rows, as_rows
 from aitbuild.ir.elements import through_views
-from aitbuild.ir.graph import Attention, Graph, Node, Reduce
+from aitbuild.ir.graph import LEAVES, Attention, Graph, Node, Reduce, View, ancestors
 from aitbuild.ir.index import ONE, ZERO, Binary, product, round_up
 from aitbuild.ir.scalar import Accumulator, Expr, Load, Reduced, Substitution, loads, walk
 from aitbuild.ir.shapes import Point, Shape, at, binding, flatten, unflatten
@@ -36,14 +36,23 @@ def schedule(graph: Graph, output_types: Iterable[DType], target: Target) -> Sch
         **graph.origins
     }
     groups = fuse(Graph(outputs, origins))
+    members = {node for group in groups for node in group.points}
     stored = set(outputs)
     kernels = []
     for group in reversed(groups):
         if any(node in stored and node.size is not ZERO for node in group.points):
             spec = _loop(group, stored) if group.anchor is None else _anchored(group, group.anchor, stored, target)
             stored.update(tensors_read(spec))
-            kernels.append(Kernel(spec, tuple(sorted({origins[node] for node in group.points if node in origins}))))
+            kernels.append(
+                Kernel(spec, tuple(sorted({origins[node] for node in _computed(group, members) if node in origins})))
+            )
     return Schedule(tuple(reversed(kernels)), outputs)
+
+
+def _computed(group: Group, members: set[Node]) -> list[Node]:
+    """The group's own nodes, and those that stayed expressions inside them."""
+    inlined = ancestors((arg for node in group.points for arg in node.args), members)
+    return [*group.points, *(node for node in inlined if not isinstance(node.op, (View, *LEAVES)))]
 
 
 def _resolve(group: Group, point: Point, stored: set[Node]) -> tuple[list[Store], list[Reduction]]:

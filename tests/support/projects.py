@@ -1,5 +1,6 @@
 """A user's project in a folder, built with the real command line."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -62,7 +63,9 @@ ACTIVATIONS = {"tanh": np.tanh, "relu": lambda x: np.maximum(x, 0), "sign": np.s
 class UserProject:
     """It knows what its files say, and so what the library must compute, without asking torch or aitbuild."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, python=sys.executable):
+        self.python = python
+        self.adapt = lambda text: text  # a test's own change to model.py
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.environment = {}
@@ -90,7 +93,7 @@ class UserProject:
     def write(self, keep_mtime=False):
         """Write the files whose content has changed."""
         contents = {
-            "model.py": (self.comment + MODEL.replace("tanh", self.outer)).encode(),
+            "model.py": (self.comment + self.adapt(MODEL.replace("tanh", self.outer))).encode(),
             "blocks.py": BLOCKS.replace("relu", self.inner).encode(),
             "settings.json": json.dumps({"scale": self.scale}).encode(),
             "build.yaml": yaml.safe_dump(self.manifest, sort_keys=False).encode(),
@@ -110,7 +113,7 @@ class UserProject:
 
     def start(self, *arguments, **options):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
-        command = [sys.executable, "-m", "aitbuild", *map(str, arguments)]
+        command = [self.python, "-m", "aitbuild", *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.folder, env=os.environ | self.environment, **pipes)
 
     def run(self, *arguments, status=0):
@@ -122,6 +125,12 @@ class UserProject:
     def build(self, *arguments):
         """The steps that ran, as --json gives them."""
         return json.loads(self.run("--json", *arguments)[0])["steps"]
+
+    def files(self, folder="build"):
+        """The digest of each file that a build makes, leaving out its own records."""
+        paths = (path for path in (self.folder / folder).rglob("*") if path.is_file())
+        kept = (x for x in paths if "receipts" not in x.parts and x.name != "digests.json" and x.suffix != ".lock")
+        return {path.relative_to(self.folder): hashlib.sha256(path.read_bytes()).hexdigest() for path in kept}
 
     def expected(self, x):
         w = self.weights()
@@ -135,3 +144,20 @@ class UserProject:
     def check(self, model=None, tolerance=1e-4):
         x = np.random.default_rng(1).normal(size=(5, 8)).astype(np.float32)
         np.testing.assert_allclose((model or aitbuild.load(self.library))(x), self.expected(x), tolerance, 1e-7)
+
+
+def kinds(steps):
+    """Leaving out the steps that only write text or copy a file."""
+    return {step["kind"] for step in steps} - {"source", "publish"}
+
+
+def reasons(steps, kind):
+    return sorted({reason for step in steps if step["kind"] == kind for reason in step["reasons"]})
+
+
+def compiled(steps, cached=None):
+    return {step["subject"] for step in steps if step["kind"] == "compile" and cached in (None, step["is_cached"])}
+
+
+def kernels(steps):
+    return [step for step in steps if step["kind"] == "compile" and step["subject"].startswith("k_")]
