@@ -106,7 +106,7 @@ class Tools:
 
         def run() -> None:
             try:
-                self._produce((*launcher(), *command), output)
+                self._produce((*launcher(), *command), output, is_from_nvcc=source.endswith(".cu"))
             except Error as error:
                 which = f"\nThe kernel is for: {', '.join(layers())}" if layers() else ""
                 raise Error(f"{error}\nThe source is kept at {self.folder / source}{which}") from None
@@ -146,9 +146,13 @@ class Tools:
         with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=self.folder) as scratch:
             yield os.path.basename(scratch)
 
-    def _produce(self, command: Command, output: Path) -> None:
+    def _produce(self, command: Command, output: Path, is_from_nvcc: bool = False) -> None:
         with self._scratch() as scratch:
             self._run((*command, "-o", f"{scratch}/{output.name}"), output)
+            if is_from_nvcc:
+                # A symbol names a temporary file. --objdir-as-tempdir would fix that name, but it breaks sccache.
+                strip = (self.toolchain.binutil("objcopy"), "--wildcard", "--strip-symbol=tmpxft*")
+                self._run((*strip, f"{scratch}/{output.name}"), output)
             output.parent.mkdir(exist_ok=True)
             (self.folder / scratch / output.name).replace(output)
 

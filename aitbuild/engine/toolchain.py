@@ -70,7 +70,7 @@ class Toolchain:
             *self.nvcc.command,
             *(*_COMMON, "-O2", *target.flags, f"-DAIT_DEPENDENT_LAUNCH={int(target.dependent_launch)}"),
             *(f"-Xcompiler={flag}" for flag in _OBJECT),
-            *("--objdir-as-tempdir", f"--frandom-seed={Path(source).stem}"),  # the same object every time
+            f"--frandom-seed={Path(source).stem}",  # the same object every time
             *("-diag-suppress=177", "-c", source),
         )
 

@@ -64,7 +64,8 @@ def test_new_weights_rebuild_only_the_weights_object(project):
     "reading",
     [
         "self.register_load_state_dict_post_hook(lambda m, _: setattr(m, 'scale', float(m.norm.running_var[0])))",
-        "import safetensors.numpy as s; global SCALE; SCALE = float(s.load_file('net.safetensors')['norm.running_var'][0])",
+        "import safetensors.numpy as s; global SCALE;"
+        "SCALE = float(s.load_file('net.safetensors')['norm.running_var'][0])",
     ],
     ids=["hook", "global"],
 )
