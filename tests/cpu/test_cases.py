@@ -3,6 +3,7 @@ import pytest
 from tests.support.cases import CASES, check_case
 from tests.support.epilogues import SHAPES, check_epilogues
 from tests.support.machine import runnable
+from tests.support.random_graphs import check_random_model
 
 LEVELS = runnable("cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
 
@@ -37,3 +38,9 @@ def test_epilogues_are_exact_and_fused(columns, depth, batched, target, tmp_path
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_epilogues_of_half_models_are_rounded_once(dtype, tmp_path):
     check_epilogues(tmp_path, "cpu", dtype, 130, 65, batched=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(30))
+def test_random_graph_matches_eager(seed, tmp_path):
+    check_random_model(seed, tmp_path, "cpu")

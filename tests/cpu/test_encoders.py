@@ -1,5 +1,7 @@
 import pytest
+import safetensors.torch
 
+import aitbuild
 from tests.support import encoders
 
 
@@ -8,6 +10,23 @@ def test_small_bert_matches_transformers_from_python_and_from_c(tmp_path):
     artifact = encoders.build_example("minilm", checkpoint, tmp_path / "build", "cpu")
     encoders.check_against_transformers(artifact, checkpoint, "cpu", 1e-4)
     encoders.check_c_example(artifact, tmp_path)
+
+
+@pytest.mark.slow
+def test_a_new_checkpoint_in_a_hugging_face_folder_is_only_loaded(tmp_path):
+    checkpoint = encoders.seeded_bert(tmp_path / "checkpoint", **encoders.SMALL_BERT)
+    encoders.build_example("minilm", checkpoint, tmp_path / "build", "cpu")
+    file = tmp_path / "checkpoint/model.safetensors"
+    weights = {name: tensor * 1.5 for name, tensor in safetensors.torch.load_file(file).items()}
+    safetensors.torch.save_file(weights, file)
+    artifact = encoders.build_example("minilm", checkpoint, tmp_path / "build", "cpu")
+    assert {step.kind for step in artifact.steps} == {"load", "pack", "embed", "link", "verify", "publish"}
+    encoders.check_against_transformers(artifact, checkpoint, "cpu", 1e-4)
+
+    del weights["encoder.layer.1.output.dense.weight"]
+    safetensors.torch.save_file(weights, file)
+    with pytest.raises(aitbuild.Error, match=r"would stay random: encoder\.layer\.1\.output\.dense\.weight"):
+        encoders.build_example("minilm", checkpoint, tmp_path / "build", "cpu")
 
 
 @pytest.mark.pretrained

@@ -1,6 +1,7 @@
 """Whatever happens to a build, the next one is right and the published library is whole."""
 
 import contextlib
+import functools
 import json
 import os
 import random
@@ -27,7 +28,8 @@ def project(tmp_path):
 
 def interrupt(project, rng, number, lines, *options, whole_group=True):
     """Signal a build a moment after it has logged some lines. Returns its exit status and its whole output."""
-    process = project.start(*options, start_new_session=True, stderr=subprocess.STDOUT)
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits SIG_IGN
+    process = project.start(*options, start_new_session=True, stderr=subprocess.STDOUT, preexec_fn=listen)
     log = "".join(process.stdout.readline() for _ in range(lines))
     time.sleep(rng.uniform(0, 0.25 if lines else 3))
     with contextlib.suppress(ProcessLookupError):

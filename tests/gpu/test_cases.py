@@ -7,6 +7,7 @@ from aitbuild.schedule import tilings
 from tests.support.cases import CASES, check_case
 from tests.support.epilogues import ROWS, SHAPES, check_epilogues
 from tests.support.machine import GPU_TARGETS
+from tests.support.random_graphs import check_random_model
 
 PRECISIONS = [(name, x) for name, case in CASES.items() for x in (None, "float16", "bfloat16") if case.halves or not x]
 TILINGS = [
@@ -38,3 +39,9 @@ def test_epilogues_are_exact_and_fused(columns, depth, batched, dtype, target, t
 def test_every_tiling_is_exact(columns, depth, batched, target, dtype, tiling, tmp_path, monkeypatch):
     monkeypatch.setattr(tilings, "candidates", lambda *_: [tiling])
     check_epilogues(tmp_path, target, dtype, columns, depth, batched, rows=(*ROWS, 20_001))  # many tiles for each block
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("seed", range(8))
+def test_random_graph_matches_eager(seed, target, tmp_path):
+    check_random_model(seed + 8 * (target == "cuda:sm_80"), tmp_path, target, "float16" if seed % 4 else None)

@@ -1,0 +1,111 @@
+"""Seeded random models of views, broadcasts, reductions, matmuls and mixed types, with dynamic dims."""
+
+import random
+
+import torch
+from torch.nn import functional as F
+
+from tests.support.building import Function, build, spec
+from tests.support.running import Session, eager, random_inputs
+
+DIMS = {"a": {"min": 2, "max": 5}, "b": {"min": 3, "max": 40}}
+SIZES = [{"a": 2, "b": 3}, {"a": 5, "b": 37}, {"a": 3, "b": 16}]
+PROBES = [{"a": 3, "b": 7}, {"a": 4, "b": 11}]  # sizes that agree at both are the same expression
+
+
+def _unary(rng, x):
+    """An operation on one tensor, chosen for its rank and its fixed sizes."""
+    rank = x[0].dim()
+    axis, other = rng.randrange(rank), rng.randrange(rank)
+    sizes = {probe.shape[axis] for probe in x}
+    fixed = min(sizes) if len(sizes) == 1 else None
+    order, keep, shift = rng.sample(range(rank), rank), rng.random() < 0.6 or rank == 1, rng.randint(1, 3)
+    choices = [
+        lambda t: t.permute(order),
+        lambda t: t.transpose(axis, other).contiguous(),
+        lambda t: t.flatten(min(axis, other), max(axis, other)),
+        lambda t: t.flip(axis),
+        lambda t: F.pad(t.movedim(axis, -1), (shift, 1), value=0.5).movedim(-1, axis),
+        lambda t: torch.cat([t, t.narrow(axis, 0, 1) * 2, -t], axis),
+        lambda t: t.sum(axis, keep) * 0.25,
+        lambda t: t.amax(axis, keep),
+        lambda t: t.mean((axis, other) if axis != other else axis, True),
+        lambda t: t.softmax(axis),
+        lambda t: t - t.mean(axis, True),
+        lambda t: t * torch.rsqrt(t.square().mean(axis, True) + 1),
+        lambda t: t.tanh() + 0.5,
+        lambda t: F.gelu(t) * 2,
+        lambda t: torch.where(t > 0, t, t * t),
+        lambda t: t.double().sin().float(),
+        lambda t: t + (torch.arange(t.shape[-1]) % 3).to(torch.int8),
+        lambda t: t.index_select(axis, (torch.arange(4) * shift) % t.shape[axis]),
+    ]
+    if rank < 5:
+        choices += [lambda t: t.unsqueeze(axis), lambda t: t.unsqueeze(0).expand(2, *t.shape)]
+    if rank > 1:
+        choices.append(lambda t: t.select(axis, -1))
+    if fixed and fixed > 2:
+        choices += [lambda t: t.narrow(axis, 1, fixed - 2), lambda t: t.movedim(axis, 0)[::2]]
+    if fixed and fixed % 2 == 0 and rank < 5:
+        choices += [lambda t: t.unflatten(axis, (2, -1)), lambda t: t.unflatten(axis, (-1, 2))]
+    if fixed and fixed <= 200:
+        weight = torch.randn(rng.choice([1, 7, 16, 40]), fixed) / fixed**0.5
+        choices += [lambda t: F.linear(t.movedim(axis, -1), weight, weight[:, 0])] * 5
+    return rng.choice(choices)
+
+
+def _binary(rng, x, y):
+    def agree(first, second, or_one=False):
+        pairs = [(p.shape[first], q.shape[second]) for p, q in zip(x, y, strict=True)]
+        return all(m == n for m, n in pairs) or (or_one and any(set(side) == {1} for side in zip(*pairs, strict=True)))
+
+    rank, choices = min(x[0].dim(), y[0].dim()), []
+    if all(agree(-axis, -axis, or_one=True) for axis in range(1, rank + 1)):
+        choices += [torch.add, torch.mul, torch.maximum, lambda p, q: p - q.tanh()]
+    if rank > 1 and agree(-1, -1) and all(agree(-axis, -axis, or_one=True) for axis in range(3, rank + 1)):
+        choices += [lambda p, q: p @ q.mT / p.shape[-1]]
+        choices += [lambda p, q: F.scaled_dot_product_attention(p, q, q, scale=0.2)] * (
+            x[0].shape[:-2] == y[0].shape[:-2]
+        )
+    return rng.choice(choices) if choices else None
+
+
+def random_model(seed):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    width = rng.choice([1, 6, 8, 24])
+    inputs = [spec("float32", "a", "b", width), spec("float32", *rng.choice([("b", width), ("a", 1, width), (width,)]))]
+    values = list(zip(*(random_inputs(inputs, sizes) for sizes in PROBES), strict=True))
+    program = []
+    while len(program) < 12:
+        operands = [max(rng.randrange(len(values)) for _ in range(3)), rng.randrange(len(values))][
+            : rng.choice([1, 1, 2])
+        ]
+        operation = (_unary if len(operands) == 1 else _binary)(rng, *(values[number] for number in operands))
+        if operation is not None:
+            result = [operation(*(values[number][probe] for number in operands)) for probe in range(len(PROBES))]
+            if result[1].numel() < 6_000:
+                values.append(result)
+                program.append((operation, operands))
+    used = {number for _, operands in program for number in operands}
+    kept = [number for number in range(len(inputs), len(values)) if number not in used or rng.random() < 0.15]
+
+    def run(_, *tensors):
+        tensors = list(tensors)
+        for operation, operands in program:
+            tensors.append(operation(*(tensors[number] for number in operands)))
+        return [tensors[number] for number in kept]
+
+    return Function(run), inputs
+
+
+def check_random_model(seed, folder, target, precision=None):
+    """Values are of order 1, and some are differences that cancel, so the error is measured against at least 1."""
+    module, inputs = random_model(seed)
+    tolerance = 3e-2 if precision else 1e-4
+    with Session(build(folder, module, inputs, DIMS, target, precision).library) as session:
+        for sizes in SIZES:
+            values = random_inputs(inputs, sizes)
+            for result, expected in zip(session.run(values), eager(module, values), strict=True):
+                assert result.shape == expected.shape
+                assert (result - expected).abs().max() <= tolerance * max(1, expected.abs().max()), sizes
