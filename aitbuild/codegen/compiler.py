@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from aitbuild import dtypes
 from aitbuild.codegen import cpu, cuda, host
 from aitbuild.codegen.templates import render
+from aitbuild.errors import Error
 from aitbuild.ir.graph import Graph
 from aitbuild.ir.index import Atom
 from aitbuild.ir.module import Module, describe_size, dim_atom
@@ -17,6 +18,8 @@ from aitbuild.plan import Plan, PlannedKernel
 from aitbuild.schedule.kernels import schedule
 from aitbuild.schedule.memory import largest_bytes, plan_arena
 from aitbuild.signature import METADATA_FORMAT
+
+_ADDRESSABLE_BYTES = 2**47
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ def compile_module(module: Module, request: Request) -> Compiled:
     ]
     offsets = [0, *itertools.accumulate(map(largest_bytes, optimised.recipe.outputs))]
     layout = host.Layout(steps, plan_arena(steps), offsets[:-1], offsets[-1])
+    if (largest := max(layout.arena.size, *map(largest_bytes, steps.outputs))) > _ADDRESSABLE_BYTES:
+        raise Error(f"with every dim at its max the model needs {largest:.1e} bytes of memory; lower a max under dims")
     output_shapes = [[describe_size(size, signature.dims) for size in node.shape] for node in steps.outputs]
     used_types = {node.dtype.name for node in module.graph.nodes} | {request.precision}
     metadata = {

@@ -36,7 +36,8 @@ def require_conditions(sizes: Sizes, project: Project) -> list[dict[str, int]]:
     checker = _Checker(sizes, project)
     if (environment := sizes.environment) is not None:
         for guard in environment.guards:
-            checker.require(guard.expr, str(guard.sloc))
+            place = str(guard.sloc)  # in brackets alone if there is only a frame of torch's own
+            checker.require(guard.expr, "" if place.strip().startswith("(") else place)
         for check in itertools.chain.from_iterable(environment.deferred_runtime_asserts.values()):
             checker.require(check.expr, "")
     for traced, declared in sizes.axes:

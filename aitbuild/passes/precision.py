@@ -26,6 +26,8 @@ def apply_precision(graph: Graph, precision: DType | None) -> Graph:
 
     def retype(old: Node, node: Node) -> Node:
         if isinstance(node.op, View):
+            if node.op.inverse is not None and old.args[0] in statistics:
+                statistics.add(old)
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
         dtype = node.dtype if stays_wide(old) else storage_type(node.dtype, precision)
         if isinstance(node.op, LEAVES):

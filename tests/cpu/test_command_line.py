@@ -22,6 +22,7 @@ def project(tmp_path):
 
 
 def test_a_log_has_plain_lines_and_the_table_of_errors(project):
+    project.environment["SCONSFLAGS"] = "--dry-run"  # meant for the user's own SCons
     log, _ = project.run()
     assert {"export", "plan", "compile", "pack", "embed", "link", "verify"} <= set(re.findall(r"^\w+", log, re.M))
     assert re.findall(r"^(\S+) +output +\d\.\de[-+]\d\d +1\.0e-04 +ok$", log, re.M) == ["1x8", "3x8"]

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import aitbuild
-from tests.support.building import Function, export, spec
+from tests.support.building import Function, export, plan, spec
 
 X = [spec("float32", "n", 8)]
 
@@ -84,3 +84,8 @@ def test_an_exception_in_the_model_shows_the_users_frames_only(tmp_path):
 def test_an_unknown_output_is_refused_with_a_suggestion(tmp_path):
     message = refusal(tmp_path, Function(lambda w, x: {"logits": x}), outputs=["logit"])
     assert "outputs.0: the model returns no 'logit'; did you mean 'logits'?" in message
+
+
+def test_sizes_that_no_memory_could_hold_are_refused(tmp_path):
+    with pytest.raises(aitbuild.Error, match="lower a max under dims"):
+        plan(tmp_path, Function(lambda w, x: x @ x.T), X, {"n": 2**40})
