@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import ONE, product
+from aitbuild.ir.index import ONE, ZERO, const, product
 from aitbuild.ir.scalar import Expr, apply, cast, from_index, where
+from aitbuild.ir.shapes import coords
 
 
 def mean(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
@@ -45,6 +46,24 @@ def log_softmax(x: Node, axis: int) -> Node:
     shifted = ops.pointwise(lambda value, top: value - top, x, ops.reduce("max", x, [axis]))
     total = ops.reduce("sum", ops.pointwise(lambda value: apply("exp", value), shifted), [axis])
     return ops.pointwise(lambda value, log: value - log, shifted, ops.pointwise(lambda t: apply("log", t), total))
+
+
+def first_position(x: Node, wanted: Node, axis: int) -> Node:
+    """Where along an axis `x` first equals `wanted` or is NaN, which is where torch finds an extreme."""
+
+    def candidate(value: Expr, target: Expr) -> Expr:
+        is_found = apply("bit_or", apply("equal", value, target), apply("not_equal", value, value))
+        return where(is_found, from_index(coords(x.shape)[axis]), from_index(x.shape[axis]))
+
+    return ops.reduce("min", ops.pointwise(candidate, x, wanted), [axis])
+
+
+def scan(primitive: str, identity: int, x: Node, axis: int) -> Node:
+    """Running sums or products, in log2(length) steps that each combine a tensor with a shift of itself."""
+    for shift in (2**step for step in range((x.shape[axis].high - 1).bit_length())):
+        margins = [(const(shift), const(-shift)) if i == axis else (ZERO, ZERO) for i in range(x.rank)]
+        x = ops.pointwise(lambda earlier, own: apply(primitive, earlier, own), views.pad(x, margins, identity), x)
+    return x
 
 
 def matmul_in_primitives(a: Node, b: Node) -> Node:

@@ -98,7 +98,7 @@ class _Fusion:
             if not isinstance(user.op, View):
                 count += 1
             else:
-                count += self._reads(user) * (2 if user.size.high > node.size.high and not user.op.mask else 1)
+                count += self._reads(user) * (2 if user.size.high >= 2 * node.size.high else 1)
         return count
 
     def _read(self, node: Node, point: Point) -> Expr:

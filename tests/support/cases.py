@@ -223,6 +223,48 @@ def derived_dims(w, x, y):
     return x.view(-1, 8).sum(1) + y[1:].sum(1), y.view(y.shape[0], -1, 4).softmax(1)
 
 
+@case([f32("n", 5, 9), spec("int64", "n", 9, values=(0, 2))], {"n": 70}, [(1,), (33,), (70,)], halves=False)
+def positions_and_scans(w, x, ties):
+    with_nans = x.log()
+    return (
+        *(x.argmax(), x.argmin(1, keepdim=True), *x.max(0), *ties.min(-1), ties.argmax(0), with_nans.argmax(-1)),
+        *(x.cumsum(0), (ties > 0).cumsum(1), (x + 1).cumprod(-1), ties.cumsum(0) * ties, x.sum().cumsum(0)),
+    )
+
+
+_IMAGES = ([f32("n", 6, "h", 11)], {"n": 3, "h": {"min": 9, "max": 20}}, [(1, 9), (2, 14), (3, 20)])
+
+
+@case(*_IMAGES, full=(8, 6, 3, 3), grouped=(4, 3, 2, 3), depthwise=(6, 1, 3, 3), back=(6, 2, 3, 2), bias=(8,))
+def convolutions(w, x):
+    return (
+        F.conv2d(x, w.full, w.bias, padding=1).relu(),
+        F.conv2d(x, w.grouped, stride=(2, 1), padding=(0, 2), dilation=2, groups=2),
+        F.conv2d(x, w.depthwise, stride=2, padding=1, groups=6),
+        F.conv2d(x[0], w.full[..., :1, :1]),
+        F.conv_transpose2d(x, w.back, w.bias[:4], stride=(2, 3), padding=1, output_padding=1, groups=2),
+        F.conv1d(x[..., 0], w.full[..., 0], padding="same", dilation=2),
+        F.conv3d(x[:, None], w.full[:2, None, :2], stride=(2, 1, 1)),
+    )
+
+
+@case(*_IMAGES, halves=False)
+def pooling_and_edge_padding(w, x):
+    return (
+        *(F.max_pool2d(x, 3, 2, 1), F.max_pool2d(x, (9, 8), 1, dilation=1), F.max_pool1d(x[0, :, 0], 2, dilation=2)),
+        *(
+            F.avg_pool2d(x, 3, 2, 1),
+            F.avg_pool2d(x.mT, (4, 1), padding=(1, 0), ceil_mode=True, count_include_pad=False),
+        ),
+        *(
+            F.avg_pool3d(x[:, None], 2, divisor_override=3),
+            F.adaptive_avg_pool2d(x, 1),
+            F.adaptive_avg_pool2d(x, (4, 7)),
+        ),
+        *(F.pad(x, (3, 1, 2, 5), "reflect"), F.pad(x, (-1, 4, 2, 0), "replicate"), F.pad(x, (1, 2, 0, 0), "circular")),
+    )
+
+
 def _normalised_layers():
     model = nn.Sequential(
         nn.Linear(12, 32), nn.BatchNorm1d(32), nn.ReLU(), nn.Dropout(), nn.GroupNorm(4, 32), nn.Linear(32, 3)

@@ -2,7 +2,7 @@
 
 import torch
 
-from aitbuild.frontend.lowering import creation, indexing, linear, pointwise, reductions, shapes
+from aitbuild.frontend.lowering import creation, indexing, linear, pointwise, reductions, shapes, spatial
 from aitbuild.frontend.lowering.call import Lowering
 
 # A key is an overload, such as "max.other", or an operator's name for the overloads listed in `_PLAIN`.
@@ -13,6 +13,7 @@ TABLE: dict[str, Lowering] = {
     **pointwise.TABLE,
     **reductions.TABLE,
     **shapes.TABLE,
+    **spatial.TABLE,
 }
 _PLAIN = ("default", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "int")
 

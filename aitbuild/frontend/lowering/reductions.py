@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -38,6 +39,19 @@ def _truth(kind: str) -> Lowering:
         return truths if dims == [] else ops.reduce(kind, truths, axes_of(x, dims))
 
     return lower
+
+
+def _extreme(kind: str, call: Call, x: Node, axis: int | None, *_: Any) -> list[Node]:
+    """The largest or the least value along an axis, and its position."""
+    if axis is None or x.rank == 0:
+        x, axis = views.reshape(x, [x.size]), 0
+    best = ops.reduce(kind, x, [axis % x.rank])
+    return [best, composites.first_position(x, best, axis % x.rank)]
+
+
+def _scan(primitive: str, identity: int, call: Call, x: Node, axis: int, *_: Any) -> Node:
+    x = _converted(call, x)
+    return composites.scan(primitive, identity, x, axis % x.rank) if x.rank else x
 
 
 def _variance(call: Call, x: Node, dims: Dims, correction: float | None, *_: Any) -> Node:
@@ -134,6 +148,11 @@ TABLE: dict[str, Lowering] = {
     "amin": _over_dims("min"),
     "mean.default": lambda call, x, *_: composites.mean(_converted(call, x), range(x.rank)),
     "mean.dim": lambda call, x, dims, *_: composites.mean(_converted(call, x), axes_of(x, dims)),
+    **{f"{kind}.dim": partial(_extreme, kind) for kind in ("max", "min")},
+    "argmax": lambda *args: _extreme("max", *args)[1],
+    "argmin": lambda *args: _extreme("min", *args)[1],
+    "cumsum": partial(_scan, "add", 0),
+    "cumprod": partial(_scan, "mul", 1),
     "var.correction": _variance,
     "layer_norm": _layer_norm,
     "rms_norm": _rms_norm,
