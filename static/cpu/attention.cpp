@@ -23,7 +23,8 @@ AIT_INLINE void pack_panel(const float* from, int64_t depth_stride, int64_t colu
     if (columns >= kPanel) {
       for (int column = 0; column < kPanel; ++column) to[column] = from[column * column_stride];
     } else {
-      for (int column = 0; column < kPanel; ++column) to[column] = column < columns ? from[column * column_stride] : 0.f;
+      for (int column = 0; column < kPanel; ++column)
+        to[column] = column < columns ? from[column * column_stride] : 0.f;
     }
   }
 }
@@ -55,7 +56,8 @@ void attend(const Attention& attention, int64_t batch, int64_t first, int64_t qu
   for (int64_t key = 0; key < attention.keys; key += kMostKeys) {
     const int64_t keys = index_min(kMostKeys, attention.keys - key);
     for (int64_t column = 0; column < keys; column += kPanel) {
-      pack_panel(rows_of(attention.key, key + column), 1, attention.key.stride, attention.head, keys - column, scratch.packed);
+      pack_panel(rows_of(attention.key, key + column), 1, attention.key.stride, attention.head, keys - column,
+                 scratch.packed);
       multiply_panel({rows_of(attention.query, first), attention.query.stride, scratch.packed, scratch.scores + column,
                       kScoresStride, attention.head, false}, queries, nullptr, 0);
     }

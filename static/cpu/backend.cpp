@@ -24,7 +24,8 @@ int available_cores() {
   int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&allowed);
   if (FILE* limits = fopen("/sys/fs/cgroup/cpu.max", "re")) {  // a container's share
     int64_t quota, period;
-    if (fscanf(limits, "%" SCNd64 " %" SCNd64, &quota, &period) == 2 && period > 0) cores = index_min(cores, quota / period);
+    if (fscanf(limits, "%" SCNd64 " %" SCNd64, &quota, &period) == 2 && period > 0)
+      cores = index_min(cores, quota / period);
     fclose(limits);
   }
   return index_max<int64_t>(cores, 1);
@@ -70,9 +71,11 @@ ait_status open(const Program& program, int number, Device** device) {
 void close(Device* device) { delete device; }
 
 ait_status create(Device& device, int threads, Workspace** result) {
-  std::unique_ptr<Workspace> workspace(new (std::nothrow) Workspace{device.program, threads ? threads : available_cores()});
+  std::unique_ptr<Workspace> workspace(new (std::nothrow)
+                                           Workspace{device.program, threads ? threads : available_cores()});
   if (workspace && workspace->pages.start != MAP_FAILED) {
-    workspace->pool.reset(new (std::nothrow) ThreadPool(workspace->threads, static_cast<float*>(workspace->pages.start)));
+    workspace->pool.reset(new (std::nothrow)
+                              ThreadPool(workspace->threads, static_cast<float*>(workspace->pages.start)));
   }
   if (!workspace || !workspace->pool) {
     return fail(AIT_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes of workspace", device.program.arena_bytes);

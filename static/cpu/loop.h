@@ -22,7 +22,8 @@ AIT_INLINE T reduce_row(int64_t length, const Element& element) {
       for (int lane = 0; lane < kLanes; ++lane) lanes[lane] = Kind::combine(lanes[lane], T(element(column + lane)));
     }
 #pragma omp simd
-    for (int64_t lane = 0; lane < end - column; ++lane) lanes[lane] = Kind::combine(lanes[lane], T(element(column + lane)));
+    for (int64_t lane = 0; lane < end - column; ++lane)
+      lanes[lane] = Kind::combine(lanes[lane], T(element(column + lane)));
 #pragma GCC unroll 5
     for (int half = kLanes / 2; half; half /= 2) {
       for (int lane = 0; lane < half; ++lane) lanes[lane] = Kind::combine(lanes[lane], lanes[lane + half]);

@@ -29,7 +29,8 @@ void multiply_block(const Matmul& matmul, const Block& block, float* scratch) {
       const bool is_last_panel = column + kPanel >= block.columns;
       const char* next = is_last_panel ? slice_at(0, k + steps) : slice_at(column + kPanel, k);
       const int64_t next_bytes = is_last_panel && k + steps == depth ? 0 : steps * kPanel * element;
-      multiply_panel({a + k, matmul.a.stride, panel, sums + column, kSumsStride, steps, k > 0}, block.rows, next, next_bytes);
+      multiply_panel({a + k, matmul.a.stride, panel, sums + column, kSumsStride, steps, k > 0}, block.rows, next,
+                     next_bytes);
     }
   }
   matmul.finish(matmul.op, block, sums, kSumsStride);

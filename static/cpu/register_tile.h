@@ -65,7 +65,8 @@ inline void multiply_panel(const PanelProduct& product, int64_t rows, const void
     // The last two tiles share their rows evenly, since a very low one cannot keep the FMA units busy.
     const int64_t left = rows - row;
     const int64_t height = left <= AIT_TILE_ROWS ? left : left < 2 * AIT_TILE_ROWS ? (left + 1) / 2 : AIT_TILE_ROWS;
-    const void* ahead = fetched < next_bytes ? static_cast<const char*>(next) + fetched : static_cast<const void*>(product.b);
+    const void* ahead =
+        fetched < next_bytes ? static_cast<const char*>(next) + fetched : static_cast<const void*>(product.b);
     multiply_rows(product, row, height, static_cast<const char*>(ahead));
     row += height;
   }

@@ -98,7 +98,9 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_kernel(const Op op)
   const index first = (blockIdx.x - batch * blocks) * Shape::kQueries;
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
   const index row = first + warp * 16 + lane / 4;
-  const auto in_rows = [](uint32_t tile, int pitch) { return [=](int row, int chunk) { return tile + row * pitch + chunk * 16; }; };
+  const auto in_rows = [](uint32_t tile, int pitch) {
+    return [=](int row, int chunk) { return tile + row * pitch + chunk * 16; };
+  };
   const auto stage_of = [&](index key) -> uint32_t { return ring + key / Shape::kKeys % 2 * Shape::kStageBytes; };
   const auto fill = [&](index key) {
     if (key < op.keys()) {
@@ -127,14 +129,16 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_kernel(const Op op)
 #pragma unroll
     for (int i = 0; i < Shape::kKeys / 2; ++i) {
       const index column = key + i / 4 * 8 + lane % 4 * 2 + i % 2;
-      const float bias = op.bias(batch, index_min<index>(row + i / 2 % 2 * 8, op.rows() - 1), index_min<index>(column, op.keys() - 1));
+      const float bias =
+          op.bias(batch, index_min<index>(row + i / 2 % 2 * 8, op.rows() - 1), index_min<index>(column, op.keys() - 1));
       scores[i] = column < op.keys() ? bias : -AIT_INFINITY;
       is_visible |= scores[i] != -AIT_INFINITY;
     }
     wait_for_copies<1>();
     __syncthreads();
     if (first + warp * 16 < op.rows() && __any_sync(kWholeWarp, is_visible)) {
-      running.add_block(scores, query_tile + warp * 16 * Shape::kPitch, stage_of(key), stage_of(key) + Shape::kKeys * Shape::kPitch);
+      running.add_block(scores, query_tile + warp * 16 * Shape::kPitch, stage_of(key),
+                        stage_of(key) + Shape::kKeys * Shape::kPitch);
     }
   }
 

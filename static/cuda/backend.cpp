@@ -17,8 +17,11 @@ ait_status check(int code, const char* doing) {
   const auto error = cudaError_t(code);
   if (error == cudaSuccess) return AIT_OK;
   cudaGetLastError();
-  const bool is_absent = error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary;
-  const ait_status status = is_absent ? AIT_NO_DEVICE : error == cudaErrorMemoryAllocation ? AIT_OUT_OF_MEMORY : AIT_DEVICE_ERROR;
+  const bool is_absent =
+      error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary;
+  const ait_status status = is_absent                            ? AIT_NO_DEVICE
+                            : error == cudaErrorMemoryAllocation ? AIT_OUT_OF_MEMORY
+                                                                 : AIT_DEVICE_ERROR;
   return fail(status, "%s: %s", doing, cudaGetErrorString(error));
 }
 
@@ -63,7 +66,8 @@ ait_status copy_and_wait(void* to, const void* from, size_t bytes) {
 ait_status check_architecture(const Program& program, int number) {
   int count = 0, major = 0, minor = 0;
   AIT_TRY(check(cudaGetDeviceCount(&count), "no usable NVIDIA GPU and driver"));
-  if (number < 0 || number >= count) return fail(AIT_NO_DEVICE, "there is no GPU %d: this machine has %d", number, count);
+  if (number < 0 || number >= count)
+    return fail(AIT_NO_DEVICE, "there is no GPU %d: this machine has %d", number, count);
   AIT_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, number), "querying the GPU"));
   AIT_TRY(check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, number), "querying the GPU"));
   const int found = 10 * major + minor, built = program.compute_capability;
@@ -134,7 +138,8 @@ ait_status open(const Program& program, int number, Device** result) {
   std::unique_ptr<Device> device(new (std::nothrow) Device{program, number});
   if (!device) return fail(AIT_OUT_OF_MEMORY, "the process is out of memory");
   Context& context = device->context;
-  AIT_TRY(check(cudaDeviceGetAttribute(&context.multiprocessors, cudaDevAttrMultiProcessorCount, number), "querying the GPU"));
+  AIT_TRY(check(cudaDeviceGetAttribute(&context.multiprocessors, cudaDevAttrMultiProcessorCount, number),
+                "querying the GPU"));
   void** encode = reinterpret_cast<void**>(&context.encode_tensor_map);
   AIT_TRY(check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", encode, 12000, cudaEnableDefault, nullptr),
                 "looking up a driver function"));
@@ -188,12 +193,14 @@ ait_status run(Workspace& workspace, const Call& call, void* handle) {
     Memory& copy = workspace.aligned_copies[i];
     if (!copy) AIT_TRY(allocate(copy, port.largest_bytes, "allocating an aligned copy"));
     workspace.buffers[i] = copy.get();
-    if (is_input) AIT_TRY(check(cudaMemcpyAsync(copy.get(), call.buffers[i], call.bytes[i], cudaMemcpyDefault, stream), "copying"));
+    if (is_input)
+      AIT_TRY(check(cudaMemcpyAsync(copy.get(), call.buffers[i], call.bytes[i], cudaMemcpyDefault, stream), "copying"));
   }
   AIT_TRY(workspace.replay_or_enqueue(call.dims, stream));
   for (int i = program.inputs.count; i < workspace.buffer_count; ++i) {
     if (workspace.buffers[i] == call.buffers[i]) continue;
-    AIT_TRY(check(cudaMemcpyAsync(call.buffers[i], workspace.buffers[i], call.bytes[i], cudaMemcpyDefault, stream), "copying"));
+    AIT_TRY(check(cudaMemcpyAsync(call.buffers[i], workspace.buffers[i], call.bytes[i], cudaMemcpyDefault, stream),
+                  "copying"));
   }
   return AIT_OK;
 }

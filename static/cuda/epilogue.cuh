@@ -40,7 +40,8 @@ class Epilogue {
 
   AIT_INLINE void load(int group) {
 #pragma unroll
-    for (int line = 0; line < 2 * kSlabs; ++line) runs_[group % 2][line].load(op_, batch_, row_of(line), column_ + group * 32);
+    for (int line = 0; line < 2 * kSlabs; ++line)
+      runs_[group % 2][line].load(op_, batch_, row_of(line), column_ + group * 32);
   }
 
   const Op& op_;

@@ -34,10 +34,12 @@ int launch(const Context& context, const Grid& grid, void (*kernel)(Parameters..
   if (grid.blocks == 0) return cudaSuccess;
   if (grid.blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
   if (grid.shared_bytes > 32 * 1024) {
-    if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes)) return error;
+    if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes))
+      return error;
   }
   cudaLaunchAttribute attributes[2] = {};
-  cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), size_t(grid.shared_bytes), context.stream, attributes, 0};
+  cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), size_t(grid.shared_bytes),
+                            context.stream,    attributes,         0};
   if (AIT_DEPENDENT_LAUNCH) {
     attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;

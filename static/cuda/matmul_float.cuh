@@ -44,7 +44,8 @@ __global__ __launch_bounds__(kFloatThreads) void matmul_float_kernel(const Op op
   FloatStage<Op::kTileColumns> b;
   const auto load = [&](index k) {
     a.load(op.a(tile.batch) + tile.row * op.a_stride() + k, op.a_stride(), op.rows() - tile.row, op.depth() - k);
-    b.load(op.b(tile.batch) + tile.column * op.b_stride() + k, op.b_stride(), op.columns() - tile.column, op.depth() - k);
+    b.load(op.b(tile.batch) + tile.column * op.b_stride() + k, op.b_stride(), op.columns() - tile.column,
+           op.depth() - k);
   };
 
   wait_for_earlier_kernels();
@@ -74,7 +75,8 @@ __global__ __launch_bounds__(kFloatThreads) void matmul_float_kernel(const Op op
   for (int i = 0; i < kRows; ++i) {
     Run<Op, 2> runs[kPairs];
 #pragma unroll
-    for (int pair = 0; pair < kPairs; ++pair) runs[pair].load(op, tile.batch, tile.row + row_of(i), tile.column + column_of(pair));
+    for (int pair = 0; pair < kPairs; ++pair)
+      runs[pair].load(op, tile.batch, tile.row + row_of(i), tile.column + column_of(pair));
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
       runs[pair].finish(op, tile.batch, tile.row + row_of(i), tile.column + column_of(pair), sums[i][pair]);

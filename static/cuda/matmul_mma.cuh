@@ -47,8 +47,10 @@ __global__ __launch_bounds__(Shape::kThreads) void matmul_mma_kernel(const Op op
   for (int stage = 0; stage < Op::kStages - 1; ++stage) fill(stage, stage);
 
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int warp_row = warp / Shape::kWarpsAcross * Shape::kWarpRows, warp_column = warp % Shape::kWarpsAcross * Shape::kWarpColumns;
-  Epilogue<Op, kSlabs, 16, Shape::kWarpColumns> epilogue(op, tile.batch, tile.row + warp_row, tile.column + warp_column);
+  const int warp_row = warp / Shape::kWarpsAcross * Shape::kWarpRows,
+            warp_column = warp % Shape::kWarpsAcross * Shape::kWarpColumns;
+  Epilogue<Op, kSlabs, 16, Shape::kWarpColumns> epilogue(op, tile.batch, tile.row + warp_row,
+                                                         tile.column + warp_column);
   float sums[kSlabs][Shape::kWarpColumns / 2] = {};
 
   int stage = 0;
@@ -67,9 +69,11 @@ __global__ __launch_bounds__(Shape::kThreads) void matmul_mma_kernel(const Op op
 #pragma unroll
       for (int column = 0; column < Shape::kWarpColumns; column += 16) {
         uint32_t b_part[4];
-        load_matrices(b_part, swizzled(b_tile, warp_column + column + lane / 16 * 8 + lane % 8, part * 2 + lane / 8 % 2));
+        load_matrices(b_part,
+                      swizzled(b_tile, warp_column + column + lane / 16 * 8 + lane % 8, part * 2 + lane / 8 % 2));
 #pragma unroll
-        for (int slab = 0; slab < kSlabs; ++slab) mma_pair<typename Op::B>(sums[slab] + column / 2, a_parts[slab], b_part);
+        for (int slab = 0; slab < kSlabs; ++slab)
+          mma_pair<typename Op::B>(sums[slab] + column / 2, a_parts[slab], b_part);
       }
     }
   }

@@ -25,7 +25,9 @@ class WgmmaBlock {
       : op_(op),
         ring_((uint32_t(__cvta_generic_to_shared(shared)) + 1023) & ~1023u),
         steps_(ceil_div(op.depth(), kStep)),
-        tiles_(Op::kTeams == 1 ? 1 : ceil_div<index>(ClusterTile::count(op) - blockIdx.x / kCluster, gridDim.x / kCluster)) {}
+        tiles_(Op::kTeams == 1
+                   ? 1
+                   : ceil_div<index>(ClusterTile::count(op) - blockIdx.x / kCluster, gridDim.x / kCluster)) {}
 
   AIT_INLINE void create_barriers() const {
     for (int stage = 0; stage < kStages; ++stage) {
@@ -39,7 +41,8 @@ class WgmmaBlock {
     const auto load_b = [&](const ClusterTile& tile, int step, int stage) {
       expect_bytes(full(stage), kStageBytes);
       copy_box<kCluster>(a_tile(stage) + kABytes + rank() * (kBBytes / kCluster), b_map, step * kStep,
-                         tile.column + rank() * (Op::kTileColumns / kCluster), (op_.b(tile.batch) - op_.b_base()) / 8, full(stage));
+                         tile.column + rank() * (Op::kTileColumns / kCluster), (op_.b(tile.batch) - op_.b_base()) / 8,
+                         full(stage));
     };
     ClusterTile tile = tile_at(0);
     const int early = Op::kBIsConstant ? index_min(steps_, kStages) : 0;
@@ -52,7 +55,8 @@ class WgmmaBlock {
           wait_for_phase(empty(cursor.stage), cursor.parity);
           load_b(tile, step, cursor.stage);
         }
-        copy_box<1>(a_tile(cursor.stage), a_map, step * kStep, tile.row, (op_.a(tile.batch) - op_.a_base()) / 8, full(cursor.stage));
+        copy_box<1>(a_tile(cursor.stage), a_map, step * kStep, tile.row, (op_.a(tile.batch) - op_.a_base()) / 8,
+                    full(cursor.stage));
       }
     }
   }
@@ -114,7 +118,8 @@ class WgmmaBlock {
 #pragma unroll
     for (int part = 0; part < kStep / 16; ++part) {
 #pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) Op::wgmma(sums[slab], a + (slab * 8192 + part * 32) / 16, b + part * 32 / 16);
+      for (int slab = 0; slab < kSlabs; ++slab)
+        Op::wgmma(sums[slab], a + (slab * 8192 + part * 32) / 16, b + part * 32 / 16);
     }
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   }
@@ -167,7 +172,8 @@ int matmul_wgmma(const Context& context, const Op& op) {
   CUtensorMap a, b;
   const bool is_described =
       op.rows() <= INT32_MAX / 2 &&
-      describe_matrices(context, &a, op.a_base(), op.a_elements(), op.rows(), op.a_stride(), op.depth(), Op::kTileRows) &&
+      describe_matrices(context, &a, op.a_base(), op.a_elements(), op.rows(), op.a_stride(), op.depth(),
+                        Op::kTileRows) &&
       describe_matrices(context, &b, op.b_base(), op.b_elements(), ceil_div(op.columns(), 32) * 32, op.b_stride(),
                         op.depth(), Op::kTileColumns / Op::kCluster);
   if (!is_described) return cudaErrorInvalidValue;

@@ -18,8 +18,10 @@ struct Tile {
   // Neighbouring tiles share the larger operand, which is then read from memory once.
   static AIT_INLINE Tile at(const Op& op, index number) {
     const index down = ceil_div(op.rows(), kRows), across = ceil_div(op.columns(), Op::kTileColumns);
-    const index batch = op.batches() == 1 ? 0 : index_div(number, down * across), within = number - batch * down * across;
-    if (op.columns() > op.rows()) return {batch, index_mod(within, down) * kRows, index_div(within, down) * Op::kTileColumns};
+    const index batch = op.batches() == 1 ? 0 : index_div(number, down * across),
+                within = number - batch * down * across;
+    if (op.columns() > op.rows())
+      return {batch, index_mod(within, down) * kRows, index_div(within, down) * Op::kTileColumns};
     return {batch, index_div(within, across) * kRows, index_mod(within, across) * Op::kTileColumns};
   }
 };

@@ -9,12 +9,14 @@ namespace ait {
 // The third coordinate is the matrix's start in units of 16 bytes, which serves any batch layout.
 inline bool describe_matrices(const Context& context, CUtensorMap* map, const void* base, int64_t elements,
                               int64_t rows, int64_t stride, int64_t depth, int box_rows) {
-  const cuuint64_t sizes[] = {cuuint64_t(depth), cuuint64_t(rows), cuuint64_t(index_min<int64_t>(elements / 8 + 1, INT32_MAX))};
+  const cuuint64_t sizes[] = {cuuint64_t(depth), cuuint64_t(rows),
+                              cuuint64_t(index_min<int64_t>(elements / 8 + 1, INT32_MAX))};
   const cuuint64_t strides[] = {cuuint64_t(stride) * 2, 16};
   const cuuint32_t box[] = {64, cuuint32_t(box_rows), 1}, steps[] = {1, 1, 1};
   return context.encode_tensor_map(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(base), sizes, strides, box,
                                    steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-                                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
+                                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }
 
 AIT_INLINE void prefetch_description(const CUtensorMap& map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map)); }
@@ -23,12 +25,17 @@ AIT_INLINE void prefetch_description(const CUtensorMap& map) { asm volatile("pre
 template <int kBlocks>
 AIT_INLINE void copy_box(uint32_t to, const CUtensorMap& map, int k, int row, int start, uint32_t barrier) {
   if constexpr (kBlocks > 1) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-                 " [%0], [%1, {%2, %3, %4}], [%5], %6;"
-                 ::"r"(to), "l"(&map), "r"(k), "r"(row), "r"(start), "r"(barrier), "h"(uint16_t((1 << kBlocks) - 1)) : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+        " [%0], [%1, {%2, %3, %4}], [%5], %6;" ::"r"(to),
+        "l"(&map), "r"(k), "r"(row), "r"(start), "r"(barrier), "h"(uint16_t((1 << kBlocks) - 1))
+        : "memory");
   } else {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];"
-                 ::"r"(to), "l"(&map), "r"(k), "r"(row), "r"(start), "r"(barrier) : "memory");
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4}], [%5];" ::
+            "r"(to),
+        "l"(&map), "r"(k), "r"(row), "r"(start), "r"(barrier)
+        : "memory");
   }
 }
 

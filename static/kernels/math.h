@@ -86,7 +86,8 @@ template <class T>
 AIT_INLINE T pow(T base, T exponent) {
   if (int64_t(exponent) < 0) return abs(base) != 1 ? T(0) : exponent & 1 ? base : T(1);
   T result = 1;
-  for (uint64_t bits = exponent; bits; bits >>= 1, base = mul(base, base)) result = bits & 1 ? mul(result, base) : result;
+  for (uint64_t bits = exponent; bits; bits >>= 1, base = mul(base, base))
+    result = bits & 1 ? mul(result, base) : result;
   return result;
 }
 

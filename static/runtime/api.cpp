@@ -30,7 +30,8 @@ template <class Options>
 ait_status read_options(const Options* given, Options* options) {
   *options = {};
   if (!given) return AIT_OK;
-  if (given->struct_size < sizeof given->struct_size) return fail(AIT_BAD_OPTION, "the options' struct_size is not set");
+  if (given->struct_size < sizeof given->struct_size)
+    return fail(AIT_BAD_OPTION, "the options' struct_size is not set");
   memcpy(options, given, given->struct_size < sizeof(Options) ? given->struct_size : sizeof(Options));
   return AIT_OK;
 }
@@ -138,7 +139,8 @@ ait_status run(Session* session, List<ait_tensor> inputs, List<ait_tensor> outpu
     session->bytes[i] = byte_count(tensor);
   }
   AIT_TRY(check_buffers(program, session->buffers.get(), session->bytes.get()));
-  AIT_TRY(backend::run(*session->workspace, {session->dims.get(), session->buffers.get(), session->bytes.get()}, stream));
+  AIT_TRY(
+      backend::run(*session->workspace, {session->dims.get(), session->buffers.get(), session->bytes.get()}, stream));
   return backend::kIsSynchronous ? session->take_faults() : AIT_OK;
 }
 

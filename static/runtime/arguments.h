@@ -13,8 +13,9 @@ struct DType {
   int size;
 };
 
-constexpr DType kTypes[] = {{"no known type", 1}, {"float32", 4}, {"float16", 2}, {"bfloat16", 2}, {"int64", 8}, {"int32", 4},
-                            {"bool", 1},          {"float64", 8}, {"int16", 2},   {"int8", 1},     {"uint8", 1}};
+constexpr DType kTypes[] = {{"no known type", 1}, {"float32", 4}, {"float16", 2}, {"bfloat16", 2},
+                            {"int64", 8},         {"int32", 4},   {"bool", 1},    {"float64", 8},
+                            {"int16", 2},         {"int8", 1},    {"uint8", 1}};
 
 inline DType describe(int32_t dtype) { return kTypes[dtype >= AIT_FLOAT32 && dtype <= AIT_UINT8 ? dtype : 0]; }
 
@@ -59,8 +60,9 @@ inline ait_status bind_axis(const Program& program, const Port& port, int axis, 
   const int64_t units = (size - extent.offset) / step, before = dims[extent.dim];
   dims[extent.dim] = units;
   if (before < 0 || before == units) return AIT_OK;
-  return fail(AIT_DIMS_DISAGREE, "input '%s' makes dim '%s' %" PRId64 " on axis %d, but an earlier axis made it %" PRId64,
-              port.name, dim.name, units * dim.multiple_of, axis, before * dim.multiple_of);
+  return fail(AIT_DIMS_DISAGREE,
+              "input '%s' makes dim '%s' %" PRId64 " on axis %d, but an earlier axis made it %" PRId64, port.name,
+              dim.name, units * dim.multiple_of, axis, before * dim.multiple_of);
 }
 
 // Finds the dims from the inputs' shapes, and from them each output's type and shape.
