@@ -24,6 +24,12 @@ def python_command(code: str) -> list[str]:
     return [sys.executable, "-P", "-c", _BOOTSTRAP + code, str(PACKAGE / "__init__.py")]
 
 
+def child_environment() -> dict[str, str]:
+    """Children run in other folders, where a relative PYTHONPATH would mean something else."""
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, entries))}
+
+
 def call_in_child(function: str, *args: Any, doing: str, folder: Path | None = None) -> Any:
     """Call `module:name`. Its `Error` is raised here, and its output is shown only if it dies."""
     with tempfile.TemporaryFile() as answer:
@@ -34,7 +40,7 @@ def call_in_child(function: str, *args: Any, doing: str, folder: Path | None = N
             stderr=subprocess.STDOUT,
             pass_fds=[answer.fileno()],
             cwd=folder,
-            env=os.environ | {"PYTHONHASHSEED": "0"},  # a model that iterates over a set traces the same each time
+            env=child_environment() | {"PYTHONHASHSEED": "0"},  # so that iterating over a set traces the same
             check=False,
         )
         if finished.returncode:

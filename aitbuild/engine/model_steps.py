@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from aitbuild import __version__, export_files
-from aitbuild.children import call_in_child
+from aitbuild.children import call_in_child, child_environment
 from aitbuild.engine.digests import Digests, digest_text
 from aitbuild.engine.job import Job
 from aitbuild.engine.machine import NamedTarget
@@ -41,7 +41,9 @@ def export_step(job: Job) -> Step:
     facts = _manifest_facts(keys) | {
         "the order of the manifest's keys": json.dumps([*keys["model"]["args"], *keys["inputs"], *keys["dims"]]),
         "the manifest's folder": str(project.folder),
-        "the Python environment": json.dumps([sys.prefix, sys.version, os.environ.get("PYTHONPATH"), str(PACKAGE)]),
+        "the Python environment": json.dumps(
+            [sys.prefix, sys.version, child_environment()["PYTHONPATH"], str(PACKAGE)]
+        ),
     }
 
     def export(may_reuse_trace: bool) -> Observations:

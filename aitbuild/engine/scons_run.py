@@ -10,7 +10,7 @@ import time
 import traceback
 from typing import IO, Any
 
-from aitbuild.children import describe_exit, python_command
+from aitbuild.children import child_environment, describe_exit, python_command
 from aitbuild.engine.events import Listener, StepRun
 from aitbuild.engine.job import Job
 from aitbuild.engine.stages import STAGES
@@ -30,7 +30,7 @@ def run_stage(job: Job, stage: int, jobs: int, lock: int, listener: Listener) ->
         f"--file={data_folder('site_scons') / 'SConstruct'}",
         f"events={writing}",
     ]
-    environment = {name: value for name, value in os.environ.items() if name != "SCONSFLAGS"}
+    environment = {name: value for name, value in child_environment().items() if name != "SCONSFLAGS"}
     runs: list[StepRun] = []
     errors: list[Error] = []
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log, open(reading, "rb") as events:

@@ -11,8 +11,11 @@ from aitbuild.observations import Observations
 def export(project: Project, folder: Path, may_reuse_trace: bool) -> Observations:
     gc.set_threshold(200_000, 20, 100)  # importing torch makes millions of objects, and none is garbage
     watcher = Watcher(unwatched=folder)
-    for name in project.manifest.model.depends:
+    spec = project.manifest.model
+    for name in filter(None, (*spec.depends, spec.exported)):  # torch reads an exported program natively
         watcher.read_tree(project.path(name))
+    if spec.weights and project.path(spec.weights).is_dir():
+        watcher.list_folder(project.path(spec.weights))
     from aitbuild.frontend.exporting import export_model
     from aitbuild.frontend.loading import load_model
 

@@ -63,10 +63,13 @@ class Watcher:
         finally:
             self._is_in_checkpoint = False
 
+    def list_folder(self, path: Any) -> None:
+        self._seen.listings.add(_absolute(path) or os.getcwd())
+
     def read_tree(self, path: os.PathLike[str]) -> None:
         self.read(path)
         for folder, _, names in os.walk(path, followlinks=True):
-            self._seen.listings.add(folder)
+            self.list_folder(folder)
             for name in names:
                 self.read(os.path.join(folder, name))
 
@@ -101,7 +104,7 @@ class Watcher:
                 f"{os.path.abspath(folder)}/{args[0]}{end}" for folder in sys.path for end in (".py", "")
             )
         elif event in ("os.listdir", "os.scandir") and _is_called_by_user() and not _is_importing():
-            self._seen.listings.add(_absolute(args[0] or ".") or os.getcwd())
+            self.list_folder(args[0] or ".")
 
     def _probe(self, path: Any) -> None:
         name = _absolute(path)

@@ -2,6 +2,7 @@ import json
 import os
 import pty
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -119,6 +120,22 @@ def test_an_exported_program_declares_its_own_inputs(tmp_path):
     torch.testing.assert_close(loaded(x, shift=shift), model(x, 2, shift=shift))
     with pytest.raises(aitbuild.Error, match="built for 1 to 40"):
         loaded(torch.ones(41, 4), torch.ones(41, 1))
+
+    program = torch.export.export(model, (torch.ones(5, 4), 3), {"shift": torch.ones(5, 1)}, dynamic_shapes=shapes)
+    torch.export.save(program, tmp_path / "model.pt2")
+    rebuilt = aitbuild.load(aitbuild.build(tmp_path / "build.yaml")[0].library)
+    torch.testing.assert_close(rebuilt(x, shift), model(x, 3, shift=shift))
+
+
+def test_a_module_on_a_relative_python_path_and_a_folder_of_weights(project):
+    for name in ("lib/blocks.py", "weights/net.safetensors"):
+        (project.folder / name).parent.mkdir()
+        (project.folder / Path(name).name).rename(project.folder / name)
+    project.environment["PYTHONPATH"] = "lib"
+    project.run("--set", "model.weights=weights")
+    project.check()
+    (project.folder / "weights/other.safetensors").touch()
+    assert "must hold one *.index.json or one" in project.run("--set", "model.weights=weights", status=2)[1]
 
 
 def test_a_missing_or_failing_compiler_is_a_clear_error(project):
