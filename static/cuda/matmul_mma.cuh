@@ -15,7 +15,7 @@ struct MmaShape {
 };
 
 // Eight rows' copies of one chunk land in different banks.
-AIT_INLINE uint32_t swizzled(uint32_t tile, int row, int chunk) { return tile + row * 128 + (chunk ^ (row & 7)) * 16; }
+AIT_INLINE uint32_t swizzled(uint32_t tile, int row, int chunk) { return tile + row * 128 + (chunk ^ row % 8) * 16; }
 
 template <class Op, class Shape = MmaShape<Op>>
 __global__ __launch_bounds__(Shape::kThreads) void matmul_mma_kernel(const Op op) {

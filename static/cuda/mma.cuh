@@ -19,17 +19,15 @@ AIT_INLINE void wait_for_copies() {
 }
 
 // Copies a tile of kRows by kChunks * 8 elements, of which `rows` by `columns` exist, with the whole block.
-// Beyond the columns it writes zeros. Beyond the rows it repeats the last one, which costs no test.
 template <int kThreads, int kRows, int kChunks, class T, class I, class Place>
 AIT_INLINE void copy_tile(const T* from, I stride, I rows, I columns, const Place& place) {
-  constexpr bool kKeepsChunk = kThreads % kChunks == 0;
 #pragma unroll
   for (int first = 0; first < kRows * kChunks; first += kThreads) {
-    const int row = kKeepsChunk ? first / kChunks + threadIdx.x / kChunks : (first + threadIdx.x) / kChunks;
-    const int chunk = (kKeepsChunk ? threadIdx.x : first + threadIdx.x) % kChunks;
+    const unsigned number = first + threadIdx.x;
+    const int row = number / kChunks, chunk = number % kChunks;
     if (kRows * kChunks % kThreads && row >= kRows) break;
-    const int elements = index_max<I>(index_min<I>(columns - chunk * 8, 8), 0);
-    copy_async(place(row, chunk), from + (elements ? chunk * 8 : 0) + index_min<I>(row, rows - 1) * stride, elements);
+    const int elements = row < rows ? int(index_max<I>(index_min<I>(columns - chunk * 8, 8), 0)) : 0;
+    copy_async(place(row, chunk), elements ? from + row * stride + chunk * 8 : from, elements);
   }
 }
 
