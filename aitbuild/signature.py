@@ -37,6 +37,7 @@ class InputPort:
     name: str
     dtype: str
     shape: tuple[Extent, ...]
+    is_mutated: bool = False  # the model writes it in place
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Signature:
         return Signature(
             tuple(DimRange(**dim) for dim in data["dims"]),
             tuple(
-                InputPort(port["name"], port["dtype"], tuple(Extent(**axis) for axis in port["shape"]))
+                InputPort(**port | {"shape": tuple(Extent(**axis) for axis in port["shape"])})
                 for port in data["inputs"]
             ),
             tuple(OutputPort(**port) for port in data["outputs"]),

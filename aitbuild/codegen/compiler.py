@@ -5,18 +5,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from aitbuild import dtypes
-from aitbuild.codegen import cpu, cuda, host
+from aitbuild.codegen import cpu, cuda, host, ordered
+from aitbuild.codegen.source import Generated
 from aitbuild.codegen.templates import render
 from aitbuild.errors import Error
-from aitbuild.ir.graph import Graph
+from aitbuild.ir.graph import Graph, State
 from aitbuild.ir.index import Atom
 from aitbuild.ir.module import Module, describe_size, dim_atom
 from aitbuild.ir.text import to_text
 from aitbuild.manifest.target import CudaTarget, Target
 from aitbuild.passes import optimise
+from aitbuild.passes.constants import states
 from aitbuild.plan import Plan, PlannedKernel
 from aitbuild.schedule.kernels import schedule
 from aitbuild.schedule.memory import largest_bytes, plan_arena
+from aitbuild.schedule.specs import Spec
+from aitbuild.schedule.tilings import Typical
 from aitbuild.signature import METADATA_FORMAT
 
 _ADDRESSABLE_BYTES = 2**47
@@ -48,12 +52,10 @@ def compile_module(module: Module, request: Request) -> Compiled:
         for dim in signature.dims
         if (sizes := request.typical.get(dim.name))
     }
-    generated = [
-        cuda.generate(kernel.spec, target, typical) if isinstance(target, CudaTarget) else cpu.generate(kernel.spec)
-        for kernel in steps.kernels
-    ]
+    generated = [_generate(kernel.spec, target, typical) for kernel in steps.kernels]
     offsets = [0, *itertools.accumulate(map(largest_bytes, optimised.recipe.outputs))]
-    layout = host.Layout(steps, plan_arena(steps), offsets[:-1], offsets[-1])
+    state = states(optimised.graph)
+    layout = host.Layout(steps, plan_arena(steps, state), offsets[:-1], offsets[-1], state)
     if (largest := max(layout.arena.size, *map(largest_bytes, steps.outputs))) > _ADDRESSABLE_BYTES:
         raise Error(f"with every dim at its max the model needs {largest:.1e} bytes of memory; lower a max under dims")
     output_shapes = [[describe_size(size, signature.dims) for size in node.shape] for node in steps.outputs]
@@ -68,6 +70,7 @@ def compile_module(module: Module, request: Request) -> Compiled:
         "output_shapes": output_shapes,
         "weight_bytes": layout.weight_bytes,
         "workspace_bytes": layout.arena.size,
+        "state": [node.op.name.removeprefix("model.") for node in state if isinstance(node.op, State)],
         "launches": len(generated),
     }
 
@@ -79,7 +82,13 @@ def compile_module(module: Module, request: Request) -> Compiled:
         "host.cpp": host.host_file(request.name, signature, target, layout, generated, metadata),
         "weights.S": render("weights.S"),
         "exports.map": render("exports.map", name=request.name),
-        f"{request.name}.h": host.header_file(request.name, signature, output_shapes),
+        f"{request.name}.h": host.header_file(request.name, signature, output_shapes, bool(state)),
     }
     history = "\n".join(f"# after: {name}\n{to_text(graph)}" for name, graph in optimised.history.items())
     return Compiled(Plan(kernels, files, metadata), optimised.recipe, offsets, history)
+
+
+def _generate(spec: Spec, target: Target, typical: Typical) -> Generated:
+    if isinstance(spec, ordered.OrderedSpec):
+        return ordered.generate(spec, on_gpu=isinstance(target, CudaTarget))
+    return cuda.generate(spec, target, typical) if isinstance(target, CudaTarget) else cpu.generate(spec)

@@ -2,21 +2,26 @@
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, Variant, anchor_values, finish, sizes_of
-from aitbuild.schedule.specs import LoopSpec, MatmulSpec, Spec
+from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec
+
+_ANCHORS = {MatmulSpec: "matmul", DepthwiseSpec: "depthwise", AttentionSpec: "attention"}
 
 
-def generate(spec: Spec) -> Generated:
+def generate(spec: LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec) -> Generated:
     symbols = Symbols(accumulator="sums[column - begin]")
     row = Scope(symbols)
     if isinstance(spec, LoopSpec):
         template, values = "loop", {"sizes": sizes_of(spec.domain, symbols), "whole_rows": bool(spec.reductions)}
         _add_reductions(spec, row)
     else:
-        template, values = "matmul" if isinstance(spec, MatmulSpec) else "attention", anchor_values(spec, symbols)
-    if spec.stores:
-        column = row.loop(spec.domain.column)
-        for store in spec.stores:
-            column.store(store.target, store.offset, store.value)
+        template, values = _ANCHORS[type(spec)], anchor_values(spec, symbols)
+    column = row.loop(spec.domain.column)
+    for store in spec.stores:
+        column.store(store.target, store.offset, store.value)
+    for number, partial in enumerate(spec.partials if isinstance(spec, MatmulSpec) else ()):
+        result = column.value(partial.value)
+        column.lines.append(f"reduced[{number} * ait::kMostColumns + column - begin] = {result};")
+    if column.lines:
         row.lines.append("#pragma omp simd")
         row.add_block("for (index column = begin; column < end; ++column) {", column)
     source = finish(f"cpu/{template}.cpp", symbols, narrow_indices=False, body=row.text, **values)

@@ -6,18 +6,23 @@ from aitbuild.codegen.source import Generated, Variant, anchor_values, finish, s
 from aitbuild.ir.graph import Packed
 from aitbuild.manifest.target import CudaTarget
 from aitbuild.schedule import tilings
-from aitbuild.schedule.specs import AttentionSpec, LoopSpec, MatmulSpec, Spec
+from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec
+
+ChunkedSpec = LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec
 
 _MOST_THREADS = 512
 _MOST_KEPT_CHUNKS = 4
 
 
-def generate(spec: Spec, target: CudaTarget, typical: tilings.Typical) -> Generated:
+def generate(spec: ChunkedSpec, target: CudaTarget, typical: tilings.Typical) -> Generated:
     symbols = Symbols(accumulator="sums[lane]")
     if isinstance(spec, LoopSpec):
         template, values = _rows(spec, symbols) if spec.reductions else _pointwise(spec, symbols)
     elif isinstance(spec, AttentionSpec):
         template, values = "attention", anchor_values(spec, symbols) | _stores(spec, symbols, widest=2)
+    elif isinstance(spec, DepthwiseSpec):
+        widest = 16 // spec.a.source.dtype.size
+        template, values = "depthwise", anchor_values(spec, symbols) | _stores(spec, symbols, widest)
     else:
         return Generated(symbols, _matmuls(spec, symbols, target, typical))
     return Generated(symbols, (Variant(None, finish(f"cuda/{template}.cu", symbols, narrow_indices=True, **values)),))
@@ -35,9 +40,9 @@ def _matmuls(spec: MatmulSpec, symbols: Symbols, target: CudaTarget, typical: ti
     )
 
 
-def _stores(spec: Spec, symbols: Symbols, widest: int) -> dict[str, object]:
+def _stores(spec: ChunkedSpec, symbols: Symbols, widest: int) -> dict[str, object]:
     lanes, scope = Lanes(spec.domain, symbols, widest), Scope(symbols)
-    lanes.add_stores(scope, spec.stores)
+    lanes.add_stores(scope, spec.stores, [x.value for x in spec.partials] if isinstance(spec, MatmulSpec) else ())
     return {"body": scope.text, **lanes.template_values()}
 
 

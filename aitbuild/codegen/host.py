@@ -1,7 +1,9 @@
 """The files that are particular to one model: its header, its launch sequence, and the stub that embeds its weights."""
 
+import itertools
 import json
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +13,7 @@ from aitbuild.codegen.source import Generated
 from aitbuild.codegen.templates import render
 from aitbuild.dtypes import BY_NAME
 from aitbuild.files import data_folder
-from aitbuild.ir.graph import Input, Node, Packed
+from aitbuild.ir.graph import Input, Node, Packed, State
 from aitbuild.ir.module import describe_size, dim_atom
 from aitbuild.ir.scalar import Indirect, loads
 from aitbuild.manifest.target import Target
@@ -28,8 +30,18 @@ class Layout:
     arena: Arena
     weight_offsets: Sequence[int]
     weight_bytes: int
+    states: Sequence[Node]
+
+    @property
+    def state_bytes(self) -> int:
+        return sum(map(largest_bytes, self.states))
+
+    @property
+    def stored_state_bytes(self) -> int:
+        return sum(largest_bytes(x) for x in self.states if isinstance(x.op, State) and not x.op.starts_at_zero)
 
     def address(self, node: Node) -> str:
+        node = self.schedule.home(node)
         if isinstance(node.op, Input):
             return f"frame.inputs[{node.op.position}]"
         if isinstance(node.op, Packed):
@@ -44,6 +56,7 @@ def host_file(
 ) -> str:
     symbols = Symbols()
     symbols.dims = {dim_atom(dim): f"d{number}" for number, dim in enumerate(signature.dims)}
+    symbols.dims |= {kernel.loop.step: "step" for kernel in layout.schedule.kernels if kernel.loop}
     faults: dict[str, int] = {}
     launches = []
     for kernel, generated in zip(layout.schedule.kernels, kernels, strict=True):
@@ -54,7 +67,11 @@ def host_file(
         rows = symbols.size(kernel.spec.domain.rows)
         *small, large = generated.variants
         choice = "".join(f"{rows} <= {variant.most_rows} ? {variant.source.name} : " for variant in small)
-        launches.append((choice + large.source.name, pointers, [symbols.dims[dim] for dim in used.dims]))
+        launches.append((kernel.loop, (choice + large.source.name, pointers, [symbols.dims[dim] for dim in used.dims])))
+    stretches = [
+        (loop and symbols.size(loop.steps), [launch for _, launch in same])
+        for loop, same in itertools.groupby(launches, key=operator.itemgetter(0))
+    ]
     text = json.dumps(metadata)
     most = {dim.name: dim.max for dim in signature.dims}
     return render(
@@ -70,15 +87,16 @@ def host_file(
         ],
         output_bytes=list(map(largest_bytes, layout.schedule.outputs)),
         kernels=list(dict.fromkeys(variant.source.name for kernel in kernels for variant in kernel.variants)),
-        launches=launches,
+        stretches=stretches,
         faults=list(faults),
         metadata=[text[start : start + 100] for start in range(0, len(text), 100)],
     )
 
 
-def header_file(name: str, signature: Signature, output_shapes: Sequence[Sequence[str]]) -> str:
+def header_file(name: str, signature: Signature, output_shapes: Sequence[Sequence[str]], has_state: bool) -> str:
     abi = (data_folder("static") / "runtime" / "abi.h").read_text()
-    return render("header.h", name=name, signature=signature, output_shapes=output_shapes, abi=abi.rstrip())
+    values = {"signature": signature, "output_shapes": output_shapes, "has_state": has_state}
+    return render("header.h", name=name, abi=abi.rstrip(), **values)
 
 
 def _fault(checks: Sequence[Indirect], signature: Signature) -> str:

@@ -29,9 +29,12 @@ class Lanes:
                 scope.known[part] = widened(f"in.{pack}[lane]", part.source.dtype)
         return scope.value(value)
 
-    def add_stores(self, scope: Scope, stores: Sequence[Store]) -> None:
+    def add_stores(self, scope: Scope, stores: Sequence[Store], reduced: Sequence[Expr] = ()) -> None:
         lane = scope.loop(*self.coords)
         results = [self.value(lane, store.value) for store in stores]
+        for number, value in enumerate(reduced):
+            result = self.value(lane, value)
+            lane.lines.append(f"reduced[{number} * ait::kLongestRun + lane] = {result};")
         after = []
         for store, result in zip(stores, results, strict=True):
             offset, pointer = self._split.index(store.offset), self._symbols.write(store.target)

@@ -77,7 +77,10 @@ class Symbols:
 
 def binary_call(atom: Binary, spell: Callable[[Index], str]) -> str:
     signed = "floor_" if atom.operator in ("div", "mod") and not is_nonnegative(atom.left) else ""
-    return f"ait::index_{signed}{atom.operator}<index>({spell(atom.left)}, {spell(atom.right)})"
+    left, right = spell(atom.left), spell(atom.right)
+    if atom.operator in ("div", "mod") and atom.right.low < 1:
+        right = f"ait::index_max<index>({right}, 1)"  # it may be computed for a loop that turns out to be empty
+    return f"ait::index_{signed}{atom.operator}<index>({left}, {right})"
 
 
 class Scope:
@@ -123,6 +126,11 @@ class Scope:
     def store(self, target: Node, offset: Index, value: Expr) -> None:
         result = narrowed(self.value(value), target.dtype)
         self.lines.append(f"{self.symbols.write(target)}[{self.index(offset)}] = {result};")
+
+    def returning(self, value: Expr) -> str:
+        """The body of a function that computes the value."""
+        result = self.value(value)
+        return "\n".join([*self.lines, f"return {result};"])
 
     def fresh_name(self) -> str:
         return f"t{next(self._numbers)}"

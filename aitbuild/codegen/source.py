@@ -8,8 +8,9 @@ from aitbuild.codegen.renderer import Scope, Symbols, c_type, literal
 from aitbuild.codegen.templates import render
 from aitbuild.dtypes import FLOAT32
 from aitbuild.ir.access import Rows
-from aitbuild.ir.scalar import cast, constant
-from aitbuild.schedule.specs import AttentionSpec, Domain, MatmulSpec
+from aitbuild.ir.index import Index
+from aitbuild.ir.scalar import Expr, cast, constant
+from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, Domain, MatmulSpec, Patches
 
 _PLACEHOLDER = "AIT_KERNEL_NAME"
 _INDEX_32_LIMIT = 2**31 - 2**20  # loops step a little past their ends
@@ -58,7 +59,7 @@ def sizes_of(domain: Domain, symbols: Symbols) -> dict[str, str]:
     }
 
 
-def anchor_values(spec: MatmulSpec | AttentionSpec, symbols: Symbols) -> dict[str, Any]:
+def anchor_values(spec: MatmulSpec | DepthwiseSpec | AttentionSpec, symbols: Symbols) -> dict[str, Any]:
     """The template values that describe an anchor's sizes and operands."""
 
     def operand(rows: Rows) -> dict[str, str]:
@@ -67,20 +68,32 @@ def anchor_values(spec: MatmulSpec | AttentionSpec, symbols: Symbols) -> dict[st
         return {"type": c_type(rows.source.dtype), "pointer": pointer, "start": start, "stride": stride}
 
     sizes = sizes_of(spec.domain, symbols)
-    if isinstance(spec, MatmulSpec):
-        return {
-            "operands": {"a": operand(spec.a), "b": operand(spec.b)},
-            "sizes": sizes | {"depth": symbols.size(spec.depth)},
-        }
+    if not isinstance(spec, AttentionSpec):
+        values: dict[str, Any] = {"operands": {"a": operand(spec.a), "b": operand(spec.b)}, "sizes": sizes}
+        if isinstance(spec, MatmulSpec):
+            sizes["depth"] = symbols.size(spec.depth)
+            values["partials"] = [(x.kind.title(), x.along_row, symbols.write(x.target)) for x in spec.partials]
+        return values | {"patches": spec.patches and _patches(spec.patches, symbols)}
     operands = {"query": operand(spec.query), "key": operand(spec.key), "value": operand(spec.value)}
-    bias = Scope(symbols)
-    result = bias.value(cast(spec.bias, FLOAT32))
-    bias.lines.append(f"return {result};")
     return {
         "operands": operands,
         "sizes": sizes | {"keys": symbols.size(spec.scores.columns)},
         "head": spec.head,
         "value_head": int(spec.domain.columns),
         "scale": literal(constant(spec.scale, FLOAT32).value, FLOAT32),
-        "bias": bias.text,
+        "bias": Scope(symbols).returning(cast(spec.bias, FLOAT32)),
+    }
+
+
+def _patches(patches: Patches, symbols: Symbols) -> dict[str, Any]:
+    def pair(offset: Index, bits: Expr) -> str:
+        scope = Scope(symbols)
+        result = f"return {{{scope.index(offset)}, uint32_t({scope.value(bits)})}};"
+        return "\n".join([*scope.lines, result])
+
+    return {
+        "channels": patches.channels,
+        "taps": int(patches.taps.extent),
+        "corner": pair(patches.corner, patches.outside),
+        "tap": pair(patches.reach, patches.bits),
     }

@@ -11,10 +11,12 @@ from aitbuild import export_files
 from aitbuild.files import write_text
 from aitbuild.frontend import references, samples
 from aitbuild.frontend.calling import FlatModel
+from aitbuild.frontend.eager import Eager
+from aitbuild.frontend.faithfulness import require_faithful
 from aitbuild.frontend.fingerprint import fingerprint, state_of
 from aitbuild.frontend.importer import import_trace
 from aitbuild.frontend.loading import LoadedModel, load_model
-from aitbuild.frontend.tensors import save_tensors
+from aitbuild.frontend.tensors import is_zero, save_tensors
 from aitbuild.frontend.tracing import trace
 from aitbuild.manifest.project import Project
 from aitbuild.origins import origins_to_json
@@ -26,19 +28,25 @@ class _TraceRecord:
 
     fingerprint: str
     weights: list[str]
+    state: dict[str, bool]  # whether each starts at zero
     doubtful_sizes: list[dict[str, int]]
+
+    def holds_for(self, model: FlatModel, current_fingerprint: str) -> bool:
+        tensors = state_of(model)
+        return self.fingerprint == current_fingerprint and all(is_zero(tensors[x]) == y for x, y in self.state.items())
 
 
 def export_model(loaded: LoadedModel, project: Project, folder: Path, may_reuse_trace: bool = False) -> bool:
     """Returns whether the last trace was reused, which the caller allows when only a checkpoint has changed."""
     model, current = FlatModel(loaded, project), fingerprint(loaded.module)
     record = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
-    is_reused = record is not None and record.fingerprint == current
-    if record is not None and is_reused:
+    traced = None
+    if record is not None and record.holds_for(model, current):
         weights = _fresh_weights(model, record.weights, folder / export_files.WEIGHTS)
     else:
-        imported = import_trace(trace(model, loaded.manifest), project, loaded.manifest)
-        record, weights = _TraceRecord(current, list(imported.weights), imported.doubtful_sizes), imported.weights
+        imported = import_trace(traced := trace(model, loaded.manifest), project, loaded.manifest)
+        weights = imported.weights
+        record = _TraceRecord(current, list(weights), imported.state, imported.doubtful_sizes)
         write_text(folder / export_files.GRAPH, imported.module.to_json())
         write_text(folder / export_files.ORIGINS, origins_to_json(imported.origins))
         write_text(folder / export_files.TRACE, json.dumps(asdict(record)))
@@ -48,14 +56,18 @@ def export_model(loaded: LoadedModel, project: Project, folder: Path, may_reuse_
         raise project.error(("model",), f"{message}; choose another `class`, or leave their results out with `outputs`")
     save_tensors(folder / export_files.WEIGHTS, weights)
     sizes = [] if loaded.manifest.verify.inputs else samples.quick_sizes(loaded.manifest, record.doubtful_sizes)
-    save_tensors(folder / export_files.REFERENCE, references.record(model, project, loaded.manifest, sizes))
-    return is_reused
+    eager = Eager(model, record.state)
+    save_tensors(folder / export_files.REFERENCE, references.record(eager, project, loaded.manifest, sizes))
+    if traced is not None:
+        require_faithful(traced, eager, project, loaded.manifest, record.doubtful_sizes)
+    eager.reset()
+    return traced is None
 
 
 def record_full_reference(project: Project, path: Path) -> None:
     loaded = load_model(project)
-    sizes = samples.full_sizes(loaded.manifest)
-    save_tensors(path, references.record(FlatModel(loaded, project), project, loaded.manifest, sizes))
+    eager = Eager(FlatModel(loaded, project), state=None)
+    save_tensors(path, references.record(eager, project, loaded.manifest, samples.full_sizes(loaded.manifest)))
 
 
 def _fresh_weights(model: FlatModel, names: list[str], last: Path) -> dict[str, torch.Tensor]:

@@ -3,31 +3,32 @@
 import operator
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
 
 from aitbuild.dtypes import MAX_RANK
 from aitbuild.errors import Error
 from aitbuild.frontend.conditions import require_conditions
 from aitbuild.frontend.lowering import lowering_of
 from aitbuild.frontend.lowering.call import Call
+from aitbuild.frontend.lowering.numbers import lower_number
+from aitbuild.frontend.refusals import origin_of, reason_against, report
 from aitbuild.frontend.sizes import Sizes
-from aitbuild.frontend.tensors import UnsupportedError, from_torch
+from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_zero
 from aitbuild.frontend.tracing import Trace
-from aitbuild.frontend.user_errors import is_users
 from aitbuild.ir import ops, verifier, views
-from aitbuild.ir.graph import Graph, Input, Node, Weight, ancestors
+from aitbuild.ir.graph import Graph, Input, Node, State, Weight, ancestors
+from aitbuild.ir.index import ONE, ZERO, Index, product
 from aitbuild.ir.module import Module
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
 from aitbuild.origins import Origin
 from aitbuild.signature import OutputPort, Signature
-
-_FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(.*))?')
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,13 @@ class Imported:
     module: Module
     origins: list[Origin]
     weights: dict[str, torch.Tensor]
+    state: dict[str, bool]  # the buffers that change, and whether each starts at zero
     doubtful_sizes: list[dict[str, int]]  # at which verification must show that the trace holds
 
 
 def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported:
     program = trace.program
-    _refuse_mutation(program)
+    mutated = _mutated(program)
     placeholders = dict(
         zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
     )
@@ -53,18 +55,19 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported
         doubtful = require_conditions(sizes, project)
     except UnsupportedError as error:
         raise project.error(("dims",), f"the model ties its inputs' sizes together with {error}") from None
-    graph = importer.run(list(results))
+    graph = importer.run(list(results[len(mutated) :]), dict(zip(mutated, results, strict=False)))
     verifier.verify(graph, "import")
 
-    for name, output in zip(trace.output_names, graph.outputs, strict=True):
+    for name, output in zip(trace.output_names, graph.results, strict=True):
         if output.rank > MAX_RANK:
             raise Error(f"the model's result '{name}' has rank {output.rank}, and the limit is {MAX_RANK}")
-    ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(trace.output_names, graph.outputs, strict=True))
-    signature = Signature(manifest.dim_ranges(), manifest.input_ports(), ports, trace.structure)
-    used = [node.op.name for node in graph.nodes if isinstance(node.op, Weight)]
-    return Imported(
-        Module(graph, signature), importer.origins, {name: importer.weights[name] for name in used}, doubtful
-    )
+    ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(trace.output_names, graph.results, strict=True))
+    in_ports = (replace(port, is_mutated=x in mutated) for port, x in zip(manifest.input_ports(), inputs, strict=True))
+    signature = Signature(manifest.dim_ranges(), tuple(in_ports), ports, trace.structure)
+    leaves = [node.op for node in graph.nodes if isinstance(node.op, Weight | State)]
+    weights = {op.name: importer.weights[op.name] for op in leaves if isinstance(op, Weight) or not op.starts_at_zero}
+    state = {op.name: op.starts_at_zero for op in leaves if isinstance(op, State)}
+    return Imported(Module(graph, signature), importer.origins, weights, state, doubtful)
 
 
 class _Importer:
@@ -76,20 +79,22 @@ class _Importer:
         self._inputs = inputs
         self._names = names
         self._state: dict[str, Any] = {**program.state_dict, **program.constants}
+        self._changed: set[torch.fx.Node] = set()
         self._values: dict[torch.fx.Node, Any] = {}
         self._distinct_weights: dict[tuple[Any, ...], Node] = {}
         self._origin_numbers: dict[Node, int] = {}
         self.origins: list[Origin] = []
         self.weights: dict[str, torch.Tensor] = {}
 
-    def run(self, results: list[Any]) -> Graph:
+    def run(self, results: list[Any], changes: dict[torch.fx.Node, Any]) -> Graph:
+        self._changed = set(changes)
         refused: dict[str, list[Origin]] = defaultdict(list)
-        for node in self._needed(results):
-            origin = _origin(node)
+        for node in self._needed([*results, *changes, *changes.values()]):
+            origin = origin_of(node)
             try:
                 self._values[node] = self._value(node)
             except UnsupportedError as error:
-                refused[f"{origin.operator}: {error}" if str(error) else origin.operator].append(origin)
+                refused[f"{origin.operator}: {error}"].append(origin)
                 self._values[node] = self._stand_in(node.meta.get("val"))
             except _UnknownOperandError:
                 self._values[node] = self._stand_in(node.meta.get("val"))
@@ -99,8 +104,15 @@ class _Importer:
                 self._origin_numbers |= dict.fromkeys(fresh, len(self.origins))
                 self.origins.append(origin)
         if refused:
-            raise Error(_report(refused))
-        return Graph(tuple(self._values[result] for result in results), self._origin_numbers)
+            raise Error(report(refused))
+        assignments = (self._assignment(self._values[old], self._values[new]) for old, new in changes.items())
+        return Graph((*(self._values[result] for result in results), *assignments), self._origin_numbers)
+
+    def _assignment(self, target: Node, value: Node) -> Node:
+        if value.shape != target.shape:
+            name = target.op.name.removeprefix("model.") if isinstance(target.op, State) else "an input"
+            raise Error(f"the model changes the shape of {name}; give it its largest size, and write into it")
+        return ops.assign(target, value)
 
     def _needed(self, results: list[torch.fx.Node]) -> list[torch.fx.Node]:
         needed = set(results)
@@ -114,12 +126,14 @@ class _Importer:
         if node in self._inputs:
             return Node(Input(self._inputs.index(node)), (), self._sizes.shape(example), from_torch(example.dtype))
         if node.op == "placeholder":
-            return self._weight(self._names[node])
+            return self._weight(node)
         if node.target is operator.getitem:
             results, position = self._argument(node.args)
             if position >= len(results):
                 raise UnsupportedError("a result that is only meant for training")
             return results[position]
+        if self._sizes.depends_on_data(example):
+            return lower_number(node.target, example, self._argument(node.args))
         if isinstance(example, torch.SymInt):
             return self._sizes.size(example)
         if isinstance(example, torch.SymFloat):
@@ -127,19 +141,41 @@ class _Importer:
         if isinstance(example, int | float):
             return example
         if (lowering := lowering_of(node.target)) is None:
-            raise UnsupportedError
-        main = example[0] if isinstance(example, tuple | list) else example
-        call = Call(self._sizes.shape(main), from_torch(main.dtype))
-        result = lowering(call, *self._arguments(node))
-        if isinstance(result, Node):
-            return self._conformed(result, example)
-        return [self._conformed(item, part) for item, part in zip(result, example, strict=False)]
+            raise UnsupportedError(reason_against(node.target))
+        examples = example if isinstance(example, tuple | list) else [example]
+        arguments = self._arguments(node)
+        call = Call(
+            self._sizes.shape(examples[0]), from_torch(examples[0].dtype), node.name, lambda: self._storage(node)
+        )
+        made = lowering(call, *arguments)
+        results = list(map(self._conformed, [made] if isinstance(made, Node) else made, examples))
+        return results if examples is example else results[0]
 
     def _arguments(self, node: torch.fx.Node) -> list[Any]:
         """Every argument of the operator's schema, in order, with defaults filled in."""
         schema = node.target._schema.arguments  # type: ignore[union-attr]
         rest = (node.kwargs.get(argument.name, argument.default_value) for argument in schema[len(node.args) :])
-        return [self._argument(value) for value in (*node.args, *rest)]
+        given = [*node.args, *rest]
+        for argument, value in zip(schema, given, strict=True):
+            examples = [x.meta.get("val") for x in pytree.tree_leaves(value) if isinstance(x, torch.fx.Node)]
+            if not re.search("Tensor|number", str(argument.type)) and any(map(self._sizes.depends_on_data, examples)):
+                raise UnsupportedError(DATA_DEPENDENT)
+        return [self._argument(value) for value in given]
+
+    def _storage(self, node: Any) -> tuple[Node, Index]:
+        """The memory under an operator's first argument, as a vector, from a tensor that fills it."""
+        start = self._sizes.size(node.args[0].meta["val"].storage_offset())
+        node = node.args[0]
+        while node.target is operator.getitem or getattr(node.target, "is_view", False):
+            node = node.args[0]
+        example = node.meta["val"]
+        if isinstance(example, torch.Tensor) and self._sizes.size(example.storage_offset()) is ZERO:
+            strides = [self._sizes.size(stride) for stride in example.stride()]
+            order = sorted(range(example.dim()), key=lambda axis: -strides[axis].high)
+            x = views.permute(self._argument(node), order)
+            if all(x.shape[n] is ONE or strides[axis] is product(x.shape[n + 1 :]) for n, axis in enumerate(order)):
+                return views.reshape(x, [x.size]), start
+        raise UnsupportedError("strides into a tensor that is not dense")
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, torch.fx.Node):
@@ -152,10 +188,13 @@ class _Importer:
         """Equal sizes can be spelt differently, so every value takes torch's spelling."""
         return ops.stored_as(views.reshape(result, self._sizes.shape(example)), from_torch(example.dtype))
 
-    def _weight(self, target: str) -> Node:
+    def _weight(self, node: torch.fx.Node) -> Node:
+        target = self._names[node]
         tensor = self._state[target]
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided or tensor.is_meta:
             raise UnsupportedError(f"{target.removeprefix('model.')} is not a plain dense tensor with data")
+        if node in self._changed:
+            return self._session_state(node, tensor)
         identity = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)  # tied weights are one weight
         if identity not in self._distinct_weights:
             self.weights[target] = tensor
@@ -163,6 +202,15 @@ class _Importer:
                 Weight(target), (), self._sizes.shape(tensor), from_torch(tensor.dtype)
             )
         return self._distinct_weights[identity]
+
+    def _session_state(self, node: torch.fx.Node, tensor: torch.Tensor) -> Node:
+        name, memory = self._names[node], tensor.untyped_storage().data_ptr()
+        for other in (self._names[x] for x in self._names if x is not node and x.users and x not in self._inputs):
+            if memory and self._state[other].untyped_storage().data_ptr() == memory:
+                names = (text.removeprefix("model.") for text in (name, other))
+                raise Error("the model changes {}, which shares its memory with {}; clone one".format(*names))
+        self.weights[name] = tensor
+        return Node(State(name, is_zero(tensor)), (), self._sizes.shape(tensor), from_torch(tensor.dtype))
 
     def _stand_in(self, example: Any) -> Any:
         """Lets the import go on after a refusal, so that one report has them all."""
@@ -179,27 +227,13 @@ class _UnknownOperandError(Exception):
     """An operand comes from an operator that has been refused already."""
 
 
-def _origin(node: torch.fx.Node) -> Origin:
-    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    frames = [frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if is_users(frame[0])]
-    file, line, code = frames[-1] if frames else ("", "0", "")
-    name = str(node.target).removesuffix(".default") if node.op == "call_function" else "a tensor of the model"
-    return Origin(name, re.sub(r"^model\.?", "", modules[-1]) if modules else "", file, int(line), code)
-
-
-def _report(refused: dict[str, list[Origin]]) -> str:
-    lines = ["the model uses operators that aitbuild does not support:"]
-    for what, origins in refused.items():
-        lines.append(f"  {what}")
-        by_line: dict[tuple[str, int], list[Origin]] = defaultdict(list)
-        for origin in origins:
-            by_line[origin.file, origin.line].append(origin)
-        lines += [f"    {same[0]}" + f" (and {len(same) - 1} more)" * (len(same) > 1) for same in by_line.values()]
-    return "\n".join(lines)
-
-
-def _refuse_mutation(program: ExportedProgram) -> None:
-    changed = [spec.target for spec in program.graph_signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]
-    if changed:
-        names = ", ".join(str(target).removeprefix("model.") for target in changed)
-        raise Error(f"the model changes an input or a buffer in place, which aitbuild does not support: {names}")
+def _mutated(program: ExportedProgram) -> list[torch.fx.Node]:
+    """The placeholders whose new values come before the results."""
+    signature, placeholders = program.graph_signature, program.graph.find_nodes(op="placeholder")
+    by_name = {spec.target or node.name: node for node, spec in zip(placeholders, signature.input_specs, strict=True)}
+    changes = [spec for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]
+    for spec in changes:
+        if spec.kind not in (OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION):
+            what = f"the parameter {spec.target.removeprefix('model.')}" if spec.target else "something outside itself"
+            raise Error(f"the model changes {what}; only inputs and registered buffers may change")
+    return [by_name[str(spec.target)] for spec in changes]

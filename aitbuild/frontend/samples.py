@@ -69,6 +69,17 @@ def users_inputs(project: Project, manifest: Manifest, number: int) -> list[torc
     return [tensors[input_name] for input_name in manifest.inputs]
 
 
+def inputs_at(project: Project, manifest: Manifest, sizes: Mapping[str, int]) -> list[torch.Tensor]:
+    """Random ones; or, since those may not be valid for this model, the start of the user's first sample."""
+    if not manifest.verify.inputs:
+        return random_inputs(manifest, sizes)
+    inputs = users_inputs(project, manifest, 0)
+    for number, spec in enumerate(manifest.inputs.values()):
+        for axis, extent in enumerate(spec.shape):
+            inputs[number] = inputs[number].narrow(axis, 0, extent.size(sizes))
+    return inputs
+
+
 def _random(spec: InputSpec, shape: list[int], generator: torch.Generator) -> torch.Tensor:
     if dtypes.BY_NAME[spec.dtype].kind != "float":
         low, high = spec.values or (0, 1)

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import Any
 
 import sympy
@@ -9,12 +10,13 @@ import torch
 from torch.utils._sympy import functions as torch_functions
 
 from aitbuild.dtypes import FLOAT64
-from aitbuild.frontend.tensors import UnsupportedError
+from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError
 from aitbuild.ir import index, scalar
 from aitbuild.ir.index import Index
 from aitbuild.ir.module import extent_index
 from aitbuild.signature import DimRange, InputPort
 
+_MOST_CHECKED = 1 << 20
 _INDEX_OPERATORS = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), "div"),
     **dict.fromkeys(("Mod", "PythonMod"), "mod"),
@@ -66,13 +68,15 @@ class Sizes:
             return index.const(int(expr))
         if isinstance(expr, sympy.Symbol):
             if expr not in self.symbols:
-                raise UnsupportedError("a size or a number that depends on the values in a tensor")
+                raise UnsupportedError(DATA_DEPENDENT)
             return self.symbols[expr]
         name = type(expr).__name__
         if name in ("FloorToInt", "CeilToInt", "TruncToInt") and isinstance(expr.args[0], torch_functions.IntTrueDiv):
             top, bottom = map(self.index, expr.args[0].args)
             if bottom.low > 0 and index.is_nonnegative(top):
                 return (top + bottom - 1) // bottom if name == "CeilToInt" else top // bottom
+        elif name in ("FloorToInt", "TruncToInt") and (scaled := self._scaled(expr.args[0])) is not None:
+            return scaled
         elif name in ("Add", "Mul", "Identity"):
             return (index.total if name == "Add" else index.product)(map(self.index, expr.args))
         elif name in ("Pow", "PowByNatural") and expr.args[1].is_Integer and expr.args[1] >= 0:
@@ -82,6 +86,21 @@ class Sizes:
             if operator in ("min", "max") or args[1].low > 0:
                 return functools.reduce(functools.partial(index.combine, operator), args)
         raise UnsupportedError(f"the size arithmetic {expr}")
+
+    def _scaled(self, expr: sympy.Expr) -> Index | None:
+        """A size times a float, rounded down, if a fraction gives the same over the size's whole range."""
+        factor, rest = expr.as_coeff_Mul()
+        if type(rest).__name__ != "ToFloat":
+            return None
+        size, ratio = self.index(rest.args[0]), Fraction(float(factor)).limit_denominator(1000)
+        values = torch.arange(max(size.low, 0), min(size.high, _MOST_CHECKED) + 1)
+        agrees = torch.equal((values.double() * float(factor)).long(), values * ratio.numerator // ratio.denominator)
+        is_proved = ratio == float(factor) or (agrees and size.high <= _MOST_CHECKED)
+        return size * ratio.numerator // ratio.denominator if is_proved and ratio > 0 else None
+
+    def depends_on_data(self, value: object) -> bool:
+        is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
+        return is_symbolic and not value.node.expr.free_symbols <= self.symbols.keys()  # type: ignore[attr-defined]
 
     def _real(self, expr: sympy.Basic) -> scalar.Expr:
         name = type(expr).__name__

@@ -11,6 +11,8 @@ from aitbuild.dtypes import DType
 from aitbuild.errors import Error
 from aitbuild.files import replacing
 
+DATA_DEPENDENT = "a size or a position that depends on the values in a tensor"
+
 
 class UnsupportedError(Exception):
     """A lowering cannot handle these arguments. The importer adds the operator and the place."""
@@ -22,13 +24,19 @@ def type_name(dtype: torch.dtype) -> str:
 
 def from_torch(dtype: torch.dtype) -> DType:
     if type_name(dtype) not in dtypes.BY_NAME:
-        raise UnsupportedError(f"tensors of type {type_name(dtype)}")
+        kind = "quantised tensors" if type_name(dtype).startswith("q") else "tensors"
+        raise UnsupportedError(f"{kind} of type {type_name(dtype)}")
     return dtypes.BY_NAME[type_name(dtype)]
 
 
 def to_torch(name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, name)
     return dtype
+
+
+def is_zero(tensor: torch.Tensor) -> bool:
+    """In every bit."""
+    return not tensor.detach().reshape(-1).contiguous().view(torch.uint8).any()
 
 
 def save_tensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:

@@ -6,7 +6,7 @@ from aitbuild.ir.elements import through_views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ZERO, Index, is_multiple, round_up
 from aitbuild.ir.scalar import Load
-from aitbuild.ir.shapes import at, coords
+from aitbuild.ir.shapes import at, coords, flatten
 
 
 @dataclass(frozen=True)
@@ -35,3 +35,10 @@ def as_rows(operand: Node, alignment: int) -> Rows | None:
     if is_even and is_multiple(start, alignment) and is_multiple(stride, alignment):
         return Rows(element.source, start, stride)
     return None
+
+
+def as_dense(operand: Node) -> Node | None:
+    """The tensor that holds exactly the operand's elements, in their order."""
+    point = coords(operand.shape)
+    element = through_views(operand, point)
+    return element.source if isinstance(element, Load) and element.offset is flatten(point, operand.shape) else None

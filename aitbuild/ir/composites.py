@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import ONE, ZERO, const, product
+from aitbuild.ir.index import ONE, product
 from aitbuild.ir.scalar import Expr, apply, cast, from_index, where
 from aitbuild.ir.shapes import coords
 
@@ -28,9 +28,8 @@ def mean_square(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
     return mean(ops.pointwise(lambda value: value * value, x), axes, correction)
 
 
-def rms_normalise(x: Node, axes: Sequence[int], epsilon: float) -> Node:
-    scale = ops.pointwise(lambda square: apply("rsqrt", square + epsilon), mean_square(x, axes))
-    return ops.pointwise(lambda value, factor: value * factor, x, scale)
+def inverse_rms(x: Node, axes: Sequence[int], epsilon: float) -> Node:
+    return ops.pointwise(lambda square: apply("rsqrt", square + epsilon), mean_square(x, axes))
 
 
 def softmax(x: Node, axis: int, empty_rows_are_zero: bool = False) -> Node:
@@ -56,14 +55,6 @@ def first_position(x: Node, wanted: Node, axis: int) -> Node:
         return where(is_found, from_index(coords(x.shape)[axis]), from_index(x.shape[axis]))
 
     return ops.reduce("min", ops.pointwise(candidate, x, wanted), [axis])
-
-
-def scan(primitive: str, identity: int, x: Node, axis: int) -> Node:
-    """Running sums or products, in log2(length) steps that each combine a tensor with a shift of itself."""
-    for shift in (2**step for step in range((x.shape[axis].high - 1).bit_length())):
-        margins = [(const(shift), const(-shift)) if i == axis else (ZERO, ZERO) for i in range(x.rank)]
-        x = ops.pointwise(lambda earlier, own: apply(primitive, earlier, own), views.pad(x, margins, identity), x)
-    return x
 
 
 def matmul_in_primitives(a: Node, b: Node) -> Node:

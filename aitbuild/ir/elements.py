@@ -1,8 +1,8 @@
 """What each node that needs no loop means, as a scalar expression at one point."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from aitbuild.ir.graph import Concat, Gather, Map, Node, View
+from aitbuild.ir.graph import Concat, Gather, Map, Node, Scatter, View
 from aitbuild.ir.index import ZERO, Index
 from aitbuild.ir.scalar import Expr, Load, Operand, Substitution, guard, to_index
 from aitbuild.ir.shapes import Point, at, binding, flatten
@@ -33,13 +33,17 @@ def element(node: Node, point: Point, read: Reader) -> Expr:
             return _concatenated(node.args, op.axis, point, read)
         case Gather():
             source, *indices = node.args
-            chosen = (read(tensor, point) for tensor in indices)
-            position = (
-                to_index(next(chosen), size, op.wraps) if axis is None else point[axis]
-                for axis, size in zip(op.axes, source.shape, strict=True)
-            )
-            return read(source, tuple(position))
+            return read(source, chosen_point(op, source, indices, point, read))
     raise TypeError(f"{node} is not elementwise")
+
+
+def chosen_point(op: Gather | Scatter, tensor: Node, indices: Sequence[Node], point: Point, read: Reader) -> Point:
+    """The point of `tensor` that a gather reads, or a scatter writes, at a point of its indices."""
+    chosen = (read(x, point) for x in indices)
+    return tuple(
+        to_index(next(chosen), size, op.wraps) if axis is None else point[axis]
+        for axis, size in zip(op.axes, tensor.shape, strict=True)
+    )
 
 
 def through_views(node: Node, point: Point) -> Expr:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from aitbuild.dtypes import DType
-from aitbuild.ir.index import Index, product
+from aitbuild.ir.index import Dim, Index, product
 from aitbuild.ir.interning import Interned
 from aitbuild.ir.scalar import Const, Expr
 from aitbuild.ir.shapes import Point, Shape
@@ -26,6 +26,13 @@ class Weight(Op):
     """A parameter, buffer or constant of the model, by its name in the weights file."""
 
     name: str
+
+
+class State(Op):
+    """A buffer that the model changes, as the last call left it. Its first value is the weight of its name."""
+
+    name: str
+    starts_at_zero: bool  # so that no weight is needed
 
 
 class Packed(Op):
@@ -60,6 +67,28 @@ class Gather(Op):
     wraps: bool  # negative indices count from the end
 
 
+class Scatter(Op):
+    """The first argument, with the second's elements combined into it in order, at places that the others choose."""
+
+    kind: str  # "set", or one of REDUCTIONS
+    axes: tuple[int | None, ...]  # for each axis of the node: the second argument's axis that it follows, or None
+    wraps: bool
+
+
+class Scan(Op):
+    """At each position along the axis, the reduction of the elements up to and including it."""
+
+    kind: str  # "logsumexp", or one of REDUCTIONS
+    axis: int
+
+
+class Sort(Op):
+    """The positions that put each row in order. Ties keep theirs, and NaN is the greatest value."""
+
+    descending: bool
+    count: Index  # only this many of each row are defined
+
+
 class Reduce(Op):
     """Reduced axes stay, with size 1."""
 
@@ -77,9 +106,53 @@ class Attention(Op):
     scale: float
 
 
+class Slide(Interned):
+    """How a window moves along one axis."""
+
+    size: int
+    stride: int
+    padding: int
+    dilation: int
+
+    def place(self, position: Index, tap: Index | int) -> Index:
+        return position * self.stride + tap * self.dilation - self.padding
+
+    def __str__(self) -> str:
+        return f"slide({self.size}, {self.stride}, {self.padding}, {self.dilation})"
+
+
+class Convolution(Op):
+    """An image [batch, *space, groups, channels] by [groups, taps * channels, N] gives [groups, pixels, N].
+
+    A depthwise one has one group and keeps the channels apart: its weights are [1, taps, channels].
+    """
+
+    slides: tuple[Slide, ...]
+    space: Shape  # of the result
+    is_depthwise: bool
+
+
+class Earlier(Op):
+    """Inside a loop: one of its carried values at each step so far, as [steps + 1, ...]. The argument is the first."""
+
+    step: Dim
+    number: int
+
+
+class History(Op):
+    """After a loop: all of an `Earlier`. The arguments are the loop's `Earlier` nodes, then the next value of each."""
+
+    step: Dim
+    number: int
+
+
+class Assign(Op):
+    """When the call ends, the first argument, an input or a state, takes the value of the second."""
+
+
 REDUCTIONS = ("sum", "prod", "max", "min")
-LEAVES = (Input, Weight, Packed)
-ANCHORS = (Matmul, Attention)
+LEAVES = (Input, Weight, State, Packed)
+ANCHORS = (Matmul, Convolution, Attention)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -108,8 +181,16 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    outputs: tuple[Node, ...]
+    outputs: tuple[Node, ...]  # the results, then any assignments
     origins: Mapping[Node, int]  # numbers into a table that is kept apart, so that moving a line changes no graph
+
+    @property
+    def results(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.outputs if not isinstance(node.op, Assign))
+
+    @property
+    def assignments(self) -> tuple[Node, ...]:
+        return self.outputs[len(self.results) :]
 
     @cached_property
     def nodes(self) -> list[Node]:

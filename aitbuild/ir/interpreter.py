@@ -14,7 +14,8 @@ from aitbuild.arrays import Array, numpy_type
 from aitbuild.dtypes import DType
 from aitbuild.errors import Error
 from aitbuild.ir import graph as ir
-from aitbuild.ir import scalar
+from aitbuild.ir import loops, scalar
+from aitbuild.ir.convolution import convolution_by_patches
 from aitbuild.ir.graph import Node, ancestors
 from aitbuild.ir.index import Atom, Coord, Index
 from aitbuild.ir.shapes import flatten
@@ -30,8 +31,13 @@ def _power(a: Array, b: Array) -> Any:
     return np.where((b >= 0) | (np.abs(a) == 1), np.power(a, np.abs(b)), 0)
 
 
+def _log_gamma(x: float) -> float:
+    return math.inf if x <= 0 and (math.isinf(x) or x % 1 == 0) else math.lgamma(x)
+
+
 _PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in scalar.COST if hasattr(np, name)},
+    **{name: getattr(np, f"arc{name[1:]}") for name in scalar.COST if hasattr(np, f"arc{name[1:]}")},
     "sub": np.subtract,
     "mul": np.multiply,
     "neg": np.negative,
@@ -44,6 +50,15 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     "pow": _power,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "erfc": np.vectorize(math.erfc, otypes=[np.float64]),
+    "lgamma": np.vectorize(_log_gamma, otypes=[np.float64]),
+}
+_COMBINERS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "logsumexp": np.logaddexp,
 }
 _INDEX_OPERATORS = {"div": np.floor_divide, "mod": np.remainder, "min": np.minimum, "max": np.maximum}
 
@@ -55,8 +70,11 @@ def evaluate(
     nodes = ancestors(roots)
     waiting = Counter([*roots, *(arg for node in nodes for arg in node.args)])
     values: dict[Node, Array] = {}
+    inside = loops.bodies(nodes)
     with np.errstate(all="ignore"):
-        for node in nodes:
+        for node in (node for node in nodes if node not in inside):
+            if isinstance(node.op, ir.History):
+                _run_loop(node, [x for x, step in inside.items() if step is node.op.step], values, dims or {})
             result = leaf(node) if isinstance(node.op, ir.LEAVES) else _compute(node, values, dims or {})
             values[node] = np.asarray(result, numpy_type(node.dtype.arithmetic))
             waiting.subtract(node.args)
@@ -66,6 +84,16 @@ def evaluate(
         return [_stored(values[root], root.dtype) for root in roots]
 
 
+def _run_loop(history: Node, body: list[Node], values: dict[Node, Array], dims: Mapping[Atom, int]) -> None:
+    assert isinstance(history.op, ir.History)
+    for step in range(history.shape[0].evaluate(dims) - 1):
+        for node in body:
+            result = _compute(node, values, {**dims, history.op.step: step})
+            values[node] = np.asarray(result, numpy_type(node.dtype.arithmetic))
+        for earlier, following in loops.carried(history):
+            values[earlier][step + 1] = values[following]
+
+
 def _stored(value: Array, dtype: DType) -> Array:
     if dtype.saturates and value.size and not max(value.max(), -value.min()) <= (top := np.finfo(np.float16).max):
         value = np.where(np.isfinite(value), np.clip(value, -top, top), value)
@@ -73,6 +101,8 @@ def _stored(value: Array, dtype: DType) -> Array:
 
 
 def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int]) -> Any:
+    if isinstance(node.op, ir.History):
+        return values[node.args[node.op.number]]
     args = [values[arg] for arg in node.args]
     shape = tuple(size.evaluate(dims) for size in node.shape)
     grid = np.indices(shape, sparse=True)
@@ -93,14 +123,31 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
         case ir.Concat():
             return np.concatenate(args, op.axis)
         case ir.Gather():
-            chosen = iter(args[1:])
-            point = [
-                _checked(next(chosen), size, op.wraps) if axis is None else grid[axis]
-                for axis, size in zip(op.axes, args[0].shape, strict=True)
-            ]
-            return np.broadcast_to(args[0][tuple(point)], shape)
+            return np.broadcast_to(args[0][_chosen(op, args[0], args[1:], grid)], shape)
+        case ir.Scatter():
+            result, updates = args[0].copy(), args[1]
+            point = np.broadcast_arrays(updates, *_chosen(op, result, args[2:], np.indices(updates.shape, sparse=True)))
+            if op.kind == "set":
+                result[tuple(point[1:])] = updates
+            else:
+                _COMBINERS[op.kind].at(result, tuple(point[1:]), updates)
+            return result
+        case ir.Scan():
+            return _COMBINERS[op.kind].accumulate(args[0], op.axis, np.float64 if node.dtype.kind == "float" else None)
+        case ir.Sort() if op.descending:
+            return shape[-1] - 1 - np.argsort(args[0][..., ::-1], kind="stable")[..., ::-1]
+        case ir.Sort():
+            return np.argsort(args[0], kind="stable")
+        case ir.Earlier():
+            return np.broadcast_to(args[0], shape).copy()
+        case ir.Assign():
+            return args[1]
         case ir.Reduce():
             return getattr(np, op.kind)(args[0], axis=op.axes, keepdims=True)
+        case ir.Convolution():
+            operands = tuple(Node(ir.Input(number), (), x.shape, x.dtype) for number, x in enumerate(node.args))
+            definition = convolution_by_patches(Node(op, operands, node.shape, node.dtype.arithmetic))
+            return evaluate([definition], lambda operand: args[operands.index(operand)], dims)[0]
         case ir.Matmul():
             return args[0] @ args[1]
         case ir.Attention():
@@ -154,8 +201,18 @@ def _indexed(op: ir.View, source: Array, shape: tuple[int, ...], over_grid: Call
     return result
 
 
+def _chosen(
+    op: ir.Gather | ir.Scatter, tensor: Array, indices: list[Array], grid: Sequence[Array]
+) -> tuple[Array, ...]:
+    remaining = iter(indices)
+    return tuple(
+        _checked(next(remaining), size, op.wraps) if axis is None else grid[axis]
+        for axis, size in zip(op.axes, tensor.shape, strict=True)
+    )
+
+
 def _checked(indices: Array, size: int, wraps: bool) -> Array:
     outside = (indices >= size) | (indices < (-size if wraps else 0))
     if outside.any():
-        raise Error(f"the model reads a constant tensor at index {indices[outside][0]}, but its size is {size}")
+        raise Error(f"the model uses a constant tensor at index {indices[outside][0]}, but its size is {size}")
     return indices

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from aitbuild.dtypes import DType
+from aitbuild.dtypes import INT64, DType
 from aitbuild.ir import views
-from aitbuild.ir.graph import Attention, Concat, Gather, Map, Matmul, Node, Reduce
-from aitbuild.ir.index import ONE, ZERO, product, total
+from aitbuild.ir.graph import Assign, Attention, Concat, Gather, Map, Matmul, Node, Reduce, Scan, Scatter, Sort
+from aitbuild.ir.index import ONE, ZERO, Index, product, total
 from aitbuild.ir.scalar import Expr, Operand, cast
 from aitbuild.ir.shapes import Shape, broadcast_shape
 
@@ -52,6 +52,34 @@ def gather(source: Node, shape: Shape, axes: Sequence[int | Node], wraps: bool) 
     indices = (views.broadcast(axis, shape) for axis in axes if isinstance(axis, Node))
     op = Gather(tuple(None if isinstance(axis, Node) else axis for axis in axes), wraps)
     return Node(op, (source, *indices), shape, source.dtype)
+
+
+def scatter(kind: str, base: Node, updates: Node, axes: Sequence[int | Node], wraps: bool) -> Node:
+    """For each axis of `base`, either the axis of `updates` that it follows, or a tensor of indices."""
+    if updates.size is ZERO:
+        return base
+    indices = (views.broadcast(axis, updates.shape) for axis in axes if isinstance(axis, Node))
+    op = Scatter(kind, tuple(None if isinstance(axis, Node) else axis for axis in axes), wraps)
+    return Node(op, (base, updates, *indices), base.shape, base.dtype if kind == "set" else base.dtype.arithmetic)
+
+
+def scan(kind: str, x: Node, axis: int) -> Node:
+    return x if x.shape[axis] is ONE else Node(Scan(kind, axis), (x,), x.shape, x.dtype.arithmetic)
+
+
+def sorted_positions(x: Node, axis: int, descending: bool, count: Index) -> Node:
+    """Where along an axis its first `count` elements in order lie."""
+    rows = views.transpose(x, axis, -1)
+    order = Node(Sort(descending, count), (rows,), rows.shape, INT64)
+    return views.transpose(views.narrow(order, -1, 0, count), axis, -1)
+
+
+def take_along(x: Node, indices: Node, axis: int) -> Node:
+    return gather(x, indices.shape, [indices if i == axis else i for i in range(x.rank)], wraps=False)
+
+
+def assign(target: Node, value: Node) -> Node:
+    return Node(Assign(), (target, value), target.shape, target.dtype)
 
 
 def matmul(a: Node, b: Node) -> Node:

@@ -21,11 +21,14 @@ INNERMOST = Coord(index(2), "innermost")  # what depends on this changes in ever
 
 # A primitive also has a function of its name in static/kernels/math.h and a row in the interpreter.
 CHEAP = ("add", "sub", "mul", "neg", "abs", "minimum", "maximum", "floor", "ceil", "trunc", "round", "where")
-BITWISE = ("bit_and", "bit_or", "bit_xor", "bit_not")
+BITWISE = ("bit_and", "bit_or", "bit_xor", "bit_not", "left_shift", "right_shift", "copysign")
 COMPARISONS = ("equal", "not_equal", "less", "less_equal")
-COSTLY = ("div", "div_floor", "remainder", "fmod", "sqrt", "rsqrt", "pow", "exp", "expm1", "log", "log1p")
-COSTLY_FUNCTIONS = ("tanh", "erf", "sin", "cos")
-COST = dict.fromkeys(CHEAP + BITWISE + COMPARISONS, 1) | dict.fromkeys(COSTLY + COSTLY_FUNCTIONS, 10)
+COSTLY = ("div", "div_floor", "remainder", "fmod", "pow", "atan2", "hypot")
+FUNCTIONS = (
+    *("sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "erf", "erfc", "lgamma"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+COST = dict.fromkeys(CHEAP + BITWISE + COMPARISONS, 1) | dict.fromkeys(COSTLY + FUNCTIONS, 10)
 
 
 class Expr(Interned):

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from aitbuild.ir import graph as ir
 from aitbuild.ir.graph import Graph, Node
-from aitbuild.ir.index import ONE, total
+from aitbuild.ir.index import ONE, const, product, total
+from aitbuild.ir.loops import carried
 from aitbuild.ir.scalar import Operand, coords_of, walk
 from aitbuild.ir.shapes import binding, broadcast_shape, coords
 from aitbuild.ir.views import replace_axis
@@ -44,6 +45,26 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
         case ir.Gather():
             yield "one entry for each axis", len(op.axes) == args[0].rank and op.axes.count(None) == len(args) - 1
             yield "indices are integers", all(arg.shape == shape and arg.dtype.kind == "int" for arg in args[1:])
+        case ir.Scatter():
+            base, updates, *indices = args
+            yield "the base has the node's shape", base.shape == shape
+            yield "types agree", base.dtype.arithmetic == updates.dtype.arithmetic == node.dtype.arithmetic
+            yield "one entry for each axis", len(op.axes) == node.rank and op.axes.count(None) == len(indices)
+            yield "indices are integers", all(x.shape == updates.shape and x.dtype.kind == "int" for x in indices)
+        case ir.Scan() | ir.Sort() | ir.Assign():
+            yield "arguments have the node's shape", all(arg.shape == shape for arg in args)
+        case ir.Earlier():
+            yield "the first value is one step", args[0].shape == shape[1:]
+        case ir.History():
+            pairs = carried(node)
+            yield "each next value is one step", all(x.shape[1:] == following.shape for x, following in pairs)
+            yield "it is stored as in the loop", (shape, node.dtype) == (args[op.number].shape, args[op.number].dtype)
+        case ir.Convolution():
+            image, weights = args
+            depth = product(const(slide.size) for slide in op.slides) * (1 if op.is_depthwise else image.shape[-1])
+            yield "one slide for each axis", len(op.slides) == len(op.space) == image.rank - 3
+            yield "weights fit", weights.shape == (image.shape[-2], depth, shape[2])
+            yield "one row for each pixel", shape[:2] == (image.shape[-2], image.shape[0] * product(op.space))
         case ir.Reduce():
             reduced = tuple(ONE if axis in op.axes else size for axis, size in enumerate(args[0].shape))
             yield "reduced axes have size 1", shape == reduced and op.kind in ir.REDUCTIONS

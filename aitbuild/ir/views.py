@@ -46,6 +46,12 @@ def transpose(x: Node, first: int = -2, second: int = -1) -> Node:
     return permute(x, order)
 
 
+def move_axis(x: Node, source: int, destination: int) -> Node:
+    order = [axis for axis in range(x.rank) if axis != source % x.rank]
+    order.insert(destination % x.rank, source % x.rank)
+    return permute(x, order)
+
+
 def with_rank(x: Node, rank: int) -> Node:
     return reshape(x, (ONE,) * (rank - x.rank) + x.shape)
 

@@ -1,94 +1,93 @@
-"""Sliding windows, and convolution and pooling defined by them. Tensors are [batch, channels, *space]."""
+"""Pooling: sums and maxima of windows over a tensor's last axes."""
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from aitbuild.dtypes import BOOL, INT64
 from aitbuild.ir import ops, views
-from aitbuild.ir.graph import Node
-from aitbuild.ir.index import ONE, Index, const, product
-from aitbuild.ir.scalar import Expr, Number, apply, constant
-from aitbuild.ir.shapes import Point, Shape, as_shape, coords
+from aitbuild.ir.graph import Node, Slide
+from aitbuild.ir.index import ZERO, Index, combine, const, is_nonnegative, product
+from aitbuild.ir.scalar import Expr, apply, constant, from_index, where
+from aitbuild.ir.shapes import Point, Shape, as_shape, coords, flatten
 
 _MOST_UNROLLED = 49  # a window this small is one expression, which vectorises along the image and fuses
 
 
 @dataclass(frozen=True)
-class Slide:
-    """How a window moves along one axis."""
+class Span:
+    """Each result's window along one axis, in terms of the result's coordinates."""
 
-    size: int
-    stride: int
-    padding: int
-    dilation: int
-    is_transposed: bool
-
-    def source(self, position: Index, tap: Index, extent: Index) -> tuple[Index, tuple[Index, ...]]:
-        """Where a tap reads, and the conditions under which that is an element."""
-        if not self.is_transposed:
-            place = position * self.stride + tap * self.dilation - self.padding
-            return place, (place, extent - 1 - place)
-        spread = position + self.padding - tap * self.dilation
-        return spread // self.stride, (spread, extent - 1 - spread // self.stride, -(spread % self.stride))
+    start: Index
+    step: int
+    taps: Index
+    end: Index  # taps from here on, and those before 0, are no part of the window
 
 
-def windows(x: Node, slides: Sequence[Slide], shape: Shape, fill: Number) -> Node:
-    """For a result of `shape`, a view of [*shape, *window]."""
-    whole = shape + as_shape(slide.size for slide in slides)
-    return _tap(x, slides, whole, coords(whole)[len(shape) :], fill)
+def sliding(x: Node, slides: Sequence[Slide], shape: Shape) -> list[Span]:
+    axes = zip(slides, coords(shape)[-len(slides) :], x.shape[-len(slides) :], strict=True)
+    return [Span(slide.place(i, 0), slide.dilation, const(slide.size), extent) for slide, i, extent in axes]
 
 
-def pool(kind: str, x: Node, slides: Sequence[Slide], shape: Shape, fill: Number) -> Node:
+def adaptive(x: Node, rank: int, shape: Shape) -> list[Span]:
+    """Windows that cover the last `rank` axes as evenly as they can."""
+    spans = []
+    for i, count, extent in zip(coords(shape)[-rank:], shape[-rank:], x.shape[-rank:], strict=True):
+        if extent % count is ZERO:
+            spans.append(Span(i * (extent // count), 1, extent // count, extent))
+        else:
+            spans.append(Span(i * extent // count, 1, extent // count + 2, (i * extent + extent + count - 1) // count))
+    return spans
+
+
+def pool(kind: str, x: Node, spans: Sequence[Span], shape: Shape) -> Node:
     """The sum or the max of each window."""
-    if (taps := _unrolled(slides)) is None:
-        return views.reshape(
-            ops.reduce(kind, windows(x, slides, shape, fill), range(x.rank, x.rank + len(slides))), shape
-        )
-    combine: Callable[[Expr, Expr], Expr] = functools.partial(apply, "add" if kind == "sum" else "maximum")
-    return ops.pointwise(
-        lambda *values: functools.reduce(combine, values), *(_tap(x, slides, shape, at, fill) for at in taps)
-    )
+    fill = 0 if kind == "sum" else -math.inf if x.dtype.kind == "float" else x.dtype.limits[0]
+    taps = product(span.taps for span in spans)
+    if not taps.is_const or int(taps) > _MOST_UNROLLED:
+        values, inside, _ = _all_taps(x, spans, shape)
+        masked = ops.pointwise(lambda value: where(inside, value, fill), values)
+        return views.reshape(ops.reduce(kind, masked, range(x.rank, values.rank)), shape)
+    points = itertools.product(*(range(int(span.taps)) for span in spans))
+    unrolled = [_tap(x, spans, shape, as_shape(point)) for point in points]
+
+    def combined(*values: Expr) -> Expr:
+        terms = (where(inside, value, fill) for value, (_, inside, _) in zip(values, unrolled, strict=True))
+        return functools.reduce(functools.partial(apply, "add" if kind == "sum" else "maximum"), terms)
+
+    return ops.pointwise(combined, *(values for values, _, _ in unrolled))
 
 
-def convolution(x: Node, weight: Node, slides: Sequence[Slide], space: Shape) -> Node:
-    """`weight` is [groups, outputs, inputs, *window], with the channels of one group."""
-    groups, outputs, inputs, *window = weight.shape
-    batch, rank = x.shape[0], len(slides)
-    shape = (batch, x.shape[1], *space)
-    if inputs is ONE and outputs is ONE and (taps := _unrolled(slides)) is not None:
-        return _depthwise(x, weight, slides, shape, taps)
-    patches = views.reshape(windows(x, slides, shape, 0), (batch, groups, inputs, *space, *window))
-    patches = views.permute(patches, [1, 0, *range(3, 3 + rank), 2, *range(3 + rank, 3 + 2 * rank)])
-    depth = inputs * product(window)
-    rows = views.reshape(patches, (groups, batch * product(space), depth))
-    sums = ops.matmul(rows, views.transpose(views.reshape(weight, (groups, outputs, depth))))
-    by_channel = views.permute(
-        views.reshape(sums, (groups, batch, *space, outputs)), [1, 0, 2 + rank, *range(2, 2 + rank)]
-    )
-    return views.reshape(by_channel, (batch, groups * outputs, *space))
+def positions_of(maxima: Node, x: Node, spans: Sequence[Span]) -> Node:
+    """Where in its image each maximum lies. As in torch, that is the first of equals, but the last NaN."""
+    values, inside, place = _all_taps(x, spans, maxima.shape)
+    position, nowhere = from_index(place), constant(INT64.limits[0], INT64)
+
+    def merit(value: Expr, best: Expr) -> Expr:
+        as_number = where(apply("equal", value, best), -position - 1, nowhere)
+        return where(inside, where(apply("not_equal", value, value), position, as_number), nowhere)
+
+    merits = ops.pointwise(merit, values, views.reshape(maxima, (*maxima.shape, *[1] * len(spans))))
+    best = views.reshape(ops.reduce("max", merits, range(x.rank, values.rank)), maxima.shape)
+    return ops.pointwise(lambda value: apply("maximum", value, apply("bit_not", value)), best)
 
 
-def _depthwise(x: Node, weight: Node, slides: Sequence[Slide], shape: Shape, taps: list[Point]) -> Node:
-    def factor(tap: Point) -> Node:
-        return views.view(weight, shape, (coords(shape)[1], const(0), const(0), *tap))
-
-    def total(*values: Expr) -> Expr:
-        return functools.reduce(Expr.__add__, map(Expr.__mul__, values[::2], values[1::2]))
-
-    return ops.pointwise(total, *(part for tap in taps for part in (_tap(x, slides, shape, tap, 0), factor(tap))))
+def _all_taps(x: Node, spans: Sequence[Span], shape: Shape) -> tuple[Node, Expr, Index]:
+    whole = (*shape, *(span.taps for span in spans))
+    return _tap(x, spans, whole, coords(whole)[len(shape) :])
 
 
-def _unrolled(slides: Sequence[Slide]) -> list[Point] | None:
-    taps = list(itertools.islice(itertools.product(*(range(slide.size) for slide in slides)), _MOST_UNROLLED + 1))
-    return list(map(as_shape, taps)) if len(taps) <= _MOST_UNROLLED else None
-
-
-def _tap(x: Node, slides: Sequence[Slide], shape: Shape, tap: Point, fill: Number) -> Node:
-    first, point = x.rank - len(slides), coords(shape)
-    found = [
-        slide.source(point[axis], at, x.shape[axis])
-        for axis, (slide, at) in enumerate(zip(slides, tap, strict=True), first)
-    ]
-    mask = tuple(condition for _, conditions in found for condition in conditions)
-    return views.view(x, shape, (*point[:first], *(place for place, _ in found)), None, mask, constant(fill, x.dtype))
+def _tap(x: Node, spans: Sequence[Span], shape: Shape, tap: Point) -> tuple[Node, Expr, Index]:
+    """A tap's element, whether it counts, and its offset in the image. Clamping keeps branches out of the loads."""
+    first = x.rank - len(spans)
+    inside: Expr = constant(True, BOOL)
+    places = []
+    for span, number, extent in zip(spans, tap, x.shape[first:], strict=True):
+        place = span.start + number * span.step
+        for margin in (place, span.end - 1 - place):
+            if not is_nonnegative(margin):
+                inside = apply("bit_and", inside, apply("less_equal", 0, from_index(margin)))
+        places.append(combine("min", combine("max", place, ZERO), extent - 1))
+    return views.view(x, shape, (*coords(shape)[:first], *places)), inside, flatten(tuple(places), x.shape[first:])

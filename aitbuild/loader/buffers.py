@@ -11,6 +11,7 @@ from aitbuild import dtypes
 from aitbuild.arrays import Array, numpy_type
 from aitbuild.errors import Error
 from aitbuild.loader.library import Library
+from aitbuild.signature import InputPort
 
 
 class Buffers(Protocol):
@@ -19,18 +20,25 @@ class Buffers(Protocol):
     stream: int | None
     is_synchronous: bool
 
-    def input(self, name: str, value: Any) -> tuple[int | None, str, Sequence[int]]:
+    def input(self, port: InputPort, value: Any) -> tuple[int | None, str, Sequence[int]]:
         """The address, the type's name and the shape."""
 
     def output(self, dtype: str, shape: Sequence[int]) -> int | None: ...
 
-    def results(self) -> list[Any]: ...
+    def results(self) -> list[Any]:
+        """The outputs. An input that the model changes, and that had to be copied, is copied back."""
 
     def close(self) -> None: ...
 
 
 def is_torch_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def _require_writable(port: InputPort, shape: Sequence[int], strides: Sequence[int], allowed: bool = True) -> None:
+    repeats = any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True)) and 0 not in shape
+    if repeats or not allowed:
+        raise Error(f"the model changes input '{port.name}' in place, so it cannot be read-only or broadcast")
 
 
 class TorchBuffers:
@@ -44,13 +52,17 @@ class TorchBuffers:
         self.stream = None if gpu is None else self._torch.cuda.current_stream(gpu).cuda_stream
         self._inputs: list[Any] = []
         self._outputs: list[Any] = []
+        self._copied: list[tuple[Any, Any]] = []
 
-    def input(self, name: str, value: Any) -> tuple[int | None, str, Sequence[int]]:
+    def input(self, port: InputPort, value: Any) -> tuple[int | None, str, Sequence[int]]:
         if not is_torch_tensor(value) or value.layout != self._torch.strided:
-            raise Error(f"input '{name}' is a {type(value).__name__}, where a dense torch tensor was expected")
+            raise Error(f"input '{port.name}' is a {type(value).__name__}, where a dense torch tensor was expected")
         if value.device != self._device:
-            raise Error(f"input '{name}' is on {value.device}, but the model is on {self._device}")
+            raise Error(f"input '{port.name}' is on {value.device}, but the model is on {self._device}")
         self._inputs.append(dense := value.resolve_neg().contiguous())
+        if port.is_mutated and dense is not value:
+            _require_writable(port, value.shape, value.stride())
+            self._copied.append((value, dense))
         return dense.data_ptr(), str(value.dtype).removeprefix("torch."), value.shape
 
     def output(self, dtype: str, shape: Sequence[int]) -> int | None:
@@ -58,6 +70,8 @@ class TorchBuffers:
         return int(self._outputs[-1].data_ptr())
 
     def results(self) -> list[Any]:
+        for value, dense in self._copied:
+            value.detach().copy_(dense)
         return self._outputs
 
     def close(self) -> None:
@@ -75,14 +89,18 @@ class NumpyBuffers:
         self._inputs: list[Array] = []
         self._outputs: list[tuple[Array, int | None]] = []
         self._allocations: list[ctypes.c_void_p] = []
+        self._mutated: list[tuple[Any, Array, int | None]] = []
 
-    def input(self, name: str, value: Any) -> tuple[int | None, str, Sequence[int]]:
+    def input(self, port: InputPort, value: Any) -> tuple[int | None, str, Sequence[int]]:
         if not isinstance(value, np.ndarray | np.generic):
-            raise Error(f"input '{name}' is a {type(value).__name__}; pass torch tensors or NumPy arrays")
+            raise Error(f"input '{port.name}' is a {type(value).__name__}; pass torch tensors or NumPy arrays")
         self._inputs.append(dense := np.require(value, value.dtype.newbyteorder("="), ("C", "A", "E")))
         address = self._place(dense)
         if self._on_gpu:
             self._library.call("memory_copy", self._model, address, dense.ctypes.data, dense.nbytes)
+        if port.is_mutated:
+            _require_writable(port, value.shape, value.strides, value.flags.writeable)
+            self._mutated.append((value, dense, address))
         return address, dense.dtype.name, dense.shape
 
     def output(self, dtype: str, shape: Sequence[int]) -> int | None:
@@ -91,8 +109,11 @@ class NumpyBuffers:
         return self._outputs[-1][1]
 
     def results(self) -> list[Any]:
-        for array, address in self._outputs if self._on_gpu else ():
+        for *_, array, address in (*self._outputs, *self._mutated) if self._on_gpu else ():
             self._library.call("memory_copy", self._model, array.ctypes.data, address, array.nbytes)
+        for value, dense, _ in self._mutated:
+            if dense is not value:
+                value[...] = dense
         return [array for array, _ in self._outputs]
 
     def close(self) -> None:

@@ -49,7 +49,7 @@ class Model:
         with self._lock, contextlib.closing(buffers):
             inputs = (Tensor * len(values))()
             for tensor, port, value in zip(inputs, self.signature.inputs, values, strict=True):
-                tensor.data, dtype, shape = buffers.input(port.name, value)
+                tensor.data, dtype, shape = buffers.input(port, value)
                 if dtype != port.dtype:
                     raise Error(f"input '{port.name}' must be {port.dtype}, not {dtype}")
                 tensor.dtype, tensor.rank = dtypes.BY_NAME[dtype].code, len(shape)

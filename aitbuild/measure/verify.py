@@ -20,14 +20,31 @@ def compare_with_reference(library: Path, reference: Path, tolerance: float | No
     for case in sorted({int(name.split("/")[0]) for name in recorded}):
         inputs = [recorded[f"{case}/input/{number}"] for number in range(len(model.signature.inputs))]
         shapes = ", ".join("x".join(map(str, array.shape)) or "scalar" for array in inputs)
+        if f"{case}/continues" in recorded:
+            shapes += ", again"
+        else:
+            model.reset()
+        ports = [(f"{case}/output/{number}", port) for number, port in enumerate(model.signature.outputs)]
+        given = [array.copy() for array in inputs]
         try:
-            results = model.run_flat(inputs)
+            results = model.run_flat(given)
         except Error as error:
             raise Error(f"the library failed on inputs of {shapes}: {error}") from None
-        for number, (port, result) in enumerate(zip(model.signature.outputs, results, strict=True)):
-            is_float = dtypes.BY_NAME[port.dtype].kind == "float"
-            difference, remark = relative_error(result, recorded[f"{case}/output/{number}"], is_float)
-            comparisons.append(Comparison(shapes, port.name, difference, tolerance if is_float else 0.0, remark))
+        checks = [(port.name, port.dtype, x, recorded[key]) for (key, port), x in zip(ports, results, strict=True)]
+        checks += [
+            (
+                f"{port.name}, in place",
+                port.dtype,
+                given[number],
+                recorded.get(f"{case}/changed/{number}", inputs[number]),
+            )
+            for number, port in enumerate(model.signature.inputs)
+            if port.is_mutated
+        ]
+        for name, dtype, result, expected in checks:
+            is_float = dtypes.BY_NAME[dtype].kind == "float"
+            difference, remark = relative_error(result, expected, is_float)
+            comparisons.append(Comparison(shapes, name, difference, tolerance if is_float else 0.0, remark))
     return comparisons
 
 

@@ -8,9 +8,11 @@ from aitbuild.ir.graph import Graph
 from aitbuild.ir.verifier import verify
 from aitbuild.manifest.target import Target
 from aitbuild.passes.anchors import decompose_anchors
+from aitbuild.passes.channels import keep_channels_last
 from aitbuild.passes.constants import split_constants
 from aitbuild.passes.layout import choose_layouts
 from aitbuild.passes.precision import apply_precision
+from aitbuild.passes.scales import fold_scales
 from aitbuild.passes.siblings import merge_sibling_matmuls
 from aitbuild.passes.simplify import simplify
 
@@ -18,13 +20,15 @@ from aitbuild.passes.simplify import simplify
 @dataclass(frozen=True)
 class Optimised:
     graph: Graph  # what `run` computes
-    recipe: Graph  # what the pack step computes: output N is the graph's Packed(N)
+    recipe: Graph  # what the pack step computes: output N is the graph's Packed(N); first states follow
     history: dict[str, Graph]  # after each pass, for people to read
 
 
 def optimise(graph: Graph, target: Target, precision: DType | None) -> Optimised:
     passes: dict[str, Callable[[Graph], Graph]] = {
         "simplify": simplify,
+        "fold scales": fold_scales,
+        "keep channels last": keep_channels_last,
         "merge sibling matmuls": merge_sibling_matmuls,
         "decompose anchors": lambda graph: decompose_anchors(graph, target, precision),
         "apply precision": lambda graph: apply_precision(graph, precision),

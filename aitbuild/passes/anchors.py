@@ -1,35 +1,54 @@
-"""Replaces the anchors that a target has no kernel for with their definitions."""
+"""Replaces the anchors that a target has no kernel for, or a better one, with their definitions."""
 
 from aitbuild.dtypes import FLOAT32, DType
-from aitbuild.ir import composites
-from aitbuild.ir.graph import Attention, Graph, Matmul, Node, rewrite
-from aitbuild.ir.index import ZERO
+from aitbuild.ir import composites, ops, views
+from aitbuild.ir.convolution import convolution_by_patches
+from aitbuild.ir.graph import Attention, Convolution, Graph, Matmul, Node, Slide, rewrite
+from aitbuild.ir.index import ONE, ZERO, is_multiple, is_nonnegative
 from aitbuild.manifest.target import CudaTarget, Target
 from aitbuild.passes.precision import storage_type
 
 LARGEST_HEAD = 256
+_SHORTEST_RUN = 8  # of channels that a convolution's kernel copies at once
 
 
 def decompose_anchors(graph: Graph, target: Target, precision: DType | None) -> Graph:
-    def attention(_: Node, node: Node) -> Node:
+    def into_matmuls(_: Node, node: Node) -> Node:
+        if isinstance(node.op, Convolution):
+            has_kernel = _has_kernel(node) and node.args[0].shape[-1].is_const
+            return node if has_kernel and not _is_plain_matmul(node, node.op) else convolution_by_patches(node)
         if not isinstance(node.op, Attention):
             return node
         query, key, value, bias = node.args
         heads_fit = all(x.shape[-1].is_const and int(x.shape[-1]) <= LARGEST_HEAD for x in (key, value))
         types_fit = not isinstance(target, CudaTarget) or storage_type(node.dtype, precision).is_half
-        if _has_kernel(node) and heads_fit and types_fit:
+        if _has_kernel(node) and heads_fit and types_fit and is_nonnegative(key.shape[-2] - 1):
             return node
         return composites.attention_in_matmuls(query, key, value, bias, node.op.scale)
 
     def matmul(_: Node, node: Node) -> Node:
-        return (
-            composites.matmul_in_primitives(*node.args)
-            if isinstance(node.op, Matmul) and not _has_kernel(node)
-            else node
-        )
+        if not isinstance(node.op, Matmul):
+            return node
+        a, b = node.args
+        if not _has_kernel(node):
+            return composites.matmul_in_primitives(a, b)
+        if is_nonnegative(a.shape[-1] - 1):
+            return node
+        same, longer = [(ZERO, ZERO)] * (node.rank - 1), (ZERO, ONE)  # a main loop takes at least one step
+        return ops.matmul(views.pad(a, [*same, longer]), views.pad(b, [*same[1:], longer, same[0]]))
 
-    return rewrite(rewrite(graph, attention), matmul)
+    return rewrite(rewrite(graph, into_matmuls), matmul)
 
 
 def _has_kernel(node: Node) -> bool:
     return node.dtype.arithmetic == FLOAT32 and all(arg.size is not ZERO for arg in node.args)
+
+
+def _is_plain_matmul(node: Node, op: Convolution) -> bool:
+    """Its patches are the image itself; or they do not overlap, and the image would be copied in any case."""
+    if op.is_depthwise:
+        return False
+    if all(slide is Slide(1, 1, 0, 1) for slide in op.slides):
+        return True
+    is_apart = all(slide.size <= slide.stride for slide in op.slides)
+    return is_apart and not is_multiple(node.args[0].shape[-1], _SHORTEST_RUN)

@@ -1,7 +1,22 @@
 """Splits off the work that depends on weights alone, for the pack step to do once."""
 
+from aitbuild.ir import ops
 from aitbuild.ir.elements import ELEMENTWISE
-from aitbuild.ir.graph import ANCHORS, Graph, Input, Map, Node, Packed, View, Weight, ancestors, rewrite
+from aitbuild.ir.graph import (
+    ANCHORS,
+    Earlier,
+    Graph,
+    Input,
+    Map,
+    Node,
+    Packed,
+    Sort,
+    State,
+    View,
+    Weight,
+    ancestors,
+    rewrite,
+)
 from aitbuild.ir.index import Dim
 from aitbuild.ir.scalar import walk
 
@@ -12,7 +27,7 @@ def static_nodes(graph: Graph) -> set[Node]:
     """The nodes whose values are the same in every call."""
     static: set[Node] = set()
     for node in graph.nodes:
-        if not isinstance(node.op, Input) and static.issuperset(node.args) and not _uses_dims(node):
+        if not isinstance(node.op, Input | State | Earlier) and static.issuperset(node.args) and not _uses_dims(node):
             static.add(node)
     return static
 
@@ -32,7 +47,18 @@ def split_constants(graph: Graph) -> tuple[Graph, Graph]:
     def leaf(old: Node, node: Node) -> Node:
         return Node(Packed(numbers[old]), (), old.shape, old.dtype) if old in numbers else node
 
-    return rewrite(graph, leaf), Graph(tuple(numbers), graph.origins)
+    first_values = (
+        ops.copy(Node(Weight(node.op.name), (), node.shape, node.dtype.arithmetic), node.dtype)
+        for node in states(graph)
+        if isinstance(node.op, State) and not node.op.starts_at_zero
+    )
+    return rewrite(graph, leaf), Graph((*numbers, *first_values), graph.origins)
+
+
+def states(graph: Graph) -> list[Node]:
+    """Those with a first value come first, in the order in which the recipe ends with those values."""
+    found = [node.args[0] for node in graph.assignments if isinstance(node.args[0].op, State)]
+    return sorted(found, key=lambda node: isinstance(node.op, State) and node.op.starts_at_zero)
 
 
 def _is_worth_storing(node: Node) -> bool:
@@ -49,6 +75,8 @@ def _uses_dims(node: Node) -> bool:
     indices = list(node.shape)
     if isinstance(node.op, View):
         indices += node.op.source + node.op.mask
+    elif isinstance(node.op, Sort):
+        indices.append(node.op.count)
     elif isinstance(node.op, Map):
         indices += (value for expr in walk(node.op.expr) for value in expr.indices)
     return any(isinstance(atom, Dim) for value in indices for atom in value.atoms)

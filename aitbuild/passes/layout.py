@@ -6,11 +6,13 @@ pack step, and an activation's usually fuses into the kernel that produces it.
 
 from aitbuild.dtypes import FLOAT32, DType
 from aitbuild.ir import ops, views
-from aitbuild.ir.access import as_rows
-from aitbuild.ir.graph import Attention, Graph, Matmul, Node, View, rewrite, with_args
-from aitbuild.ir.index import ZERO, Index, ceil_div, round_up
+from aitbuild.ir.access import as_dense, as_rows
+from aitbuild.ir.graph import Attention, Convolution, Graph, Matmul, Node, Slide, View, rewrite, with_args
+from aitbuild.ir.index import ZERO, Index, ceil_div, combine, const, round_up
 from aitbuild.manifest.target import CpuTarget, Target
 from aitbuild.passes.constants import static_nodes
+
+_MOST_CHECKED_TAPS = 30  # along all axes together: static/kernels/patches.h has one bit for each
 
 
 def row_alignment(target: Target, dtype: DType) -> int:
@@ -28,6 +30,8 @@ def choose_layouts(graph: Graph, target: Target) -> Graph:
         elif isinstance(node.op, Matmul):
             b = packed.get((old.args[1], node.dtype)) or _packed(node.args[1], node.dtype, target)
             node = with_args(node, (_in_rows(node.args[0], node.dtype, target), b))
+        elif isinstance(node.op, Convolution):
+            node = _convolution(node, node.op, target)
         if (matmul := tied.get(old)) is None:
             return node
         operand = matmul.args[1]
@@ -49,6 +53,35 @@ def _tied_weights(graph: Graph) -> dict[Node, Node]:
             if rearranges and len(graph.users[b.base]) > 1:
                 tied.setdefault(b.base, node)
     return tied
+
+
+def _convolution(node: Node, op: Convolution, target: Target) -> Node:
+    image, weights = node.args
+    dtype = FLOAT32 if isinstance(target, CpuTarget) else node.dtype
+    margins = [(ZERO, ZERO)] * image.rank
+    if not checks_taps(op):
+        for axis, (slide, size) in enumerate(zip(op.slides, op.space, strict=True), 1):
+            beyond = slide.place(size - 1, slide.size - 1) + 1 - image.shape[axis]
+            margins[axis] = const(slide.padding), combine("max", beyond, ZERO)
+        op = Convolution(tuple(Slide(x.size, x.stride, 0, x.dilation) for x in op.slides), op.space, op.is_depthwise)
+    if op.is_depthwise:
+        weights = ops.copy(weights, dtype)
+    else:
+        (groups, depth, outputs), channels = weights.shape, image.shape[-1]
+        margins[-1] = ZERO, round_up(channels, row_alignment(target, dtype)) - channels
+        by_tap = views.reshape(views.transpose(weights), (groups, outputs, depth // channels, channels))
+        by_tap = views.pad(by_tap, [(ZERO, ZERO)] * 3 + margins[-1:])
+        weights = views.reshape(by_tap, (groups, outputs, by_tap.shape[2] * by_tap.shape[3]))
+        weights = _packed(views.transpose(weights), node.dtype, target)
+    image = views.pad(image, margins)
+    if image.dtype.name != dtype.name or as_dense(image) is None:
+        image = ops.copy(image, dtype)
+    return Node(op, (image, weights), node.shape, node.dtype)
+
+
+def checks_taps(op: Convolution) -> bool:
+    """Whether the kernel must check its taps against the image's edges, which are otherwise padded."""
+    return sum(slide.size for slide in op.slides) <= _MOST_CHECKED_TAPS
 
 
 def _in_rows(x: Node, dtype: DType, target: Target) -> Node:

@@ -6,90 +6,152 @@ expression that its users repeat. Joining the latest group can never make a cycl
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-from aitbuild.ir.elements import element, load
-from aitbuild.ir.graph import ANCHORS, LEAVES, Attention, Graph, Map, Node, Reduce, View
-from aitbuild.ir.index import ZERO
+from aitbuild.ir import graph as ir
+from aitbuild.ir import loops, ops
+from aitbuild.ir.elements import chosen_point, element, load
+from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Node, View
+from aitbuild.ir.index import ZERO, Index
 from aitbuild.ir.scalar import COST, Apply, Expr, Guard, Load, loads, walk
-from aitbuild.ir.shapes import Point, Shape, at, coords, flatten
+from aitbuild.ir.shapes import Point, Shape, coords, flatten
+from aitbuild.manifest.target import Target
+from aitbuild.schedule.groups import Fused, Group, Loop
+from aitbuild.schedule.partials import split_reduction
 
 _REPEATABLE_COST = 11  # below one exp or division of a loaded value
 _INLINE_COST = 100
 _MOST_MEMBERS = 48
 
 
-@dataclass(eq=False)
-class Group:
-    """One kernel. It visits each point of `shape`, and its members' expressions are in terms of that point."""
-
-    number: int
-    shape: Shape
-    anchor: Node | None = None
-    reduced_axes: tuple[int, ...] = ()
-    bias: Expr | None = None  # of an attention anchor, in terms of the scores' general point
-    points: dict[Node, Point] = field(default_factory=dict)  # which element of each member is computed there
-    values: dict[Node, Expr] = field(default_factory=dict)  # for a reduction, the value that is reduced
-
-
-def fuse(graph: Graph) -> list[Group]:
-    return _Fusion(graph).run()
+def fuse(graph: Graph, target: Target) -> Fused:
+    return _Fusion(graph, target).run()
 
 
 class _Fusion:
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, target: Target) -> None:
         self._graph = graph
-        self._groups: list[Group] = []
+        self._target = target
+        self._fused = Fused()
         self._owner: dict[Node, Group] = {}
         self._inlined: dict[tuple[Node, Point], Expr] = {}
-        operands = (arg.base for node in graph.nodes if isinstance(node.op, ANCHORS) for arg in node.args[:3])
-        self._must_store = {*graph.outputs, *operands}
+        self._bodies = loops.bodies(graph.nodes)
+        self._loop: Loop | None = None
+        readers = (node for node in graph.nodes if isinstance(node.op, (*ANCHORS, ir.Sort)))
+        self._must_store = {*graph.results, *(arg.base for node in readers for arg in node.args[:3])}
 
-    def run(self) -> list[Group]:
+    def run(self) -> Fused:
         for node in self._graph.nodes:
-            if isinstance(node.op, ANCHORS):
+            if node not in self._bodies:
+                self._add(node)
+        self._add_assignments()
+        return self._fused
+
+    def _add(self, node: Node) -> None:
+        match op := node.op:
+            case ir.Matmul() | ir.Convolution() | ir.Attention() | ir.Scan() | ir.Sort():
                 self._add_anchor(node)
-            elif isinstance(node.op, Reduce):
-                self._add_reduction(node, node.op.axes)
-            elif not isinstance(node.op, (View, *LEAVES)):
+            case ir.Reduce():
+                self._add_reduction(node, node.args[0], op.axes)
+            case ir.Scatter():
+                self._add_scatter(node, op)
+            case ir.Earlier():
+                self._owner[node] = self._copy_into(node, ZERO, node.args[0])
+            case ir.History() if node not in self._owner:
+                self._add_loop(node, Loop(op.step, node.shape[0] - 1))
+            case ir.Map() | ir.Concat() | ir.Gather():
                 self._add_elementwise(node)
-        return self._groups
 
     def _add_anchor(self, node: Node) -> None:
-        group = self._start(node.shape)
+        self._owner[node] = group = self._start(node.shape)
         group.anchor = node
-        if isinstance(node.op, Attention):
-            group.bias = self._read(node.args[3], coords(node.args[3].shape))
-        self._owner[node], group.points[node] = group, coords(node.shape)
+        if not isinstance(node.op, ir.Matmul | ir.Convolution):
+            group.operand = self._read(node.args[-1], coords(node.args[-1].shape))
+        if not isinstance(node.op, ir.Sort):  # which is in no final place until its kernel ends
+            group.points[node] = coords(node.shape)
 
-    def _add_reduction(self, node: Node, axes: tuple[int, ...]) -> None:
-        [source] = node.args
+    def _add_reduction(self, node: Node, source: Node, axes: tuple[int, ...]) -> None:
         point = coords(source.shape)
         value = self._read(source, point)
         group = self._latest(value)
+        if group is not None and source is node.args[0] and (rest := self._start_in_epilogue(node, group)):
+            return self._add_reduction(node, rest, axes)
         is_loop = group is not None and group.anchor is None and group.reduced_axes in ((), axes)
-        if group is None or not is_loop or group.shape != source.shape or not _fits(value, group):
+        if group is None or not is_loop or group.shape != source.shape or not self._fits(value, group):
             group = self._start(source.shape)
         group.reduced_axes = axes
         self._join(node, group, tuple(ZERO if axis in axes else i for axis, i in enumerate(point)), value)
 
+    def _start_in_epilogue(self, node: Node, group: Group) -> Node | None:
+        """Lets a matmul reduce pieces of its result. Returns what is then left to reduce."""
+        [source] = node.args
+        if (point := group.point_of(source)) is None or self._is_broadcast(node):
+            return None
+        if (split := split_reduction(node, group, point, self._read(source, point), self._target)) is None:
+            return None
+        partial, rest = split
+        group.partials.append(partial)
+        self._owner[partial.target] = group
+        return rest
+
+    def _is_broadcast(self, node: Node) -> bool:
+        """As a norm's sums are, which one kernel over whole rows serves better."""
+        users = (user for user in self._graph.users[node] if isinstance(user.op, ir.Map | View))
+        return any(user.size.high > node.size.high or self._is_broadcast(user) for user in users)
+
     def _add_elementwise(self, node: Node) -> None:
         value = element(node, coords(node.shape), self._read)
         if (group := self._latest(value)) is not None:
-            for point in self._possible_points(node, group):
-                if _fits(placed := element(node, point, self._read), group):
+            for point in _possible_points(node, group):
+                if self._fits(placed := element(node, point, self._read), group):
                     return self._join(node, group, point, placed)
         cost = _cost(value)
         if node in self._must_store or cost > _INLINE_COST or (cost > _REPEATABLE_COST and self._reads(node) > 1):
             self._join(node, self._start(node.shape), coords(node.shape), value)
 
-    def _possible_points(self, node: Node, group: Group) -> Iterator[Point]:
-        """Ways to line the node up with the group, each of which visits every element once."""
-        for arg in node.args if isinstance(node.op, Map) else ():
-            if (point := _carried_point(arg, group)) is not None:
-                yield point
-        if node.shape == group.shape:
-            yield coords(node.shape)
+    def _add_scatter(self, node: Node, op: ir.Scatter) -> None:
+        """It works in place: on the state or the input itself, if nothing else needs what that held."""
+        base, updates, *indices = node.args
+        others = [user for user in self._graph.users[base] if user is not node]
+        is_assigned = [(user.op, user.args) for user in others] == [(ir.Assign(), (base, node))]
+        is_in_place = is_assigned and base not in node.args[1:] and base.dtype == node.dtype
+        self._fused.aliases[node] = base if is_in_place else self._stored(ops.copy(base, node.dtype))
+        self._owner[node] = group = self._start(updates.shape)
+        point = coords(updates.shape)
+        group.anchor, group.operand = node, self._read(updates, point)
+        group.place = flatten(chosen_point(op, node, indices, point, self._read), node.shape)
+
+    def _add_loop(self, history: Node, loop: Loop) -> None:
+        self._loop = loop
+        for node in (node for node, step in self._bodies.items() if step is loop.step):
+            self._add(node)
+        for earlier, following in loops.carried(history):
+            self._copy_into(earlier, (loop.step.as_index + 1) * following.size, following)
+        self._loop = None
+        for node in self._graph.users[history.args[0]]:
+            if isinstance(node.op, ir.History):
+                self._owner[node], self._fused.aliases[node] = self._fused.groups[-1], node.args[node.op.number]
+
+    def _add_assignments(self) -> None:
+        """Every new value is complete before the first old one is overwritten."""
+        pairs = (node.args for node in self._graph.assignments)
+        copies = {x: self._stored(ops.copy(new, x.dtype)) for x, new in pairs if self._fused.aliases.get(new) is not x}
+        groups: dict[Shape, Group] = {}
+        for target, value in copies.items():
+            if target.shape not in groups or len(groups[target.shape].points) >= _MOST_MEMBERS:
+                groups[target.shape] = self._start(target.shape)
+            final, point = ops.copy(value), coords(target.shape)
+            self._join(final, groups[target.shape], point, load(value, point))
+            self._fused.destinations[final] = target, ZERO
+
+    def _copy_into(self, target: Node, offset: Index, value: Node) -> Group:
+        copy = self._stored(ops.copy(value, target.dtype))
+        self._fused.destinations[copy] = target, offset
+        return self._owner[copy]
+
+    def _stored(self, node: Node) -> Node:
+        self._must_store.add(node)
+        self._add_elementwise(node)
+        return node
 
     def _reads(self, node: Node) -> int:
         """1 if each element is read once, and more otherwise."""
@@ -110,29 +172,32 @@ class _Fusion:
 
     def _latest(self, value: Expr) -> Group | None:
         groups = (self._owner[read.source] for read in loads(value) if read.source in self._owner)
-        return max(groups, key=lambda group: group.number, default=None)
+        latest = max(groups, key=lambda group: group.number, default=None)
+        return latest if latest is not None and latest.loop is self._loop else None
+
+    def _fits(self, value: Expr, group: Group) -> bool:
+        def is_at_hand(read: Load) -> bool:
+            return read.source in group.points and read.offset is flatten(group.points[read.source], read.source.shape)
+
+        inside = (read for read in loads(value) if self._owner.get(read.source) is group)
+        return all(map(is_at_hand, inside)) and len(group.points) < _MOST_MEMBERS
 
     def _start(self, shape: Shape) -> Group:
-        self._groups.append(Group(len(self._groups), shape))
-        return self._groups[-1]
+        groups = self._fused.groups
+        groups.append(Group(len(groups), shape, self._loop))
+        return groups[-1]
 
     def _join(self, node: Node, group: Group, point: Point, value: Expr) -> None:
         self._owner[node], group.points[node], group.values[node] = group, point, value
 
 
-def _carried_point(node: Node, group: Group) -> Point | None:
-    if node in group.points:
-        return group.points[node]
-    if not isinstance(node.op, View) or node.op.inverse is None:
-        return None
-    inner = _carried_point(node.args[0], group)
-    return None if inner is None else at(node.op.inverse, node.args[0].shape, inner)
-
-
-def _fits(value: Expr, group: Group) -> bool:
-    inside = (read for read in loads(value) if read.source in group.points)
-    is_local = all(read.offset is flatten(group.points[read.source], read.source.shape) for read in inside)
-    return is_local and len(group.points) < _MOST_MEMBERS
+def _possible_points(node: Node, group: Group) -> Iterator[Point]:
+    """Ways to line the node up with the group, each of which visits every element once."""
+    for arg in node.args if isinstance(node.op, ir.Map) else ():
+        if (point := group.point_of(arg)) is not None:
+            yield point
+    if node.shape == group.shape:
+        yield coords(node.shape)
 
 
 def _cost(value: Expr) -> int:

@@ -6,7 +6,7 @@ from aitbuild.dtypes import DType
 from aitbuild.ir.access import Rows
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Coord, Index
-from aitbuild.ir.scalar import Expr, loads
+from aitbuild.ir.scalar import Expr, from_index, loads
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,28 @@ class LoopSpec:
 
 
 @dataclass(frozen=True)
+class Partial:
+    """A matmul's result reduced in pieces: [batches, rows, pieces] along a row, else [batches, pieces, columns]."""
+
+    kind: str
+    along_row: bool
+    target: Node
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Patches:
+    """A convolution's rows, read from the image. Each is `taps` runs of `channels`: see static/kernels/patches.h."""
+
+    channels: int
+    taps: Coord
+    corner: Index  # of a row's window
+    outside: Expr  # for a row: a bit for each tap along each axis that misses the image
+    reach: Index  # from the corner to a tap
+    bits: Expr  # for a tap: its bit along each axis
+
+
+@dataclass(frozen=True)
 class MatmulSpec:
     domain: Domain
     stores: tuple[Store, ...]
@@ -61,6 +83,19 @@ class MatmulSpec:
     depth: Index
     a: Rows
     b: Rows  # packed, so only its start has the usual meaning
+    patches: Patches | None
+    partials: tuple[Partial, ...]
+
+
+@dataclass(frozen=True)
+class DepthwiseSpec:
+    """The domain's rows are the pixels, and its columns the channels."""
+
+    domain: Domain
+    stores: tuple[Store, ...]
+    a: Rows
+    b: Rows
+    patches: Patches
 
 
 @dataclass(frozen=True)
@@ -79,22 +114,76 @@ class AttentionSpec:
     value: Rows
 
 
-Spec = LoopSpec | MatmulSpec | AttentionSpec
+@dataclass(frozen=True)
+class ScanSpec:
+    """Along each row. The stores read the running result as their accumulator."""
+
+    domain: Domain
+    stores: tuple[Store, ...]
+    kind: str
+    value: Expr
+    is_innermost: bool  # whether neighbouring columns are neighbours in memory
 
 
-def all_stores(spec: Spec) -> tuple[Store, ...]:
-    return spec.stores + spec.row_stores if isinstance(spec, LoopSpec) else spec.stores
+@dataclass(frozen=True)
+class SortSpec:
+    domain: Domain
+    target: Node
+    key: Expr
+    descending: bool
+    count: Index
+
+
+@dataclass(frozen=True)
+class ScatterSpec:
+    """Two rows never write to the same place. The columns of one may, and so take effect in order."""
+
+    domain: Domain
+    kind: str
+    update: Store
+    base: Node  # whose memory the update's target takes over
+
+
+Spec = LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec | ScanSpec | SortSpec | ScatterSpec
+
+
+def tensors_written(spec: Spec) -> list[Node]:
+    if isinstance(spec, SortSpec):
+        return [spec.target]
+    partials = spec.partials if isinstance(spec, MatmulSpec) else ()
+    return [store.target for store in _stores(spec)] + [partial.target for partial in partials]
 
 
 def tensors_read(spec: Spec) -> list[Node]:
-    values = [store.value for store in all_stores(spec)]
-    operands: tuple[Rows, ...] = ()
+    values = [store.value for store in _stores(spec)]
+    operands: list[Node] = []
     match spec:
         case LoopSpec():
             values += (reduction.value for reduction in spec.reductions)
         case MatmulSpec():
-            operands = spec.a, spec.b
+            operands = [spec.a.source, spec.b.source]
+            values += (partial.value for partial in spec.partials)
+        case DepthwiseSpec():
+            operands = [spec.a.source, spec.b.source]
         case AttentionSpec():
-            operands = spec.query, spec.key, spec.value
+            operands = [spec.query.source, spec.key.source, spec.value.source]
             values.append(spec.bias)
-    return [operand.source for operand in operands] + [read.source for read in loads(*values)]
+        case ScanSpec():
+            values.append(spec.value)
+        case SortSpec():
+            values.append(spec.key)
+        case ScatterSpec():
+            operands = [spec.base]
+            values.append(from_index(spec.update.offset))
+    return operands + [read.source for read in loads(*values)]
+
+
+def _stores(spec: Spec) -> tuple[Store, ...]:
+    match spec:
+        case LoopSpec():
+            return spec.stores + spec.row_stores
+        case ScatterSpec():
+            return (spec.update,)
+        case SortSpec():
+            return ()
+    return spec.stores

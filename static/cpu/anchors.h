@@ -3,12 +3,14 @@
 // A matmul's B is packed in panels of kPanel columns, as [panel][depth][kPanel], padded with zeros.
 #pragma once
 
-#include "cpu/context.h"
-#include "kernels/math.h"
+#include "cpu/loop.h"
+#include "kernels/patches.h"
 
 namespace ait {
 
 constexpr int kPanel = AIT_VECTOR_BYTES / 4 * AIT_TILE_VECTORS;
+constexpr int kMostColumns = 256;                                        // of a block
+constexpr int kPieceRows = 8 * AIT_TILE_ROWS, kPieceColumns = 4 * kPanel;  // that an epilogue reduces to one value
 
 struct Block {
   int64_t batch, row, rows, column, columns;
@@ -27,7 +29,9 @@ struct Matmul {
   int64_t batches, rows, columns, depth;
   Operand a, b;
   void (*widen_b)(const void* from, float* to, int64_t count);  // null where B is float already
+  BlockFunction* gather_a;  // a convolution's: copies a block of its patches, whose columns are the depth
   BlockFunction* finish;
+  bool has_partials;  // so that blocks must be whole pieces
 };
 
 struct Attention {
@@ -52,7 +56,54 @@ void finish_block(const void* shared, const Block& given, float* sums, int64_t s
   const Op op = *static_cast<const Op*>(shared);  // local copies, which no store can alias
   const Block block = given;
   for (int64_t row = 0; row < block.rows; ++row) {
-    op.finish(block.batch, block.row + row, block.column, block.column + block.columns, sums + row * stride);
+    op.finish(block.batch, block.row + row, block.column, block.column + block.columns, sums + row * stride, nullptr);
+  }
+}
+
+template <class Op>
+void finish_and_reduce_block(const void* shared, const Block& given, float* sums, int64_t stride) {
+  const Op op = *static_cast<const Op*>(shared);
+  const Block block = given;
+  float reduced[Op::kPartials * kMostColumns];
+  for (int64_t row = block.row; row < block.row + block.rows; ++row, sums += stride) {
+    op.finish(block.batch, row, block.column, block.column + block.columns, sums, reduced);
+    op.for_each_partial([&](int number, auto kind, bool along_row, float* pieces) AIT_LAMBDA {
+      using Kind = decltype(kind);
+      const float* values = reduced + number * kMostColumns;
+      if (along_row) {
+        pieces += (block.batch * op.rows() + row) * ceil_div(op.columns(), kPieceColumns) + block.column / kPieceColumns;
+        for (int64_t first = 0; first < block.columns; first += kPieceColumns) {
+          *pieces++ = reduce_row<Kind, float>(index_min<int64_t>(kPieceColumns, block.columns - first),
+                                              [&](int64_t i) AIT_LAMBDA { return values[first + i]; });
+        }
+      } else {
+        pieces += (block.batch * ceil_div(op.rows(), kPieceRows) + row / kPieceRows) * op.columns() + block.column;
+        for (int64_t i = 0; i < block.columns; ++i)
+          pieces[i] = row % kPieceRows ? Kind::combine(pieces[i], values[i]) : values[i];
+      }
+    });
+  }
+}
+
+template <class Op>
+void gather_patches(const void* shared, const Block& given, float* to, int64_t stride) {
+  const Op op = *static_cast<const Op*>(shared);
+  const Block block = given;
+  for (int64_t row = 0; row < block.rows; ++row, to += stride) {
+    const Place<int64_t> corner = op.corner(block.row + row);
+    int64_t number = block.column / Op::kChannels, channel = block.column % Op::kChannels;
+    for (int64_t done = 0; done < block.columns; done += Op::kChannels - channel, channel = 0, ++number) {
+      const Place<int64_t> tap = op.tap(number);
+      const int64_t count = index_min<int64_t>(Op::kChannels - channel, block.columns - done);
+      float* __restrict run = to + done;
+      if (!is_inside(corner, tap)) {
+        for (int64_t i = 0; i < count; ++i) run[i] = 0.f;
+        continue;
+      }
+      const float* from = op.a(block.batch) + (corner.offset + tap.offset + channel);
+      if (count == Op::kChannels) __builtin_memcpy(run, from, Op::kChannels * sizeof(float));  // which is inlined
+      else __builtin_memcpy(run, from, count * sizeof(float));
+    }
   }
 }
 
@@ -77,9 +128,13 @@ void widen_all(const void* from, float* to, int64_t count) {
 template <class Op>
 int matmul(const Context& context, const Op& op) {
   using B = typename Op::B;
+  BlockFunction *gather = nullptr, *finish = nullptr;
+  if constexpr (Op::kTaps > 0) gather = gather_patches<Op>;
+  if constexpr (Op::kPartials > 0) finish = finish_and_reduce_block<Op>;
+  else finish = finish_block<Op>;
   run(context, Matmul{&op, op.batches(), op.rows(), op.columns(), op.depth(),
                       {start_of<Op, &Op::a>, op.a_stride()}, {start_of<Op, &Op::b>, op.b_stride()},
-                      sizeof(B) == sizeof(float) ? nullptr : widen_all<B>, finish_block<Op>});
+                      sizeof(B) == sizeof(float) ? nullptr : widen_all<B>, gather, finish, Op::kPartials > 0});
   return 0;
 }
 

@@ -86,6 +86,14 @@ ait_status create(Device& device, int threads, Workspace** result) {
 
 void destroy(Workspace* workspace) { delete workspace; }
 
+ait_status reset(Workspace& workspace) {
+  const Program& program = workspace.program;
+  const int64_t stored = program.stored_state_bytes;
+  memcpy(workspace.arena(), *program.weights + program.weight_bytes - stored, stored);
+  memset(workspace.arena() + stored, 0, program.state_bytes - stored);
+  return AIT_OK;
+}
+
 ait_status run(Workspace& workspace, const Call& call, void*) {
   const Program& program = workspace.program;
   const Context context{workspace.pool.get(), workspace.pool->threads()};

@@ -33,9 +33,20 @@ AIT_INLINE T reduce_row(int64_t length, const Element& element) {
   return result;
 }
 
+constexpr int64_t kGrain = 8192;  // elements that are worth a task
+
+template <class Op, class Function>
+void for_row_ranges(const Context& context, const Op& shared, const Function& function) {
+  const int64_t rows = shared.rows();
+  const int64_t tasks = index_min(index_min(rows, 1 + rows * shared.columns() / kGrain), int64_t(context.threads) * 4);
+  parallel_for(context, tasks, [&](int64_t task, float*) {
+    const Op op = shared;  // a local copy, which no store can alias
+    function(op, rows * task / tasks, rows * (task + 1) / tasks);
+  });
+}
+
 template <class Op>
 int loop(const Context& context, const Op& shared) {
-  constexpr int64_t kGrain = 8192;  // elements that are worth a task
   const int64_t rows = shared.rows(), columns = shared.columns();
   const int64_t pieces = Op::kWholeRows ? 1 : ceil_div(columns, kGrain);
   const int64_t spans = rows * pieces;

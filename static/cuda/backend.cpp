@@ -179,6 +179,17 @@ void destroy(Workspace* workspace) {
   delete workspace;
 }
 
+// It has no stream, so it waits for every call before it, and ends before any call after it begins.
+ait_status reset(Workspace& workspace) {
+  const OnDevice on(workspace.device.number);
+  const Program& program = workspace.program;
+  const int64_t stored = program.stored_state_bytes;
+  char* state = workspace.arena.get();
+  AIT_TRY(check(cudaDeviceSynchronize(), "waiting for the device"));
+  AIT_TRY(check(cudaMemset(state + stored, 0, program.state_bytes - stored), "resetting the state"));
+  return copy_and_wait(state, workspace.device.weights.get() + program.weight_bytes - stored, stored);
+}
+
 // A buffer that is not aligned for the kernels goes through an aligned copy. That is made once, for the
 // largest sizes, because the caller's own graphs may hold its address.
 ait_status run(Workspace& workspace, const Call& call, void* handle) {
@@ -197,8 +208,8 @@ ait_status run(Workspace& workspace, const Call& call, void* handle) {
       AIT_TRY(check(cudaMemcpyAsync(copy.get(), call.buffers[i], call.bytes[i], cudaMemcpyDefault, stream), "copying"));
   }
   AIT_TRY(workspace.replay_or_enqueue(call.dims, stream));
-  for (int i = program.inputs.count; i < workspace.buffer_count; ++i) {
-    if (workspace.buffers[i] == call.buffers[i]) continue;
+  for (int i = 0; i < workspace.buffer_count; ++i) {
+    if (workspace.buffers[i] == call.buffers[i] || (i < program.inputs.count && !program.inputs[i].is_written)) continue;
     AIT_TRY(check(cudaMemcpyAsync(call.buffers[i], workspace.buffers[i], call.bytes[i], cudaMemcpyDefault, stream),
                   "copying"));
   }

@@ -26,11 +26,17 @@ class Epilogue {
     for (int group = 0; group < kColumns / 32; ++group) {
       if (group + 1 < kColumns / 32) load(group + 1);
 #pragma unroll
-      for (int line = 0; line < 2 * kSlabs; ++line) {
-        float run[8];
+      for (int slab = 0; slab < kSlabs; ++slab) {
+        Partials<Op, 8> partials(op_);
 #pragma unroll
-        for (int i = 0; i < 8; ++i) run[i] = sums[line / 2][group * 16 + i / 2 * 4 + line % 2 * 2 + i % 2];
-        runs_[group % 2][line].finish(op_, batch_, row_of(line), column_ + group * 32, run);
+        for (int half = 0; half < 2; ++half) {
+          float run[8];
+#pragma unroll
+          for (int i = 0; i < 8; ++i) run[i] = sums[slab][group * 16 + i / 2 * 4 + half * 2 + i % 2];
+          const int line = 2 * slab + half;
+          runs_[group % 2][line].finish(op_, batch_, row_of(line), column_ + group * 32, run, partials.line(half));
+        }
+        partials.store(batch_, row_of(2 * slab), row_of(2 * slab + 1), column_ + group * 32);
       }
     }
   }

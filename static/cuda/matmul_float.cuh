@@ -22,6 +22,14 @@ struct FloatStage {
     }
   }
 
+  template <class Op, class I>
+  AIT_INLINE void gather(const Op& op, const float* image, const Place<I>* corners, I k) {
+    const Place<I> tap = tap_at_depth(op, I(k + threadIdx.x % kFloatStep));
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i)
+      values[i] = is_inside(corners[i], tap) ? image[corners[i].offset + tap.offset] : 0.f;
+  }
+
   AIT_INLINE void store(Shared& to) const {
 #pragma unroll
     for (int i = 0; i < kRows / 16; ++i) to[threadIdx.x % kFloatStep][threadIdx.x / kFloatStep + 16 * i] = values[i];
@@ -42,8 +50,15 @@ __global__ __launch_bounds__(kFloatThreads) void matmul_float_kernel(const Op op
   const auto column_of = [](int pair) -> int { return pair * 32 + threadIdx.x % 16 * 2; };
   FloatStage<Op::kTileRows> a;
   FloatStage<Op::kTileColumns> b;
+  [[maybe_unused]] Place<index> corners[kRows];
+  if constexpr (Op::kTaps > 0) {
+#pragma unroll
+    for (int i = 0; i < kRows; ++i) corners[i] = corner_of_row(op, index(tile.row + threadIdx.x / kFloatStep + 16 * i));
+  }
   const auto load = [&](index k) {
-    a.load(op.a(tile.batch) + tile.row * op.a_stride() + k, op.a_stride(), op.rows() - tile.row, op.depth() - k);
+    const float* rows = op.a(tile.batch);
+    if constexpr (Op::kTaps > 0) a.gather(op, rows, corners, k);
+    else a.load(rows + tile.row * op.a_stride() + k, op.a_stride(), op.rows() - tile.row, op.depth() - k);
     b.load(op.b(tile.batch) + tile.column * op.b_stride() + k, op.b_stride(), op.columns() - tile.column,
            op.depth() - k);
   };
@@ -72,14 +87,18 @@ __global__ __launch_bounds__(kFloatThreads) void matmul_float_kernel(const Op op
   }
 
 #pragma unroll
-  for (int i = 0; i < kRows; ++i) {
-    Run<Op, 2> runs[kPairs];
-#pragma unroll
-    for (int pair = 0; pair < kPairs; ++pair)
-      runs[pair].load(op, tile.batch, tile.row + row_of(i), tile.column + column_of(pair));
+  for (int i = 0; i < kRows; i += 2) {
+    const index row = tile.row + row_of(i);
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
-      runs[pair].finish(op, tile.batch, tile.row + row_of(i), tile.column + column_of(pair), sums[i][pair]);
+      const index column = tile.column + column_of(pair);
+      Run<Op, 2> runs[2];
+      Partials<Op, 2> partials(op);
+      runs[0].load(op, tile.batch, row, column);
+      runs[1].load(op, tile.batch, row + 1, column);
+      runs[0].finish(op, tile.batch, row, column, sums[i][pair], partials.line(0));
+      runs[1].finish(op, tile.batch, row + 1, column, sums[i + 1][pair], partials.line(1));
+      partials.store(tile.batch, row, row + 1, column);
     }
   }
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/epilogue.cuh"
-#include "cuda/mma.cuh"
+#include "cuda/gather.cuh"
 
 namespace ait {
 
@@ -13,9 +13,6 @@ struct MmaShape {
   static constexpr int kWarpRows = Op::kTileRows / 2, kWarpColumns = Op::kTileColumns / kWarpsAcross;
   static constexpr int kABytes = Op::kTileRows * 128, kStageBytes = kABytes + Op::kTileColumns * 128;
 };
-
-// Eight rows' copies of one chunk land in different banks.
-AIT_INLINE uint32_t swizzled(uint32_t tile, int row, int chunk) { return tile + row * 128 + (chunk ^ row % 8) * 16; }
 
 template <class Op, class Shape = MmaShape<Op>>
 __global__ __launch_bounds__(Shape::kThreads) void matmul_mma_kernel(const Op op) {
@@ -29,12 +26,17 @@ __global__ __launch_bounds__(Shape::kThreads) void matmul_mma_kernel(const Op op
   const auto* a = op.a(tile.batch) + tile.row * op.a_stride();
   const auto* b = op.b(tile.batch) + tile.column * op.b_stride();
   const index steps = ceil_div(op.depth(), Shape::kStep), packed_columns = ceil_div(op.columns(), 32) * 32;
+  const PatchGatherer<Op, Shape::kThreads> patches(op, tile.batch, tile.row);
   const auto fill = [&](index step, int stage) {
     if (step < steps) {
       const uint32_t to = ring + stage * Shape::kStageBytes;
       const index k = step * Shape::kStep;
-      copy_tile<Shape::kThreads, Op::kTileRows, 8>(a + k, op.a_stride(), op.rows() - tile.row, op.depth() - k,
-                                                   [&](int row, int chunk) { return swizzled(to, row, chunk); });
+      if constexpr (Op::kTaps > 0) {
+        patches.copy(k, to);
+      } else {
+        copy_tile<Shape::kThreads, Op::kTileRows, 8>(a + k, op.a_stride(), op.rows() - tile.row, op.depth() - k,
+                                                     [&](int row, int chunk) { return swizzled(to, row, chunk); });
+      }
       copy_tile<Shape::kThreads, Op::kTileColumns, 8>(
           b + k, op.b_stride(), packed_columns - tile.column, op.b_stride() - k,
           [&](int row, int chunk) { return swizzled(to + Shape::kABytes, row, chunk); });

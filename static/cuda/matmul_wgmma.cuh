@@ -3,9 +3,11 @@
 // With two teams (warpgroups), blocks are persistent and the teams take tiles in turn, so that one's epilogue
 // overlaps the other's main loop. The blocks of a cluster sit on top of each other and share their loads of B.
 // Where B is a constant, its first stages are loaded while the previous kernel is still running.
+// A convolution's A comes from a whole producer warpgroup, which gathers patches with cp.async.
 #pragma once
 
 #include "cuda/epilogue.cuh"
+#include "cuda/gather.cuh"
 #include "cuda/tma.cuh"
 
 namespace ait {
@@ -18,7 +20,8 @@ class WgmmaBlock {
 
  public:
   using ClusterTile = Tile<Op, Op::kTileRows * kCluster>;
-  static constexpr int kThreads = Op::kTeams == 1 ? 160 : 384;
+  static constexpr bool kGathers = Op::kTaps > 0;
+  static constexpr int kThreads = Op::kTeams > 1 ? 384 : kGathers ? 256 : 160;
   static constexpr int kSharedBytes = 1024 + kStages * (kStageBytes + 16);
 
   AIT_INLINE WgmmaBlock(const Op& op, const char* shared)
@@ -31,15 +34,16 @@ class WgmmaBlock {
 
   AIT_INLINE void create_barriers() const {
     for (int stage = 0; stage < kStages; ++stage) {
-      create_barrier(full(stage), 1);
+      create_barrier(full(stage), kGathers ? 129 : 1);
       create_barrier(empty(stage), 4 * kCluster);
     }
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
   }
 
-  AIT_INLINE void produce(const CUtensorMap& a_map, const CUtensorMap& b_map) const {
+  AIT_INLINE void produce(const CUtensorMap& a_map, const CUtensorMap& b_map, bool is_leader) const {
     const auto load_b = [&](const ClusterTile& tile, int step, int stage) {
-      expect_bytes(full(stage), kStageBytes);
+      if (!is_leader) return;
+      expect_bytes(full(stage), kGathers ? kBBytes : kStageBytes);
       copy_box<kCluster>(a_tile(stage) + kABytes + rank() * (kBBytes / kCluster), b_map, step * kStep,
                          tile.column + rank() * (Op::kTileColumns / kCluster), (op_.b(tile.batch) - op_.b_base()) / 8,
                          full(stage));
@@ -50,15 +54,22 @@ class WgmmaBlock {
     wait_for_earlier_kernels();
     Cursor cursor{0, 1};  // waiting for the phase before the first returns at once
     for (int i = 0; i < tiles_; tile = tile_at(++i)) {
+      const PatchGatherer<Op, 128> patches(op_, tile.batch, tile.row);
       for (int step = 0; step < steps_; ++step, cursor.advance()) {
         if (i > 0 || step >= early) {
           wait_for_phase(empty(cursor.stage), cursor.parity);
           load_b(tile, step, cursor.stage);
         }
-        copy_box<1>(a_tile(cursor.stage), a_map, step * kStep, tile.row, (op_.a(tile.batch) - op_.a_base()) / 8,
-                    full(cursor.stage));
+        if constexpr (kGathers) {
+          patches.copy(step * kStep, a_tile(cursor.stage));
+          asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full(cursor.stage)) : "memory");
+        } else {
+          copy_box<1>(a_tile(cursor.stage), a_map, step * kStep, tile.row, (op_.a(tile.batch) - op_.a_base()) / 8,
+                      full(cursor.stage));
+        }
       }
     }
+    if constexpr (kGathers) asm volatile("cp.async.wait_all;" ::: "memory");
   }
 
   AIT_INLINE void consume(int team) const {
@@ -76,6 +87,7 @@ class WgmmaBlock {
       pin(sums);
       for (int step = 0; step < steps_; ++step, previous = cursor.stage, cursor.advance()) {
         wait_for_phase(full(cursor.stage), cursor.parity);
+        if constexpr (kGathers) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // for wgmma to see A
         multiply(sums, a_tile(cursor.stage));
         asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
         if (step > 0 && lane < kCluster) arrive<kCluster>(empty(previous), lane);
@@ -143,21 +155,22 @@ __global__ __launch_bounds__(WgmmaBlock<Op>::kThreads, 1) void matmul_wgmma_kern
     const __grid_constant__ CUtensorMap a_map, const __grid_constant__ CUtensorMap b_map, const Op op) {
   extern __shared__ char shared[];
   const WgmmaBlock<Op> block(op, shared);
-  const bool is_producer = threadIdx.x == Op::kTeams * 128;
-  if (is_producer) {
+  constexpr bool kGathers = WgmmaBlock<Op>::kGathers;
+  const bool is_leader = threadIdx.x == Op::kTeams * 128;
+  if (is_leader) {
     prefetch_description(b_map);
-    prefetch_description(a_map);
+    if (!kGathers) prefetch_description(a_map);
     block.create_barriers();
   }
   sync_cluster<Op::kCluster>();
   let_next_kernel_start();
   const int team = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);  // which the compiler then knows to be uniform
   if (team == Op::kTeams) {
-    if constexpr (Op::kTeams > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (is_producer) block.produce(a_map, b_map);
+    if constexpr (Op::kTeams > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kGathers ? 56 : 40));
+    if (is_leader || kGathers) block.produce(a_map, b_map, is_leader);
     __syncwarp();
   } else {
-    if constexpr (Op::kTeams > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
+    if constexpr (Op::kTeams > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kGathers ? 224 : 232));
     block.consume(team);
   }
   if (Op::kCluster > 1) sync_cluster<Op::kCluster>();  // a peer may still signal this block's barriers
@@ -169,11 +182,11 @@ int matmul_wgmma(const Context& context, const Op& op) {
   int64_t clusters = Block::ClusterTile::count(op);
   if (clusters == 0) return cudaSuccess;
   if (Op::kTeams > 1) clusters = index_min<int64_t>(clusters, index_max(context.multiprocessors / Op::kCluster, 1));
-  CUtensorMap a, b;
+  CUtensorMap a = {}, b;
   const bool is_described =
       op.rows() <= INT32_MAX / 2 &&
-      describe_matrices(context, &a, op.a_base(), op.a_elements(), op.rows(), op.a_stride(), op.depth(),
-                        Op::kTileRows) &&
+      (Block::kGathers || describe_matrices(context, &a, op.a_base(), op.a_elements(), op.rows(), op.a_stride(),
+                                            op.depth(), Op::kTileRows)) &&
       describe_matrices(context, &b, op.b_base(), op.b_elements(), ceil_div(op.columns(), 32) * 32, op.b_stride(),
                         op.depth(), Op::kTileColumns / Op::kCluster);
   if (!is_described) return cudaErrorInvalidValue;

@@ -18,7 +18,7 @@ __global__ __launch_bounds__(kPointwiseThreads) void pointwise_kernel(const Op o
   if (row >= op.rows()) return;
   typename Op::Packs in;
   op.load(0, row, chunk, in);
-  op.finish(0, row, chunk, in, nullptr);
+  op.finish(0, row, chunk, in, nullptr, nullptr);
 }
 
 template <class Op>

@@ -18,15 +18,19 @@ template <class I> AIT_SHARED_INLINE I index_min(I a, I b) { return a < b ? a : 
 template <class I> AIT_SHARED_INLINE I index_max(I a, I b) { return a < b ? b : a; }
 template <class I> AIT_SHARED_INLINE I ceil_div(I a, int b) { return index_div<I>(a + b - 1, b); }
 
-// An index from data. A bad one is reported and replaced, so that no kernel reads out of bounds.
-template <class I>
-AIT_INLINE I checked_index(int64_t value, I extent, int32_t* fault) {
-  if (uint64_t(value) < uint64_t(extent)) return I(value);
+AIT_INLINE void report(int32_t* fault) {
 #if AIT_ON_GPU
   *fault = 1;
 #else
   __atomic_store_n(fault, 1, __ATOMIC_RELAXED);
 #endif
+}
+
+// An index from data. A bad one is reported and replaced, so that no kernel reads out of bounds.
+template <class I>
+AIT_INLINE I checked_index(int64_t value, I extent, int32_t* fault) {
+  if (uint64_t(value) < uint64_t(extent)) return I(value);
+  report(fault);
   return 0;
 }
 

@@ -37,6 +37,17 @@ AIT_FUNCTION(expm1, expm1)
 AIT_FUNCTION(log1p, log1p)
 AIT_FUNCTION(sin, sin)
 AIT_FUNCTION(cos, cos)
+AIT_FUNCTION(tan, tan)
+AIT_FUNCTION(asin, asin)
+AIT_FUNCTION(acos, acos)
+AIT_FUNCTION(atan, atan)
+AIT_FUNCTION(sinh, sinh)
+AIT_FUNCTION(cosh, cosh)
+AIT_FUNCTION(asinh, asinh)
+AIT_FUNCTION(acosh, acosh)
+AIT_FUNCTION(atanh, atanh)
+AIT_FUNCTION(erfc, erfc)
+AIT_FUNCTION(lgamma, lgamma)
 AIT_FUNCTION(sqrt, sqrt)
 AIT_FUNCTION(abs, fabs)
 AIT_FUNCTION(floor, floor)
@@ -44,10 +55,14 @@ AIT_FUNCTION(ceil, ceil)
 AIT_FUNCTION(trunc, trunc)
 AIT_FUNCTION(round, nearbyint)
 
-AIT_INLINE float pow(float a, float b) { return AIT_LIBM(powf)(a, b); }
-AIT_INLINE double pow(double a, double b) { return AIT_LIBM(pow)(a, b); }
-AIT_INLINE float fmod(float a, float b) { return AIT_LIBM(fmodf)(a, b); }
-AIT_INLINE double fmod(double a, double b) { return AIT_LIBM(fmod)(a, b); }
+#define AIT_BINARY_FUNCTION(name)                                              \
+  AIT_INLINE float name(float a, float b) { return AIT_LIBM(name##f)(a, b); } \
+  AIT_INLINE double name(double a, double b) { return AIT_LIBM(name)(a, b); }
+AIT_BINARY_FUNCTION(pow)
+AIT_BINARY_FUNCTION(fmod)
+AIT_BINARY_FUNCTION(atan2)
+AIT_BINARY_FUNCTION(hypot)
+AIT_BINARY_FUNCTION(copysign)
 
 // A float goes to a narrow integer by way of a wide one, and so wraps as it does in PyTorch.
 template <class To, class From>
@@ -77,6 +92,11 @@ template <class T> AIT_INLINE T bit_or(T a, T b) { return a | b; }
 template <class T> AIT_INLINE T bit_xor(T a, T b) { return a ^ b; }
 template <class T> AIT_INLINE T bit_not(T x) { return ~x; }
 AIT_INLINE bool bit_not(bool x) { return !x; }
+
+// A count that is negative, or as large as the type is wide, shifts every bit out.
+template <class T> AIT_INLINE bool shifts_out(T count) { return uint64_t(int64_t(count)) >= 8 * sizeof(T); }
+template <class T> AIT_INLINE T left_shift(T a, T b) { return shifts_out(b) ? T(0) : T(uint64_t(a) << b); }
+template <class T> AIT_INLINE T right_shift(T a, T b) { return T(int64_t(a) >> (shifts_out(b) ? 63 : b)); }
 
 // Of integers. Dividing by zero gives zero, where the hardware would stop the process.
 template <class T> AIT_INLINE T div(T a, T b) { return b == 0 ? T(0) : int64_t(b) == -1 ? neg(a) : T(a / b); }

@@ -35,4 +35,13 @@ struct Min {
   template <class T> static AIT_INLINE T combine(T a, T b) { return minimum(a, b); }
 };
 
+struct Logsumexp {
+  template <class T> static AIT_INLINE T start() { return -AIT_INFINITY; }
+  template <class T>
+  static AIT_INLINE T combine(T a, T b) {
+    const T top = maximum(a, b);
+    return abs(top) == AIT_INFINITY ? top : top + log1p(exp(minimum(a, b) - top));
+  }
+};
+
 }  // namespace ait

@@ -106,6 +106,7 @@ ait_status session_create(Model* model, const ait_session_options* given, Sessio
   std::unique_ptr<Session> session(new (std::nothrow) Session{model->program});
   if (!session || !session->dims || !session->expected || !session->buffers || !session->bytes) return out_of_memory();
   AIT_TRY(backend::create(*model->device, options.threads, &session->workspace));
+  AIT_TRY(session_reset(session.get()));
   *result = session.release();
   return AIT_OK;
 }
@@ -118,8 +119,10 @@ ait_status session_check(Session* session, void* stream) {
   return session->take_faults();
 }
 
-// A model that changes its buffers is refused at export, so no state outlives a call.
-ait_status session_reset(Session* session) { return require(session, "session"); }
+ait_status session_reset(Session* session) {
+  AIT_TRY(require(session, "session"));
+  return session->program.state_bytes ? backend::reset(*session->workspace) : AIT_OK;
+}
 
 ait_status output_shapes(const Model* model, List<ait_tensor> inputs, ait_tensor* outputs, int32_t output_count) {
   AIT_TRY(require(model, "model"));

@@ -93,7 +93,7 @@ inline ait_status check_outputs(const Program& program, List<ait_tensor> outputs
   return AIT_OK;
 }
 
-// `buffers` and `bytes` hold the inputs and then the outputs. Inputs may overlap each other.
+// `buffers` and `bytes` hold the inputs and then the outputs. Those that are only read may overlap.
 inline ait_status check_buffers(const Program& program, void* const* buffers, const int64_t* bytes) {
   const int inputs = program.inputs.count;
   const auto role = [&](int i) { return i < inputs ? "input" : "output"; };
@@ -105,9 +105,10 @@ inline ait_status check_buffers(const Program& program, void* const* buffers, co
     if (start(i) % describe(port(i).dtype).size) {
       return fail(AIT_MISALIGNED, "%s '%s' is not aligned to its element size", role(i), port(i).name);
     }
-    for (int other = 0; i >= inputs && other < i; ++other) {
+    for (int other = 0; other < i; ++other) {
+      if (!port(i).is_written && !port(other).is_written) continue;
       if (bytes[other] && start(i) < start(other) + bytes[other] && start(other) < start(i) + bytes[i]) {
-        return fail(AIT_OVERLAP, "output '%s' overlaps %s '%s'", port(i).name, role(other), port(other).name);
+        return fail(AIT_OVERLAP, "%s '%s' overlaps %s '%s'", role(i), port(i).name, role(other), port(other).name);
       }
     }
   }

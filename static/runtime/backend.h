@@ -6,7 +6,7 @@
 namespace ait::backend {
 
 struct Device;     // holds the weights
-struct Workspace;  // holds the arena
+struct Workspace;  // holds the arena, and in it the state
 
 struct Call {
   const int64_t* dims;
@@ -21,6 +21,7 @@ ait_status open(const Program& program, int number, Device** device);
 void close(Device* device);
 ait_status create(Device& device, int threads, Workspace** workspace);
 void destroy(Workspace* workspace);
+ait_status reset(Workspace& workspace);
 ait_status run(Workspace& workspace, const Call& call, void* stream);
 ait_status wait(Workspace& workspace, void* stream);
 int32_t* faults(Workspace& workspace);

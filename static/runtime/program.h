@@ -31,6 +31,7 @@ struct Port {
   int32_t dtype;
   int32_t rank;
   int64_t largest_bytes;
+  bool is_written;
   Extent shape[AIT_MAX_RANK];  // of inputs only
 };
 
@@ -56,6 +57,8 @@ struct Program {
   const char* const* weights;
   int64_t weight_bytes;
   int64_t arena_bytes;
+  int64_t state_bytes;         // at the start of the arena
+  int64_t stored_state_bytes;  // of those, the ones whose first value ends the weights; the rest start at zero
   const char* (*missing_cpu_feature)();
   int compute_capability;
   bool runs_on_later;

@@ -1,7 +1,7 @@
 """Builds a module that a test holds, with the real steps but in this process, which saves importing torch again."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -13,7 +13,7 @@ from aitbuild.engine.settings import Settings
 from aitbuild.engine.stages import STAGES, tools_for
 from aitbuild.frontend.exporting import export_model
 from aitbuild.frontend.loading import LoadedModel
-from aitbuild.plan import Plan
+from aitbuild.plan import Plan, PlannedKernel
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -74,14 +74,23 @@ def plan(folder, module, inputs, dims=None, target="cpu", precision=None, **keys
     return Plan.read(step.outputs[0])
 
 
-def build(folder, module, inputs, dims=None, target="cpu", precision=None, link=("shared",), **keys):
+def build(folder, module, inputs, dims=None, target="cpu", precision=None, link=("shared",), as_one_file=False, **keys):
+    """`as_one_file` compiles the same kernels together, which is quicker where they are many and small."""
     job = export(folder, module, inputs, dims, target, options={"precision": precision, "link": list(link)}, **keys)
     ledger, [part] = job.ledger(), job.targets
     tools_for(job, part, ledger.digests).link_static_folder()
     for stage in STAGES:
+        if as_one_file and stage is STAGES[-1]:
+            _join_kernels(job.folders.work_for(part.target) / model_steps.PLAN)
         steps = stage(job, ledger.digests)
         for kind in ("plan", "source", "pack", "compile", "embed", "link", "publish"):
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(ledger.perform, [step for step in steps if step.kind == kind]))
     work = job.folders.work_for(part.target)
     return Built(job.folders.published(part.target)["shared"], work, Plan.read(work / model_steps.PLAN))
+
+
+def _join_kernels(path):
+    plan = Plan.read(path)
+    text = "".join(kernel.text for kernel in plan.kernels.values())
+    path.write_text(replace(plan, kernels={"kernels": PlannedKernel(text, [])} if text else {}).to_json())

@@ -228,10 +228,95 @@ def positions_and_scans(w, x, ties):
     with_nans = x.log()
     return (
         *(x.argmax(), x.argmin(1, keepdim=True), *x.max(0), *ties.min(-1), ties.argmax(0), with_nans.argmax(-1)),
+        *(*x.cummax(0), *with_nans.cummin(-1), x.logcumsumexp(1), x.flatten().cumsum(0), x[..., 0].mT.cumsum(-1)),
         *(x.cumsum(0), (ties > 0).cumsum(1), (x + 1).cumprod(-1), ties.cumsum(0) * ties, x.sum().cumsum(0)),
     )
 
 
+@case([f32("n", 300), spec("int32", 3, "n", values=(0, 5))], {"n": {"min": 3, "max": 70}}, [(3,), (33,), (70,)], False)
+def sorting(w, x, ties):
+    with_nans = x.log()
+    return (
+        *(*x.sort(), *x.sort(0, descending=True), *ties.sort(stable=True), ties.argsort(descending=True, stable=True)),
+        *(
+            *x.topk(5),
+            *x.topk(3, 0, largest=False),
+            *x.topk(100),
+            x.flatten().topk(7)[1],
+            x.flatten().argsort(stable=True),
+        ),
+        *(*with_nans.sort(stable=True), *x.median(1), *x.kthvalue(2, 0), torch.bucketize(x, x[0, :5].sort()[0])),
+    )
+
+
+@case([f32("n", 6), spec("int64", "n", 6, values=(0, 4)), f32(5, 6)], {"n": 700}, [(1,), (9,), (700,)], table=(5, 6))
+def scatters(w, x, ids, base):
+    rows, by_row, masked, stepped = ids[:, 0], base.clone(), x.clone(), base * 2
+    by_row[rows - 5] = x
+    masked[ids > 2] = -1
+    stepped[1::2, ::3] = x[0, :2]
+    stepped.diagonal().add_(1)
+    kinds = [(kind, own) for kind in ("sum", "mean", "amax", "amin") for own in (False, True)]
+    return (
+        *(
+            by_row,
+            masked,
+            stepped,
+            base.scatter(0, ids, x),
+            base.scatter(0, ids[:1], 7),
+            w.table.scatter_add(0, ids, x),
+        ),
+        *(base.scatter_reduce(0, ids, x, kind, include_self=own) for kind, own in kinds),
+        *(base.index_add(0, rows, x, alpha=2), base.index_put((ids, ids.flip(1)), x, accumulate=True)),
+        *(x.masked_scatter(ids > 1, x.flip(0)), F.one_hot(ids, 5), ids.new_zeros(5).scatter_add(0, rows, rows)),
+        *(F.embedding_bag(ids, w.table, mode=mode, padding_idx=3) for mode in ("sum", "mean", "max")),
+        *(
+            F.embedding_bag(ids.flatten(), base, F.pad(rows[:-1].cumsum(0), (1, 0)), mode=mode)
+            for mode in ("sum", "mean", "max")
+        ),
+    )
+
+
+@case([f32("n", 7)], {"n": 9}, [(1,), (9,)], halves=False)
+def numbers_from_tensors_and_strides(w, x):
+    top = x.max().item()
+    return (
+        *(x * top, x / (abs(top) + 1), torch.full_like(x, top * 2), x.clamp(max=top - 1), x + (x > 0).sum().item()),
+        *(x.unfold(1, 3, 2), x.as_strided((2, 3), (1, 2), 1), (x.T * 2)[1:].as_strided((3,), (2,)), x[:1].diagonal(2)),
+    )
+
+
+@case([f32("n", 5), f32(5, 3)], {"n": 4}, [(1,), (4,)])
+def sizes_that_may_be_zero(w, x, y):
+    rest = x[1:]
+    attended = F.scaled_dot_product_attention(x[None], rest[None], rest[None])
+    return (
+        rest.T @ rest,
+        rest @ y,
+        rest.sum(0),
+        rest.cumsum(0),
+        rest.sort(0)[0],
+        rest.softmax(0),
+        attended,
+        rest.T.flatten(),
+    )
+
+
+class _Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(6, 20, num_layers=2, bidirectional=True, batch_first=True)
+        self.projecting = nn.LSTM(6, 16, proj_size=5, bias=False)
+        self.gru = nn.GRU(6, 9, bidirectional=True)
+        self.plain = nn.RNN(6, 8, num_layers=2, nonlinearity="relu")
+
+    def forward(self, x, first):
+        return self.lstm(x), self.projecting(x), self.gru(x.transpose(0, 1), first), self.plain(x[0])
+
+
+CASES["recurrent_layers"] = Case(
+    _Recurrent, [f32("b", "s", 6), f32(2, "b", 9)], {"b": 5, "s": 40}, [(1, 1), (3, 7), (5, 40)]
+)
 _IMAGES = ([f32("n", 6, "h", 11)], {"n": 3, "h": {"min": 9, "max": 20}}, [(1, 9), (2, 14), (3, 20)])
 
 
@@ -248,6 +333,31 @@ def convolutions(w, x):
     )
 
 
+@case(*_IMAGES, long=(5, 6, 41), each=(12, 1, 7, 7), patch=(8, 6, 2, 2), up=(6, 1, 4, 4), spread=(6, 3, 3, 2))
+def unusual_convolutions(w, x):
+    return (
+        F.conv1d(x.flatten(2), w.long, stride=3, padding=20),
+        F.conv2d(x, w.each, padding=3, groups=6).relu(),
+        F.conv2d(x, w.patch, stride=2),
+        F.conv2d(F.conv2d(x, w.patch), w.patch[..., :1, :1].transpose(0, 1), stride=2, padding=1),
+        F.conv_transpose2d(x, w.up, stride=2, padding=1, groups=6),
+        F.conv_transpose2d(x, w.spread, stride=(2, 1), padding=(3, 2), dilation=(3, 2)),
+        F.conv2d(x.double(), w.patch.double()),
+    )
+
+
+@case(*_IMAGES, halves=False)
+def resampling(w, x):
+    grid = x[:, :2].permute(0, 2, 3, 1) * 0.7
+    return (
+        *(F.interpolate(x, scale_factor=factor) for factor in (2, 1.5, 0.3)),
+        *(F.interpolate(x, size=(7, 25), mode=mode) for mode in ("nearest-exact", "bilinear", "bicubic", "area")),
+        F.interpolate(x[:, 0], scale_factor=2, mode="linear", align_corners=True),
+        *(F.grid_sample(x, grid, padding_mode=mode, align_corners=False) for mode in ("zeros", "border", "reflection")),
+        F.pixel_shuffle(x[:, :4], 2),
+    )
+
+
 @case(*_IMAGES, halves=False)
 def pooling_and_edge_padding(w, x):
     return (
@@ -261,6 +371,8 @@ def pooling_and_edge_padding(w, x):
             F.adaptive_avg_pool2d(x, 1),
             F.adaptive_avg_pool2d(x, (4, 7)),
         ),
+        *(*F.max_pool2d(x.log(), 3, 2, 1, return_indices=True), F.max_pool1d(x[..., 0], 3, 2, ceil_mode=True)),
+        *F.adaptive_max_pool2d(x, (4, 3), return_indices=True),
         *(F.pad(x, (3, 1, 2, 5), "reflect"), F.pad(x, (-1, 4, 2, 0), "replicate"), F.pad(x, (1, 2, 0, 0), "circular")),
     )
 

@@ -37,6 +37,7 @@ class Session:
         return outputs
 
     def run(self, values, misaligned=False, repeats=1):
+        """An input that the model changes is copied back to `values`."""
         blocks = []
 
         def place(dtype, shape):
@@ -55,7 +56,9 @@ class Session:
             self.library.call("run", self.session, inputs, len(inputs), describe(results), len(results), None)
         self.library.call("session_check", self.session, None)
         assert all((guard == POISON).all() for pair in blocks for guard in pair), "a kernel wrote outside a buffer"
-        for before, after in zip(values, placed, strict=True):
+        for port, before, after in zip(self.library.metadata["signature"]["inputs"], values, placed, strict=True):
+            if port["is_mutated"]:
+                before.copy_(after)
             torch.testing.assert_close(after.cpu(), before, rtol=0, atol=0, equal_nan=True, msg="an input was changed")
         return [result.cpu() for result in results]
 

@@ -17,7 +17,7 @@ from aitbuild.ir.module import Module, dim_atom
 from aitbuild.passes import optimise
 from aitbuild.schedule.kernels import schedule
 from aitbuild.schedule.memory import largest_bytes, plan_arena
-from aitbuild.schedule.specs import all_stores, tensors_read
+from aitbuild.schedule.specs import tensors_read, tensors_written
 from examples.transformer.model import Encoder
 from tests.support.building import Function, export, plan, spec
 from tests.support.cases import CASES
@@ -65,7 +65,7 @@ def test_tensors_that_are_alive_together_never_share_the_arena(tmp_path):
     steps = schedule(result.graph, [node.dtype for node in exported.graph.outputs], target)
     arena, alive = plan_arena(steps), {}
     for step, kernel in enumerate(steps.kernels):
-        for node in [*tensors_read(kernel.spec), *(store.target for store in all_stores(kernel.spec))]:
+        for node in [*tensors_read(kernel.spec), *tensors_written(kernel.spec)]:
             alive[node] = range(alive.get(node, range(step, step)).start, step + 1)
     for first, second in itertools.combinations(sorted(arena.offsets, key=arena.offsets.get), 2):
         if set(alive[first]) & set(alive[second]):

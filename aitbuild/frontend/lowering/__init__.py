@@ -2,23 +2,31 @@
 
 import torch
 
-from aitbuild.frontend.lowering import creation, indexing, linear, pointwise, reductions, shapes, spatial
+from aitbuild.frontend.lowering import (
+    convolution,
+    creation,
+    indexing,
+    linear,
+    norms,
+    pointwise,
+    pooling,
+    recurrent,
+    reductions,
+    scatters,
+    shapes,
+    sorting,
+)
 from aitbuild.frontend.lowering.call import Lowering
 
+_FAMILIES = (convolution, creation, indexing, linear, norms, pointwise, pooling, reductions, scatters, shapes, sorting)
 # A key is an overload, such as "max.other", or an operator's name for the overloads listed in `_PLAIN`.
-TABLE: dict[str, Lowering] = {
-    **creation.TABLE,
-    **indexing.TABLE,
-    **linear.TABLE,
-    **pointwise.TABLE,
-    **reductions.TABLE,
-    **shapes.TABLE,
-    **spatial.TABLE,
-}
+TABLE: dict[str, Lowering] = {name: lowering for family in _FAMILIES for name, lowering in family.TABLE.items()}
 _PLAIN = ("default", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "int")
 
 
 def lowering_of(target: object) -> Lowering | None:
+    if target is recurrent.OPERATOR:
+        return recurrent.lower
     if not isinstance(target, torch._ops.OpOverload) or target.namespace != "aten":
         return None
     name, overload = target.__name__.split(".")

@@ -2,6 +2,7 @@
 
 A lowering takes a `Call` and then the operator's arguments in the order of its schema. A tensor
 arrives as a `Node`, a symbolic size as an `Index`, and a number computed from sizes as an `Expr`.
+A number taken from a tensor with `item` is a `Node` with no axes.
 The importer converts the result to the type that torch gives it.
 """
 
@@ -9,8 +10,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from aitbuild.dtypes import DType
-from aitbuild.frontend.tensors import UnsupportedError
-from aitbuild.ir import ops, scalar
+from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError
+from aitbuild.ir import ops, scalar, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Index
 from aitbuild.ir.scalar import Expr, Number
@@ -18,6 +19,7 @@ from aitbuild.ir.shapes import Shape
 
 Scalar = Number | Index | Expr
 Value = Node | Scalar
+Size = Index | int
 Lowering = Callable[..., Node | Sequence[Node]]
 
 
@@ -27,6 +29,16 @@ class Call:
 
     shape: Shape
     dtype: DType
+    name: str = ""  # no other call has it
+    storage: Callable[[], tuple[Node, Index]] | None = None  # under the first argument in eager, and where that starts
+
+    def converted(self, x: Node) -> Node:
+        return x if x.dtype == self.dtype else ops.pointwise(lambda v: scalar.cast(v, self.dtype), x, dtype=self.dtype)
+
+    def full(self, shape: Shape, value: Value) -> Node:
+        if isinstance(value, Node):
+            return views.broadcast(self.converted(value), shape)
+        return ops.generate(shape, scalar.cast(as_expr(value, self.dtype), self.dtype), self.dtype)
 
     def map(self, function: Callable[..., Expr], *values: Value, types: Sequence[DType] | None = None) -> Node:
         """`function` of tensors and numbers, each converted first: to the result's type, unless `types` says."""
@@ -42,13 +54,17 @@ class Call:
         return ops.pointwise(body, *tensors, dtype=self.dtype)
 
 
-def as_expr(value: Scalar, dtype: DType) -> Expr:
+def as_expr(value: Value, dtype: DType) -> Expr:
+    if isinstance(value, Node):
+        raise UnsupportedError(DATA_DEPENDENT)
     if isinstance(value, Index):
         value = scalar.from_index(value)
     return scalar.cast(value, dtype.arithmetic) if isinstance(value, Expr) else scalar.constant(value, dtype)
 
 
-def fixed(value: Scalar, what: str) -> Number:
+def fixed(value: Value, what: str) -> Number:
+    if isinstance(value, Node):
+        raise UnsupportedError(f"{what} that depends on the values in a tensor")
     if isinstance(value, Index) and value.is_const:
         return int(value)
     if isinstance(value, Index | Expr):
@@ -60,3 +76,9 @@ def axes_of(x: Node, dims: int | Sequence[int] | None) -> list[int]:
     """Torch's `dim` arguments: negative ones count from the end, and none at all means every axis."""
     listed = [dims] if isinstance(dims, int) else dims or range(x.rank)
     return [dim % x.rank for dim in listed] if x.rank else []
+
+
+def with_axis(x: Node, dim: int) -> tuple[Node, int]:
+    """Torch lets a tensor with no axes stand for a vector."""
+    x = views.with_rank(x, max(x.rank, 1))
+    return x, dim % x.rank

@@ -12,16 +12,12 @@ from aitbuild.ir.scalar import cast, from_index
 from aitbuild.ir.shapes import coords
 
 
-def _full(call: Call, value: Scalar) -> Node:
-    return ops.generate(call.shape, cast(as_expr(value, call.dtype), call.dtype), call.dtype)
-
-
 def _filled_with(value: int) -> Lowering:
-    return lambda call, *_: _full(call, value)
+    return lambda call, *_: call.full(call.shape, value)
 
 
 def _filled_from(position: int) -> Callable[..., Node]:
-    return lambda call, *args: _full(call, args[position])
+    return lambda call, *args: call.full(call.shape, args[position])
 
 
 def _arange(call: Call, start: Scalar, step: Scalar) -> Node:
@@ -37,9 +33,11 @@ def _arange_with_step(call: Call, start: Scalar, end: Scalar, step: Scalar, *_: 
 
 TABLE: dict[str, Lowering] = {
     **dict.fromkeys(("zeros", "zeros_like", "new_zeros"), _filled_with(0)),
-    **dict.fromkeys(("empty.memory_format", "empty_like", "new_empty", "empty_strided"), _filled_with(0)),
+    **dict.fromkeys(
+        ("empty.memory_format", "empty_like", "new_empty", "empty_strided", "empty_permuted"), _filled_with(0)
+    ),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), _filled_with(1)),
-    **dict.fromkeys(("full", "full_like", "fill.Scalar"), _filled_from(1)),
+    **dict.fromkeys(("full", "full_like", "fill"), _filled_from(1)),
     "scalar_tensor": _filled_from(0),
     "new_full": _filled_from(2),
     "arange": lambda call, *_: _arange(call, 0, 1),

@@ -3,47 +3,67 @@
 from collections.abc import Sequence
 from typing import Any
 
-from aitbuild.frontend.lowering.call import Call, Lowering
+from aitbuild.frontend.lowering.call import Call, Lowering, with_axis
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE
+from aitbuild.ir.shapes import Shape, broadcast_shape
 
 
-def _embedding(call: Call, table: Node, indices: Node, *_: Any) -> Node:
-    return ops.gather(table, call.shape, [views.reshape(indices, (*indices.shape, 1)), indices.rank], wraps=False)
+def embedding(table: Node, indices: Node) -> Node:
+    shape = (*indices.shape, table.shape[1])
+    return ops.gather(table, shape, [views.reshape(indices, (*indices.shape, 1)), indices.rank], wraps=False)
 
 
-def _gather(call: Call, x: Node, axis: int, indices: Node, *_: Any) -> Node:
-    x, indices = views.with_rank(x, max(x.rank, 1)), views.with_rank(indices, max(x.rank, 1))
-    return ops.gather(x, indices.shape, [indices if i == axis % x.rank else i for i in range(x.rank)], wraps=False)
+def is_mask(indices: Node) -> bool:
+    return indices.dtype.name in ("bool", "uint8")
 
 
-def _index_select(call: Call, x: Node, axis: int, indices: Node) -> Node:
-    x = views.with_rank(x, max(x.rank, 1))
-    along = views.reshape(indices, views.replace_axis((ONE,) * x.rank, axis, indices.size))
-    return _gather(call, x, axis, views.broadcast(along, views.replace_axis(x.shape, axis, indices.size)))
+def along(indices: Node, x: Node, axis: int) -> Node:
+    """A vector of indices, repeated over the other axes of `x`."""
+    column = views.reshape(indices, views.replace_axis((ONE,) * x.rank, axis, indices.size))
+    return views.broadcast(column, views.replace_axis(x.shape, axis, indices.size))
 
 
-def _index(call: Call, x: Node, indices: Sequence[Node | None]) -> Node:
-    """NumPy's rule: the indexed axes' result stays in their place if they are neighbours, and else comes first."""
+def indexed(x: Node, indices: Sequence[Node | None]) -> tuple[Shape, list[int | Node]]:
+    """The shape of `x[indices]`, and for each axis of `x` the axis of that which it follows, or its indices.
+
+    NumPy's rule: the indexed axes' result stays in their place if they are neighbours, and else comes first.
+    """
     chosen = {axis: tensor for axis, tensor in enumerate(indices) if tensor is not None}
-    if any(tensor.dtype.kind == "bool" or tensor.dtype.size == 1 for tensor in chosen.values()):
+    if any(map(is_mask, chosen.values())):
         raise UnsupportedError("indexing with a mask, whose result's size depends on the data")
     first = min(chosen) if max(chosen) - min(chosen) < len(chosen) else 0
-    rank, width = len(call.shape), max(tensor.rank for tensor in chosen.values())
-    others = iter([*range(first), *range(first + width, rank)])
-    trailing = (ONE,) * (rank - first - width)
-    axes = [
+    common = broadcast_shape([tensor.shape for tensor in chosen.values()])
+    kept = [size for axis, size in enumerate(x.shape) if axis not in chosen]
+    shape = (*kept[:first], *common, *kept[first:])
+    others = iter([*range(first), *range(first + len(common), len(shape))])
+    trailing = (ONE,) * len(kept[first:])
+    return shape, [
         views.reshape(chosen[axis], chosen[axis].shape + trailing) if axis in chosen else next(others)
         for axis in range(x.rank)
     ]
-    return ops.gather(x, call.shape, axes, wraps=True)
+
+
+def _gather(call: Call, x: Node, dim: int, indices: Node, *_: Any) -> Node:
+    x, axis = with_axis(x, dim)
+    return ops.take_along(x, views.with_rank(indices, x.rank), axis)
+
+
+def _index_select(call: Call, x: Node, dim: int, indices: Node) -> Node:
+    x, axis = with_axis(x, dim)
+    return ops.take_along(x, along(indices, x, axis), axis)
+
+
+def _index(call: Call, x: Node, indices: Sequence[Node | None]) -> Node:
+    return ops.gather(x, *indexed(x, indices), wraps=True)
 
 
 TABLE: dict[str, Lowering] = {
-    "embedding": _embedding,
+    "embedding": lambda call, table, indices, *_: embedding(table, indices),
     "gather": _gather,
     "index_select": _index_select,
-    "index": _index,
+    **dict.fromkeys(("index", "_unsafe_index"), _index),
+    "take": lambda call, x, indices: _index(call, views.reshape(x, [x.size]), [indices]),
 }

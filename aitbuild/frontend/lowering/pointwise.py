@@ -13,7 +13,7 @@ from aitbuild.frontend.tensors import UnsupportedError, from_torch, to_torch
 from aitbuild.ir import ops
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Index
-from aitbuild.ir.scalar import Const, Expr, apply, cast, constant, where
+from aitbuild.ir.scalar import FUNCTIONS, Const, Expr, apply, cast, constant, where
 
 Formula = Callable[..., Expr]
 
@@ -26,7 +26,7 @@ def _in_result_type(formula: Formula) -> Lowering:
     return lambda call, *values: call.map(formula, *values)
 
 
-def _common_type(*values: Value) -> DType:
+def common_type(*values: Value) -> DType:
     def example(value: Value) -> Any:
         if isinstance(value, Node):
             return torch.empty([1] * min(value.rank, 1), dtype=to_torch(value.dtype.name))
@@ -38,7 +38,7 @@ def _common_type(*values: Value) -> DType:
 
 def _comparison(primitive: str, swapped: bool = False) -> Lowering:
     def lower(call: Call, a: Value, b: Value) -> Node:
-        common = _common_type(a, b)
+        common = common_type(a, b)
 
         def compare(*pair: Expr) -> Expr:
             # A half tensor is compared with a number as that number rounds to half.
@@ -58,9 +58,7 @@ def _test(formula: Formula) -> Lowering:
 
 
 def _convert(call: Call, x: Node, *_: Any) -> Node:
-    if x.dtype == call.dtype:
-        return x
-    return ops.pointwise(lambda value: cast(value, call.dtype), x, dtype=call.dtype)
+    return call.converted(x)
 
 
 def _divide(call: Call, a: Value, b: Value, rounding: str | None = None) -> Node:
@@ -80,7 +78,7 @@ def _reciprocal(x: Expr) -> Expr:
     return apply("div", 1, x)
 
 
-def _sigmoid(x: Expr) -> Expr:
+def sigmoid(x: Expr) -> Expr:
     return _reciprocal(apply("exp", -x) + 1)
 
 
@@ -113,17 +111,39 @@ def _sign(x: Expr) -> Expr:
     return where(apply("less", 0, x), 1, where(apply("less", x, 0), constant(-1, x.dtype), 0))
 
 
-def _dropout(call: Call, x: Node, probability: float, training: bool) -> Node:
-    if training and probability > 0:
+def _dropout(call: Call, x: Node, probability: float, training: bool | None) -> Node:
+    if training is not False and probability > 0:
         raise UnsupportedError("dropout that stays on in eval mode")
     return x
 
 
-_SAME_NAME = ("neg", "abs", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos", "mul")
+def _native_dropout(call: Call, x: Node, probability: float, training: bool | None) -> list[Node]:
+    return [_dropout(call, x, probability, training), ops.generate(call.shape, constant(True, BOOL), BOOL)]
+
+
+def _round(call: Call, x: Node, decimals: int) -> Node:
+    if decimals < 0:
+        return call.map(lambda v: apply("round", v / 10**-decimals) * 10**-decimals, x)
+    return call.map(lambda v: apply("round", v * 10**decimals) / 10**decimals, x)
+
+
+def _ignoring_nan(primitive: str) -> Formula:
+    return lambda a, b: where(apply("not_equal", a, a), b, where(apply("not_equal", b, b), a, apply(primitive, a, b)))
+
+
+_SAME_NAME = (
+    *FUNCTIONS,
+    *("neg", "abs", "mul", "minimum", "maximum", "remainder", "fmod", "atan2", "hypot", "copysign"),
+)
 _FORMULAS: dict[str, Formula] = {
-    **{name: _primitive(name) for name in (*_SAME_NAME, "minimum", "maximum", "remainder", "fmod")},
+    **{name: _primitive(name) for name in _SAME_NAME},
     **{f"bitwise_{name}": _primitive(f"bit_{name}") for name in ("and", "or", "xor", "not")},
     **{f"__{name}__": _primitive(f"bit_{name}") for name in ("and", "or", "xor")},
+    **{f"bitwise_{side}_shift": _primitive(f"{side}_shift") for side in ("left", "right")},
+    **{f"__{side[0]}shift__": _primitive(f"{side}_shift") for side in ("left", "right")},
+    "fmax": _ignoring_nan("maximum"),
+    "fmin": _ignoring_nan("minimum"),
+    "exp2": lambda x: apply("pow", 2, x),
     "max.other": _primitive("maximum"),
     "min.other": _primitive("minimum"),
     "floor_divide": _primitive("div_floor"),
@@ -139,8 +159,8 @@ _FORMULAS: dict[str, Formula] = {
     "relu": lambda x: apply("maximum", x, 0),
     "leaky_relu": lambda x, slope: where(apply("less", 0, x), x, x * slope),
     "elu": lambda x, alpha, scale, inner: where(apply("less", 0, x), x, apply("expm1", x * inner) * alpha) * scale,
-    "sigmoid": _sigmoid,
-    "silu": lambda x: x * _sigmoid(x),
+    "sigmoid": sigmoid,
+    "silu": lambda x: x * sigmoid(x),
 }
 
 TABLE: dict[str, Lowering] = {
@@ -162,5 +182,8 @@ TABLE: dict[str, Lowering] = {
     "isnan": _test(lambda x: apply("not_equal", x, x)),
     "isinf": _test(lambda x: apply("equal", apply("abs", x), math.inf)),
     "gelu": _gelu,
+    "signbit": _test(lambda x: apply("less", apply("copysign", 1, x), 0)),
+    "round.decimals": _round,
     "dropout": _dropout,
+    "native_dropout": _native_dropout,
 }

@@ -1,36 +1,32 @@
-"""Reductions, and the norms and softmax that are made of them."""
+"""Reductions, scans and distances."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import torch
-
-from aitbuild.dtypes import BOOL
-from aitbuild.frontend.lowering.call import Call, Lowering, axes_of, fixed
+from aitbuild.dtypes import BOOL, FLOAT64, INT64
+from aitbuild.frontend.lowering.call import Call, Lowering, axes_of, fixed, with_axis
 from aitbuild.frontend.lowering.pointwise import power
-from aitbuild.frontend.tensors import UnsupportedError, to_torch
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import product
-from aitbuild.ir.scalar import apply, cast, constant
+from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
+from aitbuild.ir.shapes import coords
 
 Dims = int | Sequence[int] | None
 
 
-def _converted(call: Call, x: Node) -> Node:
-    if x.dtype.arithmetic == call.dtype.arithmetic:
-        return x
-    return ops.pointwise(lambda value: cast(value, call.dtype), x, dtype=call.dtype)
+def widened(call: Call, x: Node) -> Node:
+    """In the type in which the result is computed. A half tensor's sums are in float32 as it is."""
+    return x if x.dtype.arithmetic == call.dtype.arithmetic else call.converted(x)
 
 
 def _over_dims(kind: str) -> Lowering:
-    return lambda call, x, dims, *_: ops.reduce(kind, _converted(call, x), axes_of(x, dims))
+    return lambda call, x, dims, *_: ops.reduce(kind, widened(call, x), axes_of(x, dims))
 
 
 def _over_all(kind: str) -> Lowering:
-    return lambda call, x, *_: ops.reduce(kind, _converted(call, x), range(x.rank))
+    return lambda call, x, *_: ops.reduce(kind, widened(call, x), range(x.rank))
 
 
 def _truth(kind: str) -> Lowering:
@@ -49,9 +45,20 @@ def _extreme(kind: str, call: Call, x: Node, axis: int | None, *_: Any) -> list[
     return [best, composites.first_position(x, best, axis % x.rank)]
 
 
-def _scan(primitive: str, identity: int, call: Call, x: Node, axis: int, *_: Any) -> Node:
-    x = _converted(call, x)
-    return composites.scan(primitive, identity, x, axis % x.rank) if x.rank else x
+def _scan(kind: str, call: Call, x: Node, dim: int, *_: Any) -> Node:
+    return ops.scan(kind, *with_axis(widened(call, x), dim))
+
+
+def _running_extreme(kind: str, call: Call, x: Node, dim: int) -> list[Node]:
+    """Its position is the latest at which the value was seen."""
+    x, axis = with_axis(x, dim)
+    best = ops.scan(kind, x, axis)
+
+    def seen(value: Expr, extreme: Expr) -> Expr:
+        is_seen = apply("bit_or", apply("equal", value, extreme), apply("not_equal", value, value))
+        return where(is_seen, from_index(coords(x.shape)[axis]), 0)
+
+    return [best, ops.scan("max", ops.pointwise(seen, x, best), axis)]
 
 
 def _variance(call: Call, x: Node, dims: Dims, correction: float | None, *_: Any) -> Node:
@@ -61,65 +68,9 @@ def _variance(call: Call, x: Node, dims: Dims, correction: float | None, *_: Any
     )
 
 
-def _affine(x: Node, weight: Node | None, bias: Node | None = None) -> Node:
-    if weight is not None:
-        x = ops.pointwise(lambda value, scale: value * cast(scale, value.dtype), x, weight)
-    return x if bias is None else ops.pointwise(lambda value, shift: value + cast(shift, value.dtype), x, bias)
-
-
-def _layer_norm(
-    call: Call, x: Node, shape: Sequence[Any], weight: Node | None, bias: Node | None, epsilon: float, *_: Any
-) -> Node:
-    axes = range(x.rank - len(shape), x.rank)
-    return _affine(composites.rms_normalise(composites.centred(x, axes), axes, epsilon), weight, bias)
-
-
-def _rms_norm(call: Call, x: Node, shape: Sequence[Any], weight: Node | None, epsilon: float | None) -> Node:
-    if epsilon is None:
-        epsilon = torch.finfo(to_torch(x.dtype.arithmetic.name)).eps
-    return _affine(composites.rms_normalise(x, range(x.rank - len(shape), x.rank), epsilon), weight)
-
-
-def _batch_norm(
-    call: Call,
-    x: Node,
-    weight: Node | None,
-    bias: Node | None,
-    mean: Node | None,
-    variance: Node | None,
-    training: bool,
-    momentum: float,
-    epsilon: float,
-    *_: Any,
-) -> Node:
-    """One multiplication and one addition, whose operands the pack step computes."""
-    if training or mean is None or variance is None:
-        raise UnsupportedError("statistics that are taken from the batch")
-    scale = _affine(ops.pointwise(lambda value: apply("rsqrt", value + epsilon), variance), weight)
-    shift = _affine(ops.pointwise(lambda value: -value, mean), scale, bias)
-    return _per_channel(x, scale, shift)
-
-
-def _stored_batch_norm(call: Call, x: Node, *parameters: Any) -> list[Node]:
-    weight, bias, mean, variance, momentum, epsilon = parameters
-    return [_batch_norm(call, x, weight, bias, mean, variance, False, momentum, epsilon)]
-
-
-def _group_norm(
-    call: Call, x: Node, groups: int, weight: Node | None, bias: Node | None, epsilon: float, *_: Any
-) -> Node:
-    grouped = views.reshape(x, (x.shape[0], groups, x.shape[1] // groups, product(x.shape[2:])))
-    normalised = composites.rms_normalise(composites.centred(grouped, (2, 3)), (2, 3), epsilon)
-    return _per_channel(views.reshape(normalised, x.shape), weight, bias)
-
-
-def _per_channel(x: Node, weight: Node | None, bias: Node | None) -> Node:
-    return _affine(x, *(part and views.reshape(part, (part.size, *[1] * (x.rank - 2))) for part in (weight, bias)))
-
-
 def _vector_norm(call: Call, x: Node, order: float, dims: Dims, *_: Any) -> Node:
     axes = axes_of(x, dims)
-    magnitudes = ops.pointwise(lambda value: apply("abs", value), _converted(call, x))
+    magnitudes = ops.pointwise(lambda value: apply("abs", value), widened(call, x))
     if math.isinf(fixed(order, "an order")):
         return ops.reduce("max" if order > 0 else "min", magnitudes, axes)
     if order == 0:
@@ -128,14 +79,21 @@ def _vector_norm(call: Call, x: Node, order: float, dims: Dims, *_: Any) -> Node
     return ops.pointwise(lambda value: power(value, constant(1 / order, value.dtype)), total)
 
 
-def _softmax(call: Call, x: Node, axis: int, *_: Any) -> Node:
-    x = views.with_rank(_converted(call, x), max(x.rank, 1))
-    return composites.softmax(x, axis % x.rank)
+def _distances(call: Call, a: Node, b: Node, order: float, *_: Any) -> Node:
+    rows = views.reshape(a, (*a.shape[:-1], 1, a.shape[-1]))
+    gaps = ops.pointwise(Expr.__sub__, rows, views.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
+    return _vector_norm(call, gaps, order, -1)
 
 
-def _log_softmax(call: Call, x: Node, axis: int, *_: Any) -> Node:
-    x = views.with_rank(_converted(call, x), max(x.rank, 1))
-    return composites.log_softmax(x, axis % x.rank)
+def _pair_distances(call: Call, x: Node, order: float) -> Node:
+    """Counted from the end, the pairs form a triangle, whose row a square root finds."""
+    shape = (call.shape[0], x.shape[1])
+    left = from_index(shape[0] - 1 - coords(shape)[0])
+    row = cast((apply("sqrt", cast(left * 8 + 1, FLOAT64)) - 1) * 0.5, INT64)
+    last = from_index(x.shape[0] - 1)
+    pair = (last - 1 - row, last - left + apply("div", row * (row + 1), 2))
+    first, second = (ops.take_along(x, ops.generate(shape, place, INT64), 0) for place in pair)
+    return _vector_norm(call, ops.pointwise(Expr.__sub__, first, second), order, -1)
 
 
 TABLE: dict[str, Lowering] = {
@@ -146,20 +104,20 @@ TABLE: dict[str, Lowering] = {
     "prod.dim_int": _over_dims("prod"),
     "amax": _over_dims("max"),
     "amin": _over_dims("min"),
-    "mean.default": lambda call, x, *_: composites.mean(_converted(call, x), range(x.rank)),
-    "mean.dim": lambda call, x, dims, *_: composites.mean(_converted(call, x), axes_of(x, dims)),
+    "mean.default": lambda call, x, *_: composites.mean(widened(call, x), range(x.rank)),
+    "mean.dim": lambda call, x, dims, *_: composites.mean(widened(call, x), axes_of(x, dims)),
     **{f"{kind}.dim": partial(_extreme, kind) for kind in ("max", "min")},
     "argmax": lambda *args: _extreme("max", *args)[1],
     "argmin": lambda *args: _extreme("min", *args)[1],
-    "cumsum": partial(_scan, "add", 0),
-    "cumprod": partial(_scan, "mul", 1),
+    **{f"cum{kind}": partial(_scan, kind) for kind in ("sum", "prod")},
+    **{f"cum{kind}": partial(_running_extreme, kind) for kind in ("max", "min")},
+    "logcumsumexp": partial(_scan, "logsumexp"),
     "var.correction": _variance,
-    "layer_norm": _layer_norm,
-    "rms_norm": _rms_norm,
-    "batch_norm": _batch_norm,
-    "_native_batch_norm_legit_no_training": _stored_batch_norm,
-    "group_norm": _group_norm,
+    "var_mean.correction": lambda call, x, dims, *how: [
+        _variance(call, x, dims, *how),
+        composites.mean(x, axes_of(x, dims)),
+    ],
     "linalg_vector_norm": _vector_norm,
-    **dict.fromkeys(("softmax", "_softmax"), _softmax),
-    **dict.fromkeys(("log_softmax", "_log_softmax"), _log_softmax),
+    "_cdist_forward": _distances,
+    "_pdist_forward": _pair_distances,
 }

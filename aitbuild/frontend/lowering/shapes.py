@@ -1,17 +1,17 @@
 """Operators that only rearrange. Each is logical: the strides that tracing saw play no part."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-from aitbuild.frontend.lowering.call import Call, Lowering, axes_of, fixed
+from aitbuild.dtypes import INT64
+from aitbuild.frontend.lowering.call import Call, Lowering, Size, axes_of, fixed
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import ZERO, Index, combine, index, is_nonnegative
-from aitbuild.ir.scalar import cast
-from aitbuild.ir.shapes import coords
-
-Size = Index | int
+from aitbuild.ir.index import ZERO, Index, combine, index, is_nonnegative, is_within, product, total
+from aitbuild.ir.scalar import from_index
+from aitbuild.ir.shapes import Point, Shape, coords
 
 
 def _reshape(call: Call, x: Node, *_: Any) -> Node:
@@ -47,11 +47,8 @@ def _split(call: Call, x: Node, lengths: Sequence[Size], axis: int) -> list[Node
 
 def _concat(call: Call, parts: Sequence[Node], axis: int) -> Node:
     axis %= len(call.shape)
-    converted = [
-        part if part.dtype == call.dtype else ops.pointwise(lambda x: cast(x, call.dtype), part, dtype=call.dtype)
-        for part in parts
-        if part.rank == len(call.shape)  # torch skips an empty vector among tensors of any rank
-    ]
+    # Torch skips an empty vector among tensors of any rank.
+    converted = [call.converted(part) for part in parts if part.rank == len(call.shape)]
     return ops.concat([views.reshape(x, views.replace_axis(call.shape, axis, x.shape[axis])) for x in converted], axis)
 
 
@@ -66,15 +63,17 @@ def _pad(call: Call, x: Node, margins: Sequence[Size], fill: float) -> Node:
 
 
 def _copy(call: Call, destination: Node, source: Node, *_: Any) -> Node:
-    return views.broadcast(ops.pointwise(lambda x: cast(x, call.dtype), source, dtype=call.dtype), call.shape)
+    return call.full(call.shape, views.reshape(source, source.shape[max(source.rank - len(call.shape), 0) :]))
 
 
 def _slice_scatter(
     call: Call, x: Node, part: Node, axis: int, start: Size | None, end: Size | None, step: Size
 ) -> Node:
-    if fixed(step, "a step") != 1:
-        raise UnsupportedError("assigning to a slice with a step")
     first = combine("min", combine("max", _from_start(start or 0, x.shape[axis]), ZERO), x.shape[axis])
+    if (stride := int(fixed(step, "a step"))) != 1:
+        places = ops.generate(part.shape, from_index(coords(part.shape)[axis] * stride + first), INT64)
+        axes = [places if i == axis % x.rank else i for i in range(x.rank)]
+        return ops.scatter("set", x, call.converted(part), axes, wraps=False)
     after = first + part.shape[axis]
     return _concat(
         call, [views.narrow(x, axis, 0, first), part, views.narrow(x, axis, after, x.shape[axis] - after)], axis
@@ -84,6 +83,63 @@ def _slice_scatter(
 def _select_scatter(call: Call, x: Node, part: Node, axis: int, position: Size) -> Node:
     row = views.reshape(part, views.replace_axis(x.shape, axis, index(1)))
     return _slice_scatter(call, x, row, axis, position, None, 1)
+
+
+def _diagonal_point(shape: Shape, offset: int, first: int, second: int) -> Point:
+    """Where the general point of a diagonal, of `shape`, lies in its tensor."""
+    *others, along = coords(shape)
+    rank, rest = len(shape) + 1, iter(others)
+    moved = {first % rank: along + max(-offset, 0), second % rank: along + max(offset, 0)}
+    return tuple(moved[axis] if axis in moved else next(rest) for axis in range(rank))
+
+
+def _diagonal_scatter(call: Call, x: Node, part: Node, *where: int) -> Node:
+    places = [ops.generate(part.shape, from_index(i), INT64) for i in _diagonal_point(part.shape, *where)]
+    return ops.scatter("set", x, call.converted(part), places, wraps=False)
+
+
+def _unfold(call: Call, x: Node, axis: int, size: Size, step: Size) -> Node:
+    if not x.rank:
+        return views.narrow(views.with_rank(x, 1), 0, 0, size)
+    *point, tap = coords(call.shape)
+    return views.view(x, call.shape, views.replace_axis(tuple(point), axis, point[axis] * step + tap))
+
+
+def _strided_places(call: Call, shape: Shape, strides: Sequence[Size], start: Size | None) -> tuple[Node, Index]:
+    assert call.storage is not None
+    storage, own_start = call.storage()
+    offset = total(map(Index.__mul__, coords(shape), strides)) + (own_start if start is None else start)
+    if product(shape) is not ZERO and not is_within(offset, storage.size):
+        raise UnsupportedError("strides that may reach outside the tensor")
+    return storage, offset
+
+
+def _as_strided(call: Call, x: Node, sizes: Sequence[Size], strides: Sequence[Size], start: Size | None) -> Node:
+    storage, offset = _strided_places(call, call.shape, strides, start)
+    return views.view(storage, call.shape, (offset,))
+
+
+def _as_strided_scatter(
+    call: Call, x: Node, part: Node, sizes: Sequence[Size], strides: Sequence[Size], start: Size | None
+) -> Node:
+    storage, offset = _strided_places(call, part.shape, strides, start)
+    flat = views.reshape(x, [x.size])
+    if (storage.op, storage.args) != (flat.op, flat.args):
+        raise UnsupportedError("writing through strides to a tensor that is not contiguous")
+    return ops.scatter("set", flat, part, [ops.generate(part.shape, from_index(offset), INT64)], wraps=False)
+
+
+def _resize(call: Call, x: Node, *_: Any) -> Node:
+    return views.pad(views.reshape(x, [x.size]), [(ZERO, product(call.shape) - x.size)])
+
+
+def _pad_from_edges(reflects: bool, call: Call, x: Node, margins: Sequence[Size]) -> Node:
+    source = list(coords(call.shape))
+    for axis, before in zip(reversed(range(x.rank)), margins[::2], strict=False):
+        place, last = source[axis] - before, x.shape[axis] - 1
+        place = combine("max", place, -place if reflects else ZERO)
+        source[axis] = combine("min", place, last * 2 - place if reflects else last)
+    return views.view(x, call.shape, tuple(source))
 
 
 _RESHAPES = (
@@ -108,4 +164,12 @@ TABLE: dict[str, Lowering] = {
     "copy": _copy,
     "slice_scatter": _slice_scatter,
     "select_scatter": _select_scatter,
+    "diagonal": lambda call, x, *where: views.view(x, call.shape, _diagonal_point(call.shape, *where)),
+    "diagonal_scatter": _diagonal_scatter,
+    "unfold": _unfold,
+    "as_strided": _as_strided,
+    "as_strided_scatter": _as_strided_scatter,
+    **dict.fromkeys(("resize", "resize_as"), _resize),
+    **{f"reflection_pad{rank}d": partial(_pad_from_edges, True) for rank in (1, 2, 3)},
+    **{f"replication_pad{rank}d": partial(_pad_from_edges, False) for rank in (1, 2, 3)},
 }

@@ -1,0 +1,62 @@
+"""Scans, sorts and scatters. Their generated code handles one element, and is the same for every back end."""
+
+from typing import Any
+
+from aitbuild.codegen.renderer import Scope, Symbols, c_type, narrowed
+from aitbuild.codegen.source import Generated, Variant, finish, sizes_of
+from aitbuild.schedule.specs import ScanSpec, ScatterSpec, SortSpec
+
+OrderedSpec = ScanSpec | SortSpec | ScatterSpec
+
+
+def generate(spec: OrderedSpec, on_gpu: bool) -> Generated:
+    symbols = Symbols(accumulator="total")
+    sizes = sizes_of(spec.domain, symbols)
+    if isinstance(spec, ScanSpec):
+        kind, values = "scan", _scan(spec, symbols)
+    elif isinstance(spec, ScatterSpec):
+        kind, values = "scatter", _scatter(spec, symbols)
+    else:
+        sizes["count"] = symbols.size(spec.count)
+        kind, values = "sort", _sort(spec, symbols)
+    skeleton = f"cuda/{kind}.cuh" if on_gpu else f"cpu/{kind}.h"
+    source = finish(kind, symbols, narrow_indices=on_gpu, skeleton=skeleton, sizes=sizes, **values)
+    return Generated(symbols, (Variant(None, source),))
+
+
+def _scan(spec: ScanSpec, symbols: Symbols) -> dict[str, Any]:
+    value, body = Scope(symbols).returning(spec.value), Scope(symbols)
+    for store in spec.stores:
+        body.store(store.target, store.offset, store.value)
+    longest = spec.domain.columns.high
+    is_spread = spec.is_innermost or spec.domain.rows.high < longest
+    return {
+        "type": c_type(spec.value.dtype),
+        "kind": spec.kind.title(),
+        "team": 1 if longest <= 16 or not is_spread else 32 if longest <= 1024 else 256,
+        "value": value,
+        "body": body.text,
+    }
+
+
+def _sort(spec: SortSpec, symbols: Symbols) -> dict[str, Any]:
+    return {
+        "type": c_type(spec.key.dtype),
+        "key": Scope(symbols).returning(spec.key),
+        "positions": symbols.write(spec.target),
+        "descending": spec.descending,
+        "longest": spec.domain.columns.high,
+    }
+
+
+def _scatter(spec: ScatterSpec, symbols: Symbols) -> dict[str, Any]:
+    place, update = Scope(symbols), spec.update
+    offset = place.index(update.offset)
+    is_checked = bool(symbols.checks)
+    value = Scope(symbols)
+    result, element = value.value(update.value), f"{symbols.write(update.target)}[place]"
+    if spec.kind == "set":
+        value.lines.append(f"{element} = {narrowed(result, update.target.dtype)};")
+    else:
+        value.lines.append(f"{element} = ait::{spec.kind.title()}::combine({element}, {result});")
+    return {"place": place.text, "offset": offset, "is_checked": is_checked, "body": value.text}

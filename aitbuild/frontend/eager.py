@@ -1,0 +1,96 @@
+"""Runs the model in PyTorch, in float32 where it allows that, from its first state."""
+
+import contextlib
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from aitbuild.frontend.calling import FlatModel
+from aitbuild.frontend.fast_path import has_fast_path, without_fast_path
+
+HALVES = (torch.float16, torch.bfloat16)
+
+
+@dataclass(frozen=True)
+class Results:
+    outputs: list[torch.Tensor]
+    changed: dict[int, torch.Tensor]  # the inputs that the model wrote to, by position
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    owner: torch.nn.Module
+    name: str
+    tensor: torch.Tensor
+    first_value: torch.Tensor
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.dtype in HALVES else tensor
+
+
+class Eager:
+    """It widens the model for good. `state` names the buffers that may change; by default, any may."""
+
+    def __init__(self, model: FlatModel, state: Collection[str] | None) -> None:
+        self._model = model
+        self._narrow = {
+            tensor: tensor.data for tensor in (*model.parameters(), *model.buffers()) if tensor.dtype in HALVES
+        }
+        self.is_widened = True
+        for tensor, data in self._narrow.items():
+            tensor.data = widened(data)
+        self._buffers = [
+            _Buffer(model.get_submodule(path.rpartition(".")[0]), path.rpartition(".")[2], tensor, tensor.clone())
+            for path, tensor in model.named_buffers(remove_duplicate=False)
+            if state is None or path in state
+        ]
+
+    @property
+    def has_halves(self) -> bool:
+        return bool(self._narrow)
+
+    @property
+    def has_changed(self) -> bool:
+        now = ((getattr(x.owner, x.name), x.first_value) for x in self._buffers)
+        return not all(torch.allclose(widened(new), old, rtol=0, atol=0, equal_nan=True) for new, old in now)
+
+    @torch.no_grad()
+    def reset(self) -> None:
+        for buffer in self._buffers:
+            setattr(buffer.owner, buffer.name, buffer.tensor.copy_(buffer.first_value))
+
+    def prepared(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return [(widened(x) if self.is_widened else x).clone(memory_format=torch.contiguous_format) for x in inputs]
+
+    def first_call(self, inputs: Sequence[torch.Tensor]) -> Results:
+        self.reset()
+        try:
+            return self.next_call(inputs)
+        except RuntimeError:
+            if not self.is_widened or not (self._narrow or any(x.dtype in HALVES for x in inputs)):
+                raise
+        self.is_widened = False  # the model casts to a half type itself, and then needs weights of that type
+        for tensor, data in self._narrow.items():
+            tensor.data = data
+        return self.first_call(inputs)
+
+    def next_call(self, inputs: Sequence[torch.Tensor]) -> Results:
+        if not has_fast_path(self._model) or self.has_changed:
+            return self._call(inputs)
+        # Where a whole row is masked, the fused path of torch's attention layers fails or gives NaN.
+        with contextlib.suppress(RuntimeError):
+            results = self._call(inputs)
+            if not any(x.isnan().any() for x in results.outputs):
+                return results
+        self.reset()
+        with without_fast_path(self._model):
+            return self._call(inputs)
+
+    @torch.no_grad()
+    def _call(self, inputs: Sequence[torch.Tensor]) -> Results:
+        given = self.prepared(inputs)
+        versions = [x._version for x in given]
+        outputs = [widened(x).clone() for x in self._model(*given)]
+        return Results(outputs, {n: widened(x) for n, x in enumerate(given) if x._version != versions[n]})

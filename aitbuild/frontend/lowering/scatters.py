@@ -1,0 +1,166 @@
+"""Writing to a tensor at indices that another one holds, and embedding bags."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from aitbuild.dtypes import BOOL, INT64
+from aitbuild.frontend.lowering.call import Call, Lowering, Value, with_axis
+from aitbuild.frontend.lowering.indexing import along, embedding, indexed, is_mask
+from aitbuild.ir import ops, views
+from aitbuild.ir.elements import element, load
+from aitbuild.ir.graph import Map, Node
+from aitbuild.ir.index import ONE, ZERO, Index
+from aitbuild.ir.scalar import Expr, Number, apply, cast, constant, from_index, where
+from aitbuild.ir.shapes import Shape, coords
+
+Axes = Sequence[int | Node]
+
+_KINDS = {"set": "set", "add": "sum", "sum": "sum", "mean": "sum", "multiply": "prod", "prod": "prod"}
+_KINDS |= {"amax": "max", "amin": "min"}
+_BAG_MODES = ("sum", "mean", "amax")
+
+
+def _identity(call: Call, kind: str) -> Number:
+    low, high = (-math.inf, math.inf) if call.dtype.kind == "float" else call.dtype.limits
+    return {"sum": 0, "prod": 1, "max": low, "min": high}[kind]
+
+
+def _counts(shape: Shape, updates: Shape, axes: Axes, start: int = 0) -> Node:
+    ones = ops.generate(updates, constant(1, INT64), INT64)
+    return ops.scatter("sum", ops.generate(shape, constant(start, INT64), INT64), ones, axes, wraps=False)
+
+
+def _divided(call: Call, sums: Node, counts: Node) -> Node:
+    primitive = "div" if call.dtype.kind == "float" else "div_floor"
+    return call.map(lambda total, count: apply(primitive, total, apply("maximum", count, 1)), sums, counts)
+
+
+def _scatter(call: Call, x: Node, dim: int, indices: Node, source: Value, how: str = "set", own: bool = True) -> Node:
+    """`own` says whether an element that is updated takes part in its reduction."""
+    if indices.size is ZERO:
+        return x
+    x, axis = with_axis(x, dim)
+    indices = views.with_rank(indices, x.rank)
+    if isinstance(source, Node) and source.rank:
+        source = views.view(source, indices.shape, coords(indices.shape))
+    axes = [indices if i == axis else i for i in range(x.rank)]
+    if not own:
+        x = ops.scatter("set", x, call.full(indices.shape, _identity(call, _KINDS[how])), axes, wraps=False)
+    result = ops.scatter(_KINDS[how], x, call.full(indices.shape, source), axes, wraps=False)
+    return _divided(call, result, _counts(x.shape, indices.shape, axes, int(own))) if how == "mean" else result
+
+
+def _at_indices(call: Call, x: Node, dim: int, indices: Node, source: Value, *how: Any) -> Node:
+    x, axis = with_axis(x, dim)
+    return _scatter(call, x, axis, along(indices, x, axis), source, *how)
+
+
+def _index_add(call: Call, x: Node, dim: int, indices: Node, source: Node, alpha: Value) -> Node:
+    return _at_indices(call, x, dim, indices, call.map(Expr.__mul__, source, alpha), "sum")
+
+
+def _index_put(call: Call, x: Node, indices: Sequence[Node | None], values: Node, adds: bool) -> Node:
+    given = [(axis, tensor) for axis, tensor in enumerate(indices) if tensor is not None]
+    if len(given) == 1 and is_mask(given[0][1]):
+        return _put_where(call, x, *given[0], values, adds)
+    shape, axes = indexed(x, indices)
+    updates = call.full(shape, views.reshape(values, values.shape[max(values.rank - len(shape), 0) :]))
+    return ops.scatter("sum" if adds else "set", x, updates, axes, wraps=True)
+
+
+def _put_where(call: Call, x: Node, axis: int, mask: Node, values: Node, adds: bool, repeats: bool = True) -> Node:
+    """With the mask's axes as one, each true element takes the next of the values along it."""
+    shape = (*x.shape[:axis], mask.size, *x.shape[axis + mask.rank :])
+    flags = ops.pointwise(
+        lambda flag: cast(flag, BOOL), views.reshape(mask, (mask.size, *[1] * len(shape[axis + 1 :])))
+    )
+    values = views.with_rank(values, len(shape))
+    if (count := values.shape[axis]) is ZERO:
+        return x
+    if count is not ONE or not repeats:
+        so_far = ops.scan("sum", ops.pointwise(lambda flag: cast(flag, INT64), flags), 0)
+        numbers = ops.pointwise(lambda flag, total: where(flag, total - 1, 0), flags, so_far)
+        every = views.broadcast(values, views.replace_axis(shape, axis, count))
+        values = ops.take_along(every, views.broadcast(numbers, shape), axis)
+
+    def put(flag: Expr, new: Expr, old: Expr) -> Expr:
+        return where(flag, old + new if adds else new, old)
+
+    return call.map(put, flags, values, views.reshape(x, shape), types=[BOOL, call.dtype, call.dtype])
+
+
+def _masked_scatter(call: Call, x: Node, mask: Node, source: Node) -> Node:
+    x, mask = views.broadcast(x, call.shape), views.broadcast(mask, call.shape)
+    return _put_where(call, x, 0, mask, views.reshape(source, [source.size]), adds=False, repeats=False)
+
+
+def _put(call: Call, x: Node, indices: Node, source: Node, adds: bool) -> Node:
+    flat = [views.reshape(part, [part.size]) for part in (x, indices, source)]
+    return _index_put(call, flat[0], [flat[1]], flat[2], adds)
+
+
+def _embedding_bag(
+    call: Call,
+    table: Node,
+    indices: Node,
+    offsets: Node,
+    _scales_gradient: bool,
+    mode: int,
+    _is_sparse: bool,
+    weights: Node | None,
+    _has_last_offset: bool,
+    padding: int | None = None,
+) -> list[Node]:
+    (bags, width), how = call.shape, _BAG_MODES[mode]
+    kind, skipped = _KINDS[how], -1 if padding is None else padding
+    rows = embedding(table, indices)
+    if weights is not None:
+        rows = call.map(Expr.__mul__, rows, views.reshape(weights, (weights.size, 1)))
+    counted = ops.pointwise(lambda number: apply("not_equal", cast(number, INT64), skipped), indices)
+    counted = views.reshape(counted, (indices.size, 1))
+    if skipped >= 0:
+        rows = call.map(where, counted, rows, _identity(call, kind), types=[BOOL, call.dtype, call.dtype])
+    ones = ops.pointwise(lambda flag: cast(flag, INT64), counted)
+
+    if (length := _even_length(offsets, bags, indices.size)) is not None:
+        totals = views.reshape(ops.reduce(kind, views.reshape(rows, (bags, length, width)), [1]), call.shape)
+        counts = ops.reduce("sum", views.reshape(ones, (bags, length)), [1])
+    else:
+        starts = _counts((indices.size + 1,), offsets.shape, [offsets])
+        numbers = ops.pointwise(lambda begun: begun - 1, views.narrow(ops.scan("sum", starts, 0), 0, 0, indices.size))
+        axes: Axes = [views.reshape(numbers, (indices.size, 1)), 1]
+        room = offsets.size  # after a last offset, one more than the bags
+        totals = ops.scatter(kind, call.full((room, width), _identity(call, kind)), rows, axes, wraps=False)
+        counts = ops.scatter("sum", ops.generate((room, ONE), constant(0, INT64), INT64), ones, axes, wraps=False)
+        totals, counts = views.narrow(totals, 0, 0, bags), views.narrow(counts, 0, 0, bags)
+    if how == "amax":
+        return [call.map(lambda top, count: where(apply("less", 0, count), top, 0), totals, counts)]
+    return [_divided(call, totals, counts) if how == "mean" else totals]
+
+
+def _even_length(offsets: Node, bags: Index, total: Index) -> Index | None:
+    """The length of every bag, if the offsets are an `arange`, as torch makes them for a matrix of indices."""
+    if not isinstance(offsets.op, Map) or offsets.args or bags is not offsets.size:
+        return None
+    length, point = total // bags, coords(offsets.shape)
+    is_even = length * bags is total and element(offsets, point, load) is cast(
+        from_index(point[0] * length), offsets.dtype
+    )
+    return length if is_even else None
+
+
+_BAGS = ("embedding_bag", "embedding_bag.padding_idx", "_embedding_bag", "_embedding_bag_forward_only")
+
+TABLE: dict[str, Lowering] = {
+    **{f"scatter.{overload}": _scatter for overload in ("src", "value", "reduce", "value_reduce")},
+    "scatter_add": partial(_scatter, how="sum"),
+    "scatter_reduce.two": _scatter,
+    **dict.fromkeys(("index_copy", "index_reduce"), _at_indices),
+    "index_add": _index_add,
+    **dict.fromkeys(("index_put", "_unsafe_index_put"), _index_put),
+    "masked_scatter": _masked_scatter,
+    "put": _put,
+    **dict.fromkeys(_BAGS, _embedding_bag),
+}

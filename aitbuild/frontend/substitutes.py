@@ -1,0 +1,52 @@
+"""Equivalents that tracing sees in place of the operators whose own tracing would fix a dynamic size."""
+
+import contextlib
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.nn import functional
+
+from aitbuild.frontend.lowering import recurrent
+
+
+@contextlib.contextmanager
+def substituting() -> Iterator[None]:
+    # Torch 2.11 divides a pool's size in a way that ties it to being odd or even.
+    with mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True), _Substitutes():
+        yield
+
+
+class _Substitutes(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "").split(".")[0]
+        if name in recurrent.CELLS and len(args) == 9 and isinstance(args[3], bool):  # not a packed sequence
+            return _recurrent(func, name, *args)
+        return (_max_pool1d if name == "max_pool1d" else func)(*args, **kwargs or {})
+
+
+def _recurrent(original: Callable[..., Any], cell: str, x: torch.Tensor, first: Any, weights: Any, *how: Any) -> Any:
+    has_biases, _, dropout, training, is_bidirectional, is_batch_first = how
+    if training and dropout:
+        return original(x, first, weights, *how)
+    x, states = x.transpose(0, 1) if is_batch_first else x, list(first) if cell == "lstm" else [first]
+    result, *last = recurrent.OPERATOR(x, states, list(weights), cell, has_biases, 1 + is_bidirectional)
+    return (result.transpose(0, 1) if is_batch_first else result, *last)
+
+
+def _max_pool1d(
+    input: torch.Tensor,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    dilation: Any = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Any:
+    def pair(height: int, width: Any) -> tuple[int, int]:
+        return height, width if isinstance(width, int) else width[0]
+
+    window = pair(1, kernel_size), pair(1, stride or kernel_size), pair(0, padding), pair(1, dilation)
+    return functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)

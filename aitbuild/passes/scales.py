@@ -1,0 +1,56 @@
+"""Moves a constant factor for each channel, such as a batch norm's, from a convolution's result into its weights."""
+
+from aitbuild.dtypes import FLOAT32
+from aitbuild.ir import ops, views
+from aitbuild.ir.graph import Convolution, Graph, Map, Node, View, rewrite, with_args
+from aitbuild.ir.index import ONE
+from aitbuild.ir.scalar import Operand, coords_of
+from aitbuild.ir.shapes import coords
+from aitbuild.passes.constants import static_nodes
+
+_TIMES, _PLUS = Map(Operand(FLOAT32, 0) * Operand(FLOAT32, 1)), Map(Operand(FLOAT32, 0) + Operand(FLOAT32, 1))
+
+
+def fold_scales(graph: Graph) -> Graph:
+    static = static_nodes(graph)
+
+    def is_foldable(old: Node) -> bool:
+        """Whether it is a convolution with constant weights and perhaps a bias, which nothing else reads."""
+        if len(graph.users[old]) > 1 or old in graph.outputs:
+            return False
+        if isinstance(old.op, Convolution):
+            return old.args[1] in static
+        return (isinstance(old.op, View) or (old.op is _PLUS and old.args[1] in static)) and is_foldable(old.args[0])
+
+    def fold(old: Node, node: Node) -> Node:
+        if node.op is not _TIMES or old.args[1] not in static or not is_foldable(old.args[0]):
+            return node
+        scaled = _scaled(*node.args)
+        return node if scaled is None else ops.stored_as(scaled, node.dtype)
+
+    return rewrite(graph, fold)
+
+
+def _scaled(x: Node, factor: Node) -> Node | None:
+    if isinstance(x.op, Convolution):
+        factor = _compact(factor)
+        return with_args(x, (x.args[0], _times(x.args[1], factor))) if factor.shape[1] is ONE else None
+    if isinstance(x.op, View) and x.op.inverse is not None:
+        inner = _scaled(x.args[0], views.view(factor, x.args[0].shape, x.op.inverse))
+        return inner and with_args(x, (inner,))
+    if x.op is _PLUS and (inner := _scaled(x.args[0], factor)):
+        return with_args(x, (inner, views.broadcast(_times(_compact(x.args[1]), _compact(factor)), x.shape)))
+    return None
+
+
+def _times(x: Node, factor: Node) -> Node:
+    return ops.pointwise(lambda value, by: value * by, x, factor)
+
+
+def _compact(x: Node) -> Node:
+    """Without its broadcast, so that the pack step computes no more than it must."""
+    if isinstance(x.op, View):
+        used = frozenset().union(*map(coords_of, x.op.source + x.op.mask))
+        for axis in [axis for axis, i in enumerate(coords(x.shape)) if not coords_of(i) & used]:
+            x = views.narrow(x, axis, 0, ONE)
+    return x
