@@ -1,5 +1,6 @@
 """Models from `torch.export.save`. They are traced again, so that one path serves every model."""
 
+import itertools
 from typing import Any, Self
 
 import sympy
@@ -37,6 +38,7 @@ def declared_by_program(project: Project, program: ExportedProgram) -> Manifest:
     """The manifest, with the inputs and dims that it leaves out taken from the program."""
     manifest = project.manifest
     tensors = {name: value for name, value in _user_inputs(program).items() if isinstance(value, torch.Tensor)}
+    _refuse_merged_inputs(project, program)
     data = manifest.model_dump(by_alias=True, mode="json")
     if manifest.inputs:
         if len(manifest.inputs) != len(tensors):
@@ -65,6 +67,19 @@ def declared_by_program(project: Project, program: ExportedProgram) -> Manifest:
         known = ", ".join(names.values())
         raise project.document.error((key, f"{text}; the program's dims are: {known}") for key, text in problems)
     return completed
+
+
+def _refuse_merged_inputs(project: Project, program: ExportedProgram) -> None:
+    """Where one tensor was the example for two inputs, the program reads one of them in place of both."""
+    examples = pytree.tree_leaves(program.example_inputs)
+    unread = {node.name for node in program.graph.find_nodes(op="placeholder") if not node.users}
+    tensors = [
+        (name, x) for name, x in zip(_user_inputs(program), examples, strict=False) if isinstance(x, torch.Tensor)
+    ]
+    for (first, one), (second, other) in itertools.combinations(tensors, 2):
+        if one is other and {first, second} & unread:
+            message = f"one tensor was the example for both '{first}' and '{second}', so the program confuses them"
+            raise project.error(("model", "exported"), f"{message}; export it again with a tensor for each")
 
 
 def _user_inputs(program: ExportedProgram) -> dict[str, Any]:

@@ -49,13 +49,13 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported
     inputs = [node for node, spec in placeholders.items() if spec.kind == InputKind.USER_INPUT]
     sizes = Sizes(manifest.dim_ranges(), manifest.input_ports(), [node.meta["val"] for node in inputs])
     importer = _Importer(program, sizes, inputs, {node: spec.target for node, spec in placeholders.items()})
-    results = program.graph.output_node().args[0]
-    assert isinstance(results, tuple | list)
+    returned = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)  # type: ignore[arg-type]
+    results = [node for node, spec in returned if spec.kind != OutputKind.TOKEN]  # tokens only order side effects
     try:
         doubtful = require_conditions(sizes, project)
     except UnsupportedError as error:
         raise project.error(("dims",), f"the model ties its inputs' sizes together with {error}") from None
-    graph = importer.run(list(results[len(mutated) :]), dict(zip(mutated, results, strict=False)))
+    graph = importer.run(results[len(mutated) :], dict(zip(mutated, results, strict=False)))
     verifier.verify(graph, "import")
 
     for name, output in zip(trace.output_names, graph.results, strict=True):
@@ -126,7 +126,7 @@ class _Importer:
         if node in self._inputs:
             return Node(Input(self._inputs.index(node)), (), self._sizes.shape(example), from_torch(example.dtype))
         if node.op == "placeholder":
-            return self._weight(node)
+            return self._names[node] and self._weight(node)
         if node.target is operator.getitem:
             results, position = self._argument(node.args)
             if position >= len(results):
@@ -205,7 +205,7 @@ class _Importer:
 
     def _session_state(self, node: torch.fx.Node, tensor: torch.Tensor) -> Node:
         name, memory = self._names[node], tensor.untyped_storage().data_ptr()
-        for other in (self._names[x] for x in self._names if x is not node and x.users and x not in self._inputs):
+        for other in (self._names[x] for x in self._names if x is not node and x.users and self._names[x]):
             if memory and self._state[other].untyped_storage().data_ptr() == memory:
                 names = (text.removeprefix("model.") for text in (name, other))
                 raise Error("the model changes {}, which shares its memory with {}; clone one".format(*names))
@@ -231,9 +231,9 @@ def _mutated(program: ExportedProgram) -> list[torch.fx.Node]:
     """The placeholders whose new values come before the results."""
     signature, placeholders = program.graph_signature, program.graph.find_nodes(op="placeholder")
     by_name = {spec.target or node.name: node for node, spec in zip(placeholders, signature.input_specs, strict=True)}
-    changes = [spec for spec in signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]
+    changes = [spec for spec in signature.output_specs if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN)]
     for spec in changes:
-        if spec.kind not in (OutputKind.BUFFER_MUTATION, OutputKind.USER_INPUT_MUTATION):
-            what = f"the parameter {spec.target.removeprefix('model.')}" if spec.target else "something outside itself"
-            raise Error(f"the model changes {what}; only inputs and registered buffers may change")
+        if spec.kind == OutputKind.PARAMETER_MUTATION:
+            name = str(spec.target).removeprefix("model.")
+            raise Error(f"the model changes the parameter {name}; only inputs and registered buffers may change")
     return [by_name[str(spec.target)] for spec in changes]

@@ -15,15 +15,24 @@ def origin_of(node: torch.fx.Node) -> Origin:
     modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
     frames = [frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if is_users(frame[0])]
     file, line, code = frames[-1] if frames else ("", "0", "")
-    name = str(node.target).removesuffix(".default") if node.op == "call_function" else "a tensor of the model"
+    wrapped = (arg for arg in node.args[:2] if isinstance(arg, torch._ops.OpOverload))  # by a higher-order operator
+    name = (
+        str(next(wrapped, node.target)).removesuffix(".default")
+        if node.op == "call_function"
+        else "a tensor of the model"
+    )
     return Origin(name, re.sub(r"^model\.?", "", modules[-1]) if modules else "", file, int(line), code)
 
 
 def reason_against(target: object) -> str:
     """Why an operator has no lowering."""
     if isinstance(target, torch._ops.HigherOrderOperator):
-        is_custom = target.name().startswith(("auto_functionalized", "with_effects"))
-        return "a custom operator" if is_custom else "control flow; compute both sides and choose with torch.where"
+        is_wrapper = target.name().startswith(("auto_functionalized", "with_effects"))
+        return (
+            "an operator with side effects"
+            if is_wrapper
+            else "control flow; compute both sides and choose with torch.where"
+        )
     if not isinstance(target, torch._ops.OpOverload):
         return "it has no kernel"
     if "quantize" in target.name():

@@ -1,6 +1,7 @@
 """torch.export, with the dims that the manifest declares."""
 
 import warnings
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,16 +47,16 @@ def trace(model: FlatModel, manifest: Manifest) -> Trace:
             program = torch.export.export(model, inputs, dynamic_shapes=(dynamic,) if varying else None, strict=False)
             # Decomposing traces everything a second time, so it is only done for a graph that needs it.
             if any(node.op == "call_function" and not _is_direct(node) for node in program.graph.nodes):
-                program = program.run_decompositions(_decompositions(program))
+                hiding = {node.target for node in program.graph.nodes if _hides_a_mutation(node)}
+                program = program.run_decompositions(decompositions(hiding))
     return Trace(program, *results[-1])
 
 
-def _decompositions(program: ExportedProgram) -> Any:
+def decompositions(even_if_lowered: Container[object]) -> Any:
     table = torch.export.default_decompositions()
     packets = [getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]
     table.update(torch._decomp.get_decompositions(packets))
-    hiding = {node.target for node in program.graph.nodes if _hides_a_mutation(node)}
-    for overload in [overload for overload in table if lowering_of(overload) is not None and overload not in hiding]:
+    for overload in [x for x in table if lowering_of(x) is not None and x not in even_if_lowered]:
         del table[overload]
     return table
 

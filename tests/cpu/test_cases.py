@@ -1,9 +1,9 @@
 import pytest
 
 from tests.support.cases import CASES, check_case
-from tests.support.epilogues import SHAPES, check_epilogues
+from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import runnable
-from tests.support.random_graphs import check_random_model
+from tests.support.random_graphs import check_random_model, seeds
 
 LEVELS = runnable("cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
 
@@ -40,7 +40,18 @@ def test_epilogues_of_half_models_are_rounded_once(dtype, tmp_path):
     check_epilogues(tmp_path, "cpu", dtype, 130, 65, batched=False)
 
 
+@pytest.mark.parametrize("target", LEVELS)
+@pytest.mark.parametrize(("columns", "depth"), [(130, 65), (600, 40)])
+def test_epilogue_reductions_are_exact_and_reproducible(columns, depth, target, tmp_path):
+    check_reductions(tmp_path, target, "float32", columns, depth)
+
+
+@pytest.mark.parametrize("target", LEVELS)
+def test_convolutions_are_exact_and_fused(target, tmp_path):
+    check_convolutions(tmp_path, target, "float32")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", seeds(40))
 def test_random_graph_matches_eager(seed, tmp_path):
     check_random_model(seed, tmp_path, "cpu")

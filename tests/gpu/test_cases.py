@@ -5,9 +5,9 @@ import pytest
 from aitbuild.engine.machine import resolve_target
 from aitbuild.schedule import tilings
 from tests.support.cases import CASES, check_case
-from tests.support.epilogues import ROWS, SHAPES, check_epilogues
+from tests.support.epilogues import ROWS, SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import GPU_TARGETS
-from tests.support.random_graphs import check_random_model
+from tests.support.random_graphs import check_random_model, seeds
 
 PRECISIONS = [(name, x) for name, case in CASES.items() for x in (None, "float16", "bfloat16") if case.halves or not x]
 TILINGS = [
@@ -41,7 +41,14 @@ def test_every_tiling_is_exact(columns, depth, batched, target, dtype, tiling, t
     check_epilogues(tmp_path, target, dtype, columns, depth, batched, rows=(*ROWS, 20_001))  # many tiles for each block
 
 
+@pytest.mark.parametrize(("target", "dtype", "tiling"), TILINGS)
+def test_every_tiling_convolves_and_reduces_exactly(target, dtype, tiling, tmp_path, monkeypatch):
+    monkeypatch.setattr(tilings, "candidates", lambda *_: [tiling])
+    check_convolutions(tmp_path / "convolutions", target, dtype, ((1, 1, 1), (2, 9, 7), (8, 70, 61)))
+    check_reductions(tmp_path / "reductions", target, dtype, 194, 72, rows=(*ROWS, 20_001))
+
+
 @pytest.mark.parametrize("target", GPU_TARGETS)
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", seeds(100))
 def test_random_graph_matches_eager(seed, target, tmp_path):
-    check_random_model(seed + 8 * (target == "cuda:sm_80"), tmp_path, target, "float16" if seed % 4 else None)
+    check_random_model(2 * seed + (target == "cuda:sm_80"), tmp_path, target, "float16" if seed % 3 else None)

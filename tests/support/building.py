@@ -75,8 +75,12 @@ def plan(folder, module, inputs, dims=None, target="cpu", precision=None, **keys
 
 
 def build(folder, module, inputs, dims=None, target="cpu", precision=None, link=("shared",), as_one_file=False, **keys):
-    """`as_one_file` compiles the same kernels together, which is quicker where they are many and small."""
     job = export(folder, module, inputs, dims, target, options={"precision": precision, "link": list(link)}, **keys)
+    return finish(job, as_one_file)
+
+
+def finish(job, as_one_file):
+    """All that follows the export. `as_one_file` compiles the same kernels together, which is quicker."""
     ledger, [part] = job.ledger(), job.targets
     tools_for(job, part, ledger.digests).link_static_folder()
     for stage in STAGES:

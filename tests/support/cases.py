@@ -38,14 +38,16 @@ def case(inputs, dims=None, sizes=((),), halves=True, **weights):
     return register
 
 
-def build_case(name, folder, target, precision):
+def build_case(name, folder, target, precision, as_one_file=False):
     torch.manual_seed(0)
     module = CASES[name].make()
-    return module, build(folder, module, CASES[name].inputs, CASES[name].dims, target, precision)
+    return module, build(
+        folder, module, CASES[name].inputs, CASES[name].dims, target, precision, as_one_file=as_one_file
+    )
 
 
 def check_case(name, folder, target, precision):
-    module, built = build_case(name, folder, target, precision)
+    module, built = build_case(name, folder, target, precision, as_one_file=True)
     with Session(built.library) as session:
         for number, sizes in enumerate(CASES[name].sizes):
             inputs = random_inputs(CASES[name].inputs, dict(zip(CASES[name].dims, sizes, strict=True)))

@@ -9,6 +9,7 @@ import transformers
 import aitbuild
 from tests.support.building import ROOT
 from tests.support.running import error_of
+from tests.support.tools import compile_example
 
 SIZES = ((1, 1), (1, 128), (3, 37), (32, 128))
 MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
@@ -54,23 +55,8 @@ def check_against_transformers(artifact, checkpoint, device, tolerance):
         assert list(result) == ["last_hidden_state"] and error < tolerance, size
 
 
-def compile_c_example(artifact, folder):
-    library = artifact.library.parent
-    command = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", ROOT / "examples/minilm/embed.c"]
-    command += [
-        f"-I{artifact.header.parent}",
-        f"-L{library}",
-        f"-Wl,-rpath,{library}",
-        "-lminilm",
-        "-o",
-        folder / "embed",
-    ]
-    subprocess.run(command, check=True)
-    return folder / "embed"
-
-
 def check_c_example(artifact, folder):
-    program = compile_c_example(artifact, folder)
+    program = compile_example("minilm/embed.c", artifact, folder)
     printed = subprocess.run([program, *map(str, TOKENS)], check=True, capture_output=True, text=True).stdout
     ids = torch.tensor([TOKENS]).numpy()
     hidden = aitbuild.load(artifact.library)(ids, ids * 0 + 1)["last_hidden_state"]

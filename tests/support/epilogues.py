@@ -1,6 +1,7 @@
 """Matmul epilogues on small integers, where every right answer is exact."""
 
 import torch
+from torch.nn import functional as F
 
 from tests.support.building import Function, build, spec
 from tests.support.running import Session, assert_matches, eager, random_inputs
@@ -28,9 +29,53 @@ def check_epilogues(folder, target, dtype, columns, depth, batched, rows=ROWS):
         module = Function(
             lambda w, a, *rest: _epilogues(a @ w.weight.T, *rest), weight=weight.to(getattr(torch, dtype))
         )
-    built = build(folder, module, inputs, {"m": max(rows)} | ({"b": 3} if batched else {}), target)
+    built = build(folder, module, inputs, {"m": max(rows)} | ({"b": 3} if batched else {}), target, as_one_file=True)
     with Session(built.library) as session:
         for count in rows:
             values = random_inputs(inputs, {"m": count, "b": 1 + count % 3}, integers=True)
             assert_matches(session.run(values), eager(module, values), 0, f"with {count} rows")
     return built.launches
+
+
+def _reductions(w, a):
+    product = (a @ w.weight.T).float()
+    shifted = (product + w.bias).relu()
+    return product.sum(-1), shifted.amax(-1), product.sum(0), (-shifted).amin(0, keepdim=True), product.amax()
+
+
+def check_reductions(folder, target, dtype, columns, depth, rows=ROWS):
+    """The product is never stored, and on any data every run gives the same bits."""
+    weight = torch.randint(-2, 3, (columns, depth), generator=torch.Generator().manual_seed(0))
+    module = Function(_reductions, weight=weight.to(getattr(torch, dtype)), bias=weight[:, 0].float())
+    inputs = [spec(dtype, "m", depth)]
+    built = build(folder, module, inputs, {"m": max(rows)}, target, as_one_file=True)
+    with Session(built.library, threads=1) as session, Session(built.library, threads=3) as other:
+        for count in rows:
+            values = random_inputs(inputs, {"m": count}, integers=True)
+            assert_matches(session.run(values), eager(module, values), 0, f"with {count} rows")
+            values = random_inputs(inputs, {"m": count})
+            assert all(map(torch.equal, session.run(values), other.run(values, repeats=3)))
+    assert built.plan.metadata["workspace_bytes"] < 0.75 * 4 * max(rows) * columns
+
+
+def _convolutions(w, x, residual):
+    fused = (
+        F.conv2d(x.permute(0, 3, 1, 2), w.square, w.square[:, 0, 0, 0], padding=1).permute(0, 2, 3, 1) + residual
+    ).relu()
+    grouped = F.conv2d(x.permute(0, 3, 1, 2), w.grouped, stride=(2, 1), padding=(3, 1), dilation=(2, 1), groups=3)
+    return fused, grouped
+
+
+def check_convolutions(folder, target, dtype, sizes=((1, 1, 1), (2, 9, 7), (3, 16, 11))):
+    """On a channels-last image, each is one kernel that stores nothing but its result."""
+    generator = torch.Generator().manual_seed(0)
+    shapes = {"square": (136, 48, 3, 3), "grouped": (15, 16, 3, 2)}
+    weights = {name: torch.randint(-1, 2, shape, generator=generator) for name, shape in shapes.items()}
+    module = Function(_convolutions, **{name: x.to(getattr(torch, dtype)) for name, x in weights.items()})
+    inputs = [spec(dtype, "n", "h", "w", channels) for channels in (48, 136)]
+    built = build(folder, module, inputs, dict(zip("nhw", sizes[-1], strict=True)), target, as_one_file=True)
+    with Session(built.library) as session:
+        for size in sizes:
+            values = random_inputs(inputs, dict(zip("nhw", size, strict=True)), integers=True)
+            assert_matches(session.run(values, repeats=3), eager(module, values), 0, f"at {size}")
+    assert (built.launches, built.plan.metadata["workspace_bytes"]) == (2, 0)

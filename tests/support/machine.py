@@ -20,3 +20,4 @@ def runnable(*names):
 
 
 GPU_TARGETS = runnable("cuda:sm_90", "cuda:sm_80")
+NEWEST_GPU_TARGET = [target for target in GPU_TARGETS if not target.marks[0].args[0]][:1] or GPU_TARGETS[:1]

@@ -47,9 +47,9 @@ def operators():
     return {op.full_name: op for op in op_db if torch.float32 in op.supported_dtypes("cpu")}
 
 
-def documented_as_passing():
-    section = TABLE.read_text().split("## Refused")[0]
-    return section.split("`")[1::2][section.split("## Pass")[0].count("`") // 2 :]
+def documented():
+    """The operators that the table lists as passing, and as refused."""
+    return [section.split("`")[1::2] for section in TABLE.read_text().split("\n## ")[1:]]
 
 
 def check_operator(name, folder, target="cpu", most=None):

@@ -1,5 +1,6 @@
-"""Seeded random models of views, broadcasts, reductions, matmuls and mixed types, with dynamic dims."""
+"""Seeded random models of views, broadcasts, reductions, matmuls, convolutions and mixed types, with dynamic dims."""
 
+import os
 import random
 
 import torch
@@ -11,6 +12,23 @@ from tests.support.running import Session, eager, random_inputs
 DIMS = {"a": {"min": 2, "max": 5}, "b": {"min": 3, "max": 40}}
 SIZES = [{"a": 2, "b": 3}, {"a": 5, "b": 37}, {"a": 3, "b": 16}]
 PROBES = [{"a": 3, "b": 7}, {"a": 4, "b": 11}]  # sizes that agree at both are the same expression
+
+OTHER_TYPES = ("int64", "int32", "int16", "int8", "uint8", "bool", "float64")
+
+
+def seeds(usual):
+    return range(int(os.environ.get("AITBUILD_TEST_GRAPHS", usual)))
+
+
+def _mixed(rng, dtype):
+    """Arithmetic in another type, which is then promoted by meeting floats."""
+    own = [lambda z: z, lambda z: z * 2 - 1, lambda z: z > 0, lambda z: z.flip(-1) + z, lambda z: z.cumsum(-1) % 3]
+    own += [lambda z: z // 2, lambda z: z.amax(-1, True), lambda z: z.to(torch.int16) * -1] * (dtype != "bool")
+    first, meet = (
+        rng.choice(own),
+        rng.choice([torch.add, torch.mul, torch.maximum, lambda t, z: torch.where(z != 0, t, z)]),
+    )
+    return lambda t, z: meet(t, first(z)).float()
 
 
 def _unary(rng, x):
@@ -40,6 +58,18 @@ def _unary(rng, x):
         lambda t: t + (torch.arange(t.shape[-1]) % 3).to(torch.int8),
         lambda t: t.index_select(axis, (torch.arange(4) * shift) % t.shape[axis]),
     ]
+    choices += [
+        lambda t: t.cumsum(axis) / t.shape[axis],
+        lambda t: t.sort(axis, descending=keep)[0],
+        lambda t: t.index_add(axis, torch.arange(t.shape[axis]) // 2, t.flip(axis)),
+    ]
+    if rank in (3, 4) and len(channels := {probe.shape[1] for probe in x}) == 1 and min(channels) <= 64:
+        groups = rng.choice([1, min(channels)])
+        kernel = torch.randn(rng.choice([1, 8]) * groups, min(channels) // groups, *[shift] * (rank - 2))
+        kernel /= kernel[0].numel() ** 0.5
+        convolve, pool = (F.conv1d, F.max_pool1d) if rank == 3 else (F.conv2d, F.avg_pool2d)
+        choices += [lambda t: convolve(t, kernel, stride=1 + keep, padding=shift, groups=groups)] * 6
+        choices += [lambda t: pool(t, 3, 1, 1)] * 2
     if rank < 5:
         choices += [lambda t: t.unsqueeze(axis), lambda t: t.unsqueeze(0).expand(2, *t.shape)]
     if rank > 1:
@@ -75,7 +105,16 @@ def random_model(seed):
     torch.manual_seed(seed)
     width = rng.choice([1, 6, 8, 24])
     inputs = [spec("float32", "a", "b", width), spec("float32", *rng.choice([("b", width), ("a", 1, width), (width,)]))]
+    inputs.append(
+        spec(
+            dtype := rng.choice(OTHER_TYPES),
+            *rng.choice([("a", "b", 1), ("b", width)]),
+            values=(0, 1 + 2 * (dtype != "bool")),
+        )
+    )
     values = list(zip(*(random_inputs(inputs, sizes) for sizes in PROBES), strict=True))
+    mixed = _mixed(rng, dtype)
+    values[2] = list(map(mixed, values[0], values[2]))
     program = []
     while len(program) < 12:
         operands = [max(rng.randrange(len(values)) for _ in range(3)), rng.randrange(len(values))][
@@ -91,7 +130,7 @@ def random_model(seed):
     kept = [number for number in range(len(inputs), len(values)) if number not in used or rng.random() < 0.15]
 
     def run(_, *tensors):
-        tensors = list(tensors)
+        tensors = [*tensors[:2], mixed(tensors[0], tensors[2])]
         for operation, operands in program:
             tensors.append(operation(*(tensors[number] for number in operands)))
         return [tensors[number] for number in kept]
@@ -103,7 +142,7 @@ def check_random_model(seed, folder, target, precision=None):
     """Values are of order 1, and some are differences that cancel, so the error is measured against at least 1."""
     module, inputs = random_model(seed)
     tolerance = 3e-2 if precision else 1e-4
-    with Session(build(folder, module, inputs, DIMS, target, precision).library) as session:
+    with Session(build(folder, module, inputs, DIMS, target, precision, as_one_file=True).library) as session:
         for sizes in SIZES:
             values = random_inputs(inputs, sizes)
             for result, expected in zip(session.run(values), eager(module, values), strict=True):

@@ -5,6 +5,9 @@ import torch
 from torch import nn
 
 import aitbuild
+from aitbuild.frontend.lowering import lowering_of
+from aitbuild.frontend.refusals import reason_against
+from aitbuild.frontend.tracing import decompositions
 from tests.support.building import Function, export, plan, spec
 
 X = [spec("float32", "n", 8)]
@@ -25,6 +28,14 @@ class Noisy(nn.Module):
         return self.blocks[1](x), x.nonzero()
 
 
+@torch.library.custom_op("tests::doubled", mutates_args=())
+def _doubled(x: torch.Tensor) -> torch.Tensor:
+    return x * 2
+
+
+_doubled.register_fake(torch.empty_like)
+
+
 def refusal(folder, module, dims=None, inputs=X, **keys):
     with pytest.raises(aitbuild.Error) as error:
         export(folder, module, inputs, dims or {"n": 20}, **keys)
@@ -34,9 +45,15 @@ def refusal(folder, module, dims=None, inputs=X, **keys):
 def test_all_unsupported_operators_are_listed_with_module_and_line(tmp_path):
     message = refusal(tmp_path, Noisy())
     spectrum, noisy = Spectrum.forward.__code__.co_firstlineno, Noisy.forward.__code__.co_firstlineno
-    assert f"_fft_r2c\n    in blocks.1, {__file__}:{spectrum + 1}: return torch.fft.rfft(x).abs()" in message
-    assert f"rand_like\n    in the model's forward, {__file__}:{noisy + 1}: x = self.blocks[0](x)" in message
-    assert f"nonzero\n    in the model's forward, {__file__}:{noisy + 2}" in message
+    assert (
+        f"_fft_r2c: a Fourier transform\n    in blocks.1, {__file__}:{spectrum + 1}: return torch.fft.rfft(x).abs()"
+        in message
+    )
+    assert f"as an input\n    in the model's forward, {__file__}:{noisy + 1}: x = self.blocks[0](x)" in message
+    assert (
+        f"nonzero: its result's shape depends on the data\n    in the model's forward, {__file__}:{noisy + 2}"
+        in message
+    )
 
 
 @pytest.mark.parametrize(
@@ -57,17 +74,17 @@ def test_a_condition_on_a_dim_is_never_dropped(function, expected, tmp_path):
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
-        (
-            lambda w, x: w.count.add_(1) + x,
-            "changes an input or a buffer in place, which aitbuild does not support: weights.count",
-        ),
-        (lambda w, x: x.mul_(2), "changes an input or a buffer in place"),
         (lambda w, x: (x, "label"), "result '1' is a str, not a tensor"),
         (lambda w, x: None, "returns no tensor"),
         (lambda w, x: torch.nn.functional.dropout(x), "dropout that stays on"),
-        (lambda w, x: x * x.sum().item(), "depends on the values in a tensor"),
+        (lambda w, x: x[: x.argmax().item()], "depends on the values in a tensor"),
+        (lambda w, x: torch.arange(x.argmax().item()), "depends on the values in a tensor"),
+        (lambda w, x: _doubled(x), "tests.doubled: a custom operator"),
+        (lambda w, x: torch.quantize_per_tensor(x, 0.1, 0, torch.quint8).dequantize(), "quantised tensors"),
+        (lambda w, x: torch.linalg.inv(x.T @ x), "linalg_inv_ex: it has no kernel"),
+        (lambda w, x: setattr(w, "count", x.sum(0)) or x * w.count, "count"),
         (lambda w, x: x[x > 0], "depends on the"),
-        (lambda w, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond"),
+        (lambda w, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond: control flow"),
         (lambda w, x: x if x.sum() > 0 else -x, "tracing the model failed"),
         (lambda w, x: x.to(torch.complex64), "tensors of type complex64"),
     ],
@@ -89,3 +106,36 @@ def test_an_unknown_output_is_refused_with_a_suggestion(tmp_path):
 def test_sizes_that_no_memory_could_hold_are_refused(tmp_path):
     with pytest.raises(aitbuild.Error, match="lower a max under dims"):
         plan(tmp_path, Function(lambda w, x: x @ x.T), X, {"n": 2**40})
+
+
+class Counting(nn.Module):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        return x * self.calls
+
+
+def test_state_that_a_session_cannot_hold_is_refused(tmp_path):
+    assert "another result when it is called again" in refusal(tmp_path, Counting())
+    whole = torch.zeros(9)
+    sharing = Function(lambda w, x: w.part.add_(1) + x + w.whole.sum(), whole=whole, part=whole[:8])
+    assert "changes weights.part, which shares its memory with weights.whole" in refusal(tmp_path, sharing)
+    learning = Function(lambda w, x: w.scale.mul_(2) * x)
+    learning.weights.scale = nn.Parameter(torch.ones(8), requires_grad=False)
+    assert "changes the parameter weights.scale" in refusal(tmp_path, learning)
+
+
+def test_every_forward_operator_of_core_aten_is_built_or_has_a_reason():
+    packets = (
+        getattr(torch.ops.aten, name.split("::")[1].split(".")[0], None)
+        for name in torch._C._dispatch_get_all_op_names()
+        if name.startswith("aten::")
+    )
+    overloads = {getattr(packet, name) for packet in packets if packet for name in packet.overloads()}
+    core = {x for x in overloads if torch.Tag.core in x.tags and "backward" not in x.name()}
+    table = decompositions(set())
+    missing = [x for x in core if not lowering_of(x) and x not in table and reason_against(x) == "it has no kernel"]
+    # These give numbers, or are replaced by their functional forms while the model is traced.
+    others = {x for x in missing if x._schema.is_mutable or str(x._schema.returns[0].type) != "Tensor"}
+    assert len(core) > 180 and set(missing) == others

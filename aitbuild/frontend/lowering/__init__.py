@@ -12,13 +12,17 @@ from aitbuild.frontend.lowering import (
     pooling,
     recurrent,
     reductions,
+    sampling,
     scatters,
     shapes,
     sorting,
 )
 from aitbuild.frontend.lowering.call import Lowering
 
-_FAMILIES = (convolution, creation, indexing, linear, norms, pointwise, pooling, reductions, scatters, shapes, sorting)
+_FAMILIES = (
+    *(creation, shapes, pointwise, reductions, norms, linear),
+    *(convolution, pooling, sampling, indexing, scatters, sorting),
+)
 # A key is an overload, such as "max.other", or an operator's name for the overloads listed in `_PLAIN`.
 TABLE: dict[str, Lowering] = {name: lowering for family in _FAMILIES for name, lowering in family.TABLE.items()}
 _PLAIN = ("default", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "int")
@@ -30,4 +34,6 @@ def lowering_of(target: object) -> Lowering | None:
     if not isinstance(target, torch._ops.OpOverload) or target.namespace != "aten":
         return None
     name, overload = target.__name__.split(".")
-    return TABLE.get(target.__name__) or (TABLE.get(name) if overload in _PLAIN else None)
+    if torch.Tag.view_copy in target.tags:
+        name = name.removesuffix("_copy")
+    return TABLE.get(f"{name}.{overload}") or (TABLE.get(name) if overload in _PLAIN else None)

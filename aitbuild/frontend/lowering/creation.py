@@ -34,7 +34,8 @@ def _arange_with_step(call: Call, start: Scalar, end: Scalar, step: Scalar, *_: 
 TABLE: dict[str, Lowering] = {
     **dict.fromkeys(("zeros", "zeros_like", "new_zeros"), _filled_with(0)),
     **dict.fromkeys(
-        ("empty.memory_format", "empty_like", "new_empty", "empty_strided", "empty_permuted"), _filled_with(0)
+        ("empty.memory_format", "empty_like", "new_empty", "new_empty_strided", "empty_strided", "empty_permuted"),
+        _filled_with(0),
     ),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), _filled_with(1)),
     **dict.fromkeys(("full", "full_like", "fill"), _filled_from(1)),

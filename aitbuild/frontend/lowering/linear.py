@@ -8,7 +8,7 @@ from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE, product
-from aitbuild.ir.scalar import apply, cast, constant, from_index, where
+from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 from aitbuild.ir.shapes import coords
 
 
@@ -28,9 +28,24 @@ def _linear(call: Call, x: Node, weight: Node, bias: Node | None) -> Node:
 
 
 def _add_product(call: Call, addend: Node, a: Node, b: Node, beta: Scalar, alpha: Scalar) -> Node:
+    sums = views.reshape(_matmul(call, a, b), call.shape)
     if beta == 0:  # torch then ignores the addend, even a NaN
-        return call.map(lambda value, scale: value * scale, ops.matmul(a, b), alpha)
-    return call.map(lambda value, scale, shift, by: value * scale + shift * by, ops.matmul(a, b), alpha, addend, beta)
+        return call.map(lambda value, scale: value * scale, sums, alpha)
+    return call.map(lambda value, scale, shift, by: value * scale + shift * by, sums, alpha, addend, beta)
+
+
+def _add_products(call: Call, addend: Node, a: Node, b: Node, *factors: Scalar) -> Node:
+    depth = b.shape[0] * b.shape[1]
+    rows = views.reshape(views.transpose(a, 0, 1), (a.shape[1], depth))
+    return _add_product(call, addend, rows, views.reshape(b, (depth, b.shape[2])), *factors)
+
+
+def _bilinear(call: Call, a: Node, b: Node, weight: Node, bias: Node | None) -> Node:
+    pairs = call.map(Expr.__mul__, views.reshape(a, (*a.shape, 1)), views.reshape(b, (*b.shape[:-1], 1, b.shape[-1])))
+    depth = product(weight.shape[1:])
+    return _linear(
+        call, views.reshape(pairs, (*a.shape[:-1], depth)), views.reshape(weight, (weight.shape[0], depth)), bias
+    )
 
 
 def _attention(
@@ -77,7 +92,9 @@ def _repeat_heads(x: Node, query: Node) -> Node:
 
 TABLE: dict[str, Lowering] = {
     **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), _matmul),
-    **dict.fromkeys(("addmm", "baddbmm"), _add_product),
+    **dict.fromkeys(("addmm", "baddbmm", "addmv"), _add_product),
+    "addbmm": _add_products,
+    "bilinear": _bilinear,
     "linear": _linear,
     "scaled_dot_product_attention": _attention,
 }

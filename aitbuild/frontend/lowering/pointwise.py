@@ -143,6 +143,7 @@ _FORMULAS: dict[str, Formula] = {
     **{f"__{side[0]}shift__": _primitive(f"{side}_shift") for side in ("left", "right")},
     "fmax": _ignoring_nan("maximum"),
     "fmin": _ignoring_nan("minimum"),
+    "ldexp": lambda x, exponent: x * apply("pow", 2, exponent),
     "exp2": lambda x: apply("pow", 2, x),
     "max.other": _primitive("maximum"),
     "min.other": _primitive("minimum"),

@@ -118,6 +118,7 @@ TABLE: dict[str, Lowering] = {
         composites.mean(x, axes_of(x, dims)),
     ],
     "linalg_vector_norm": _vector_norm,
+    "dist": lambda call, a, b, order: _vector_norm(call, call.map(Expr.__sub__, a, b), order, None),
     "_cdist_forward": _distances,
     "_pdist_forward": _pair_distances,
 }

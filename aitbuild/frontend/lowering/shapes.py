@@ -158,6 +158,8 @@ TABLE: dict[str, Lowering] = {
     "slice": _slice,
     "select": _select,
     "split_with_sizes": _split,
+    "unbind": lambda call, x, axis: [_select(call, x, axis, i) for i in range(int(fixed(x.shape[axis], "a count")))],
+    "narrow": lambda call, x, axis, start, length: views.narrow(x, axis, _from_start(start, x.shape[axis]), length),
     "cat": _concat,
     "repeat": _repeat,
     "constant_pad_nd": _pad,

@@ -1,0 +1,22 @@
+"""A seeded slice of what `python -m tests.support.opinfo` runs in full."""
+
+import random
+
+import pytest
+
+from tests.support import opinfo
+
+pytestmark = pytest.mark.slow
+PASSING, REFUSED = opinfo.documented()
+
+
+@pytest.mark.parametrize("name", random.Random(0).sample(PASSING, 80))
+def test_an_operator_that_the_table_lists_passes(name, tmp_path):
+    outcome = opinfo.check_operator(name, tmp_path, most=6)
+    assert outcome.verdict == opinfo.PASSES, outcome.detail
+
+
+@pytest.mark.parametrize("name", random.Random(0).sample(REFUSED, 15))
+def test_any_other_is_refused(name, tmp_path):
+    outcome = opinfo.check_operator(name, tmp_path)
+    assert outcome.verdict == opinfo.REFUSED, outcome.detail

@@ -1,0 +1,26 @@
+import pytest
+
+from tests.support import state
+from tests.support.generating import check_generation, small_checkpoint
+from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("precision", [None, "float16"])
+def test_each_session_has_its_own_state_and_can_be_reset(precision, target, tmp_path):
+    state.check_state(tmp_path, target, precision)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_cache_is_written_in_place(target, tmp_path):
+    state.check_cache(tmp_path, target, "float16")
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_an_input_is_changed_in_place(target, tmp_path):
+    state.check_changed_inputs(state.build_changing(tmp_path, target))
+
+
+@pytest.mark.parametrize("target", NEWEST_GPU_TARGET)
+def test_a_small_decoder_generates_what_transformers_does(target, tmp_path):
+    check_generation(small_checkpoint(tmp_path), tmp_path, target)
