@@ -8,9 +8,19 @@ from typing import Any
 import torch
 
 from aitbuild.errors import Error
+from aitbuild.frontend.buffers import slots_of, write_back
 from aitbuild.frontend.loading import LoadedModel
 from aitbuild.manifest.document import suggestion
 from aitbuild.manifest.project import Project
+
+
+@dataclasses.dataclass(frozen=True)
+class Observed:
+    """What a trace does not record."""
+
+    structure: Any  # how the results nest, as `Signature.structure` has it
+    output_names: tuple[str, ...]
+    resized_buffers: list[str]
 
 
 class FlatModel(torch.nn.Module):
@@ -22,18 +32,20 @@ class FlatModel(torch.nn.Module):
         self._project = project
         self._input_names = list(loaded.manifest.inputs)
         self._by_keyword = _takes_keywords(loaded.module, self._input_names)
-        # Told how the results nest, as `Signature.structure` has it, and their names.
-        self.on_result: Callable[[Any, tuple[str, ...]], None] = lambda structure, names: None
+        self.on_traced: Callable[[Observed], None] | None = None
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         named = dict(zip(self._input_names, inputs, strict=True))
+        slots = slots_of(self) if self.on_traced else []
         result = self.model(**named) if self._by_keyword else self.model(*inputs)
         tensors: dict[str, torch.Tensor] = {}
         structure = _flatten(result, (), tensors, self._kept(result))
         if not tensors:
             raise Error("the model returns no tensor")
-        self.on_result(structure, tuple(tensors))
-        return tuple(tensors.values())
+        results, resized = write_back(slots, list(tensors.values()))
+        if self.on_traced:
+            self.on_traced(Observed(structure, tuple(tensors), resized))
+        return tuple(results)
 
     def _kept(self, result: Any) -> list[str] | None:
         wanted = self._project.manifest.outputs

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from aitbuild.frontend.buffers import slots_of
 from aitbuild.frontend.calling import FlatModel
 from aitbuild.frontend.fast_path import has_fast_path, without_fast_path
 
@@ -16,14 +17,6 @@ HALVES = (torch.float16, torch.bfloat16)
 class Results:
     outputs: list[torch.Tensor]
     changed: dict[int, torch.Tensor]  # the inputs that the model wrote to, by position
-
-
-@dataclass(frozen=True)
-class _Buffer:
-    owner: torch.nn.Module
-    name: str
-    tensor: torch.Tensor
-    first_value: torch.Tensor
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
@@ -41,11 +34,7 @@ class Eager:
         self.is_widened = True
         for tensor, data in self._narrow.items():
             tensor.data = widened(data)
-        self._buffers = [
-            _Buffer(model.get_submodule(path.rpartition(".")[0]), path.rpartition(".")[2], tensor, tensor.clone())
-            for path, tensor in model.named_buffers(remove_duplicate=False)
-            if state is None or path in state
-        ]
+        self._buffers = [(slot, slot.tensor.clone()) for slot in slots_of(model) if state is None or slot.path in state]
 
     @property
     def has_halves(self) -> bool:
@@ -53,13 +42,16 @@ class Eager:
 
     @property
     def has_changed(self) -> bool:
-        now = ((getattr(x.owner, x.name), x.first_value) for x in self._buffers)
-        return not all(torch.allclose(widened(new), old, rtol=0, atol=0, equal_nan=True) for new, old in now)
+        def is_same(now: torch.Tensor | None, first: torch.Tensor) -> bool:
+            return now is not None and now.shape == first.shape and bool(((now == first) | first.isnan()).all())
+
+        return not all(is_same(slot.current, first) for slot, first in self._buffers)
 
     @torch.no_grad()
     def reset(self) -> None:
-        for buffer in self._buffers:
-            setattr(buffer.owner, buffer.name, buffer.tensor.copy_(buffer.first_value))
+        for slot, first in self._buffers:
+            slot.tensor.copy_(first)
+            slot.restore()
 
     def prepared(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return [(widened(x) if self.is_widened else x).clone(memory_format=torch.contiguous_format) for x in inputs]

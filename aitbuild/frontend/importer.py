@@ -20,7 +20,7 @@ from aitbuild.frontend.lowering.numbers import lower_number
 from aitbuild.frontend.refusals import origin_of, reason_against, report
 from aitbuild.frontend.sizes import Sizes
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_zero
-from aitbuild.frontend.tracing import Trace
+from aitbuild.frontend.tracing import Trace, is_view
 from aitbuild.ir import ops, verifier, views
 from aitbuild.ir.graph import Graph, Input, Node, State, Weight, ancestors
 from aitbuild.ir.index import ONE, ZERO, Index, product
@@ -49,7 +49,7 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported
     inputs = [node for node, spec in placeholders.items() if spec.kind == InputKind.USER_INPUT]
     sizes = Sizes(manifest.dim_ranges(), manifest.input_ports(), [node.meta["val"] for node in inputs])
     importer = _Importer(program, sizes, inputs, {node: spec.target for node, spec in placeholders.items()})
-    returned = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)  # type: ignore[arg-type]
+    returned = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
     results = [node for node, spec in returned if spec.kind != OutputKind.TOKEN]  # tokens only order side effects
     try:
         doubtful = require_conditions(sizes, project)
@@ -166,7 +166,7 @@ class _Importer:
         """The memory under an operator's first argument, as a vector, from a tensor that fills it."""
         start = self._sizes.size(node.args[0].meta["val"].storage_offset())
         node = node.args[0]
-        while node.target is operator.getitem or getattr(node.target, "is_view", False):
+        while is_view(node):
             node = node.args[0]
         example = node.meta["val"]
         if isinstance(example, torch.Tensor) and self._sizes.size(example.storage_offset()) is ZERO:
@@ -194,7 +194,8 @@ class _Importer:
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided or tensor.is_meta:
             raise UnsupportedError(f"{target.removeprefix('model.')} is not a plain dense tensor with data")
         if node in self._changed:
-            return self._session_state(node, tensor)
+            self.weights[target] = tensor
+            return Node(State(target, is_zero(tensor)), (), self._sizes.shape(tensor), from_torch(tensor.dtype))
         identity = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)  # tied weights are one weight
         if identity not in self._distinct_weights:
             self.weights[target] = tensor
@@ -202,15 +203,6 @@ class _Importer:
                 Weight(target), (), self._sizes.shape(tensor), from_torch(tensor.dtype)
             )
         return self._distinct_weights[identity]
-
-    def _session_state(self, node: torch.fx.Node, tensor: torch.Tensor) -> Node:
-        name, memory = self._names[node], tensor.untyped_storage().data_ptr()
-        for other in (self._names[x] for x in self._names if x is not node and x.users and self._names[x]):
-            if memory and self._state[other].untyped_storage().data_ptr() == memory:
-                names = (text.removeprefix("model.") for text in (name, other))
-                raise Error("the model changes {}, which shares its memory with {}; clone one".format(*names))
-        self.weights[name] = tensor
-        return Node(State(name, is_zero(tensor)), (), self._sizes.shape(tensor), from_torch(tensor.dtype))
 
     def _stand_in(self, example: Any) -> Any:
         """Lets the import go on after a refusal, so that one report has them all."""

@@ -1,5 +1,6 @@
 """torch.export, with the dims that the manifest declares."""
 
+import operator
 import warnings
 from collections.abc import Container
 from dataclasses import dataclass
@@ -8,8 +9,9 @@ from typing import Any
 import torch
 from torch.export import Dim, ExportedProgram
 
+from aitbuild.errors import Error
 from aitbuild.frontend import samples
-from aitbuild.frontend.calling import FlatModel
+from aitbuild.frontend.calling import FlatModel, Observed
 from aitbuild.frontend.fast_path import without_fast_path
 from aitbuild.frontend.lowering import lowering_of
 from aitbuild.frontend.substitutes import substituting
@@ -38,18 +40,49 @@ def trace(model: FlatModel, manifest: Manifest) -> Trace:
         {axis: Dim.AUTO for axis, extent in enumerate(spec.shape) if extent.dim in varying} or None
         for spec in manifest.inputs.values()
     )
-    results: list[tuple[Any, tuple[str, ...]]] = []  # export undoes changes to the model's own attributes
-    with running_user_code("tracing the model"), torch.no_grad(), warnings.catch_warnings():
+    observed: list[Observed] = []  # export undoes changes to the model's own attributes
+    at = ", ".join(f"{name} = {sizes[name]}" for name in sizes if name in varying)
+    hint = f"it was traced with {at}; if it needs other sizes, change min or multiple_of" * bool(at)
+    with running_user_code("tracing the model", hint), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         inputs = tuple(samples.random_inputs(manifest, sizes))
-        model.on_result = lambda structure, names: results.append((structure, names))
+        model.on_traced = lambda seen: observed.append(seen)
         with substituting(), without_fast_path(model):
             program = torch.export.export(model, inputs, dynamic_shapes=(dynamic,) if varying else None, strict=False)
+            model.on_traced = None
+            _refuse_impossible_state(program, observed[-1].resized_buffers)
             # Decomposing traces everything a second time, so it is only done for a graph that needs it.
             if any(node.op == "call_function" and not _is_direct(node) for node in program.graph.nodes):
                 hiding = {node.target for node in program.graph.nodes if _hides_a_mutation(node)}
                 program = program.run_decompositions(decompositions(hiding))
-    return Trace(program, *results[-1])
+    return Trace(program, observed[-1].structure, observed[-1].output_names)
+
+
+def _refuse_impossible_state(program: ExportedProgram, resized: list[str]) -> None:
+    stored: dict[Any, Any] = {**program.state_dict, **program.constants}
+    placeholders = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    read = {node: str(spec.target) for node, spec in placeholders if node.users and spec.target in stored}
+    for node, name in read.items():
+        shown = name.removeprefix("model.")
+        if name in resized:
+            raise Error(f"the model changes the shape or type of {shown}; give it its largest size, and write into it")
+        if _is_written(node) and (memory := stored[name].untyped_storage().data_ptr()):
+            for other in read.values():
+                if other != name and stored[other].untyped_storage().data_ptr() == memory:
+                    twin = other.removeprefix("model.")
+                    raise Error(f"the model changes {shown}, which shares its memory with {twin}; clone one")
+
+
+def _is_written(node: torch.fx.Node) -> bool:
+    users = [user for user in node.users if user.args and user.args[0] is node]
+    return any(
+        _is_written(user) if is_view(user) else getattr(getattr(user.target, "_schema", None), "is_mutable", False)
+        for user in users
+    )
+
+
+def is_view(node: torch.fx.Node) -> bool:
+    return node.target is operator.getitem or bool(getattr(node.target, "is_view", False))
 
 
 def decompositions(even_if_lowered: Container[object]) -> Any:

@@ -1,6 +1,7 @@
 """Exceptions from the user's model, reported with the user's frames and none of ours or torch's."""
 
 import contextlib
+import re
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,7 +19,7 @@ def is_users(filename: str) -> bool:
 
 
 @contextlib.contextmanager
-def running_user_code(doing: str) -> Iterator[None]:
+def running_user_code(doing: str, size_hint: str = "") -> Iterator[None]:
     try:
         yield
     except Error:
@@ -27,4 +28,6 @@ def running_user_code(doing: str) -> Iterator[None]:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
         places = [f"  {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames[-6:]]
         summary = str(error).strip().split("\n\n")[0]
+        if size_hint and re.search("size|shape", summary, re.IGNORECASE):
+            places.append(f"  {size_hint}")
         raise Error("\n".join([f"{doing} failed: {type(error).__name__}: {summary}", *places])) from None

@@ -50,8 +50,8 @@ def transposed_convolution(x: Node, weight: Node, slides: Sequence[Slide], space
     result = views.reshape(result, (x.shape[0], groups, *phases, outputs, *cells))
     result = views.permute(result, [0, 1, 2 + rank, *(axis for i in range(rank) for axis in (3 + rank + i, 2 + i))])
     result = views.reshape(result, (x.shape[0], groups * outputs, *map(Index.__mul__, cells, phases)))
-    for axis, (size, cut) in enumerate(zip(space, cuts, strict=True), 2):
-        result = views.narrow(result, axis, cut, size)
+    for axis, (length, cut) in enumerate(zip(space, cuts, strict=True), 2):
+        result = views.narrow(result, axis, cut, length)
     return result
 
 

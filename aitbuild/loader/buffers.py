@@ -109,7 +109,7 @@ class NumpyBuffers:
         return self._outputs[-1][1]
 
     def results(self) -> list[Any]:
-        for *_, array, address in (*self._outputs, *self._mutated) if self._on_gpu else ():
+        for array, address in (*self._outputs, *(entry[1:] for entry in self._mutated)) if self._on_gpu else ():
             self._library.call("memory_copy", self._model, array.ctypes.data, address, array.nbytes)
         for value, dense, _ in self._mutated:
             if dense is not value:

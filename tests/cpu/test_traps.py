@@ -72,8 +72,10 @@ def test_a_branch_on_a_size_of_one_is_refused_before_anything_runs(function, has
 
 def test_a_unets_divisibility_is_enforced_under_the_manifests_names(tmp_path):
     inputs, free, even = [spec("float32", 1, 3, "rows", "columns")], {"min": 8, "max": 32}, {"multiple_of": 2}
-    with pytest.raises(aitbuild.Error, match=r"dims\.columns: the model as traced needs .*columns"):
+    with pytest.raises(aitbuild.Error, match="traced with rows = 10, columns = 9; if it needs other sizes"):
         export(tmp_path, UNet(4, 1), inputs, {"rows": free | even, "columns": free})
+    with pytest.raises(aitbuild.Error, match=r"dims\.columns: the model as traced needs .* when columns is 7"):
+        export(tmp_path, UNet(4, 1), inputs, {"rows": free | even, "columns": {"min": 7, "max": 8}})
     model = build(tmp_path, UNet(4, 1), inputs, {"rows": free | even, "columns": free | even}, as_one_file=True).load()
     with pytest.raises(aitbuild.Error, match=r"size 9 on axis 3 \(dim 'columns'\)"):
         model(torch.zeros(1, 3, 8, 9))

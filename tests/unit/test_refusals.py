@@ -82,7 +82,7 @@ def test_a_condition_on_a_dim_is_never_dropped(function, expected, tmp_path):
         (lambda w, x: _doubled(x), "tests.doubled: a custom operator"),
         (lambda w, x: torch.quantize_per_tensor(x, 0.1, 0, torch.quint8).dequantize(), "quantised tensors"),
         (lambda w, x: torch.linalg.inv(x.T @ x), "linalg_inv_ex: it has no kernel"),
-        (lambda w, x: setattr(w, "count", x.sum(0)) or x * w.count, "count"),
+        (lambda w, x: setattr(w, "count", torch.cat([w.count, x[:, 0]])) or x, "shape or type of weights.count"),
         (lambda w, x: x[x > 0], "depends on the"),
         (lambda w, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond: control flow"),
         (lambda w, x: x if x.sum() > 0 else -x, "tracing the model failed"),

@@ -93,7 +93,7 @@ def _updating_batch_norm(call: Call, x: Node, *parameters: Any) -> list[Node]:
         return [*results, mean, variance]
 
     def moved(running: Expr, current: Expr) -> Expr:
-        return running * (1 - momentum) + cast(current, running.dtype) * momentum
+        return running * float(1 - momentum) + cast(current, running.dtype) * float(momentum)
 
     current = composites.mean(x, axes), composites.mean_square(composites.centred(x, axes), axes, correction=1)
     pairs = zip((mean, variance), current, strict=True)
