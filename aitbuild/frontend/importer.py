@@ -141,7 +141,7 @@ class _Importer:
         if isinstance(example, int | float):
             return example
         if (lowering := lowering_of(node.target)) is None:
-            raise UnsupportedError(reason_against(node.target))
+            return self._constant(node)
         examples = example if isinstance(example, tuple | list) else [example]
         arguments = self._arguments(node)
         call = Call(
@@ -150,6 +150,15 @@ class _Importer:
         made = lowering(call, *arguments)
         results = list(map(self._conformed, [made] if isinstance(made, Node) else made, examples))
         return results if examples is example else results[0]
+
+    def _constant(self, node: Any) -> Node:
+        """An operator that needs no tensor and no dim, such as `triu_indices`, needs no kernel either."""
+        is_plain = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
+        is_fixed = is_plain and not node.all_input_nodes and torch.Tag.nondeterministic_seeded not in node.target.tags
+        if not is_fixed or not isinstance(node.meta.get("val"), torch.Tensor):
+            raise UnsupportedError(reason_against(node.target))
+        tensor = self.weights[node.name] = node.target(*node.args, **node.kwargs)
+        return Node(Weight(node.name), (), self._sizes.shape(tensor), from_torch(tensor.dtype))
 
     def _arguments(self, node: torch.fx.Node) -> list[Any]:
         """Every argument of the operator's schema, in order, with defaults filled in."""

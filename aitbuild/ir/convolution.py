@@ -6,14 +6,15 @@ Weights are [groups, outputs, inputs, *window], with the channels of one group.
 from collections.abc import Sequence
 
 from aitbuild.ir import ops, views
-from aitbuild.ir.graph import Convolution, Node, Slide
-from aitbuild.ir.index import ONE, Index, product
+from aitbuild.ir.graph import Convolution, Node, Slide, View
+from aitbuild.ir.index import ONE, ZERO, Index, product
 from aitbuild.ir.scalar import constant
 from aitbuild.ir.shapes import Shape, as_shape, coords
 
 
 def convolution(x: Node, weight: Node, slides: Sequence[Slide], space: Shape) -> Node:
     groups, outputs, inputs, *window = weight.shape
+    x, slides = _without_zero_margins(x, slides)
     image = views.move_axis(x, 1, -1)
     pixels, taps = (x.shape[0], *space), product(window)
     if is_depthwise := inputs is ONE and groups is not ONE:
@@ -26,6 +27,22 @@ def convolution(x: Node, weight: Node, slides: Sequence[Slide], space: Shape) ->
     shape = (factors.shape[0], product(pixels), factors.shape[1])
     sums = Node(Convolution(tuple(slides), space, is_depthwise), (image, views.transpose(factors)), shape, x.dtype)
     return views.move_axis(views.reshape(views.transpose(sums, 0, 1), (*pixels, groups * outputs)), -1, 1)
+
+
+def _without_zero_margins(x: Node, slides: Sequence[Slide]) -> tuple[Node, Sequence[Slide]]:
+    """Padding that the model adds itself becomes the convolution's, which needs no copy."""
+    if not isinstance(x.op, View) or x.args[0].rank != x.rank:
+        return x, slides
+    [inner] = x.args
+    before = list(map(Index.__sub__, coords(x.shape), x.op.source))
+    margins = [(first, size - own - first) for first, size, own in zip(before, x.shape, inner.shape, strict=True)]
+    if margins[:2] != [(ZERO, ZERO)] * 2 or not all(n.is_const and n.low >= 0 for pair in margins for n in pair):
+        return x, slides
+    if views.pad(inner, margins).op is not x.op:
+        return x, slides
+    return inner, [
+        Slide(s.size, s.stride, s.padding + int(n), s.dilation) for s, n in zip(slides, before[2:], strict=True)
+    ]
 
 
 def transposed_convolution(x: Node, weight: Node, slides: Sequence[Slide], space: Shape) -> Node:

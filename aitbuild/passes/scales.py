@@ -20,10 +20,12 @@ def fold_scales(graph: Graph) -> Graph:
             return False
         if isinstance(old.op, Convolution):
             return old.args[1] in static
-        return (isinstance(old.op, View) or (old.op is _PLUS and old.args[1] in static)) and is_foldable(old.args[0])
+        return (isinstance(old.op, View) or (old.op is _PLUS and old.args[1].base in static)) and is_foldable(
+            old.args[0]
+        )
 
     def fold(old: Node, node: Node) -> Node:
-        if node.op is not _TIMES or old.args[1] not in static or not is_foldable(old.args[0]):
+        if node.op is not _TIMES or old.args[1].base not in static or not is_foldable(old.args[0]):
             return node
         scaled = _scaled(*node.args)
         return node if scaled is None else ops.stored_as(scaled, node.dtype)

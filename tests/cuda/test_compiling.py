@@ -39,16 +39,24 @@ def test_half_matmuls_and_attention_use_tensor_cores(target, precision, instruct
     assert seen == {"matmul", "attention", "rows", "pointwise"}
 
 
+@pytest.mark.parametrize(("target", "instruction"), [("cuda:sm_90", "HGMMA.64x"), ("cuda:sm_80", "HMMA.16816.F32")])
+def test_convolutions_gather_their_patches_for_the_tensor_cores(target, instruction, tmp_path):
+    _, built = build_case("convolutions", tmp_path, target, "float16", as_one_file=True)
+    functions = disassemble(built.library).split("Function :")[1:]
+    assert sum(instruction in code and "LDGSTS" in code for code in functions) >= 5
+    assert not any("STL" in code for code in functions)
+
+
 def test_float32_stays_off_the_tensor_cores(tmp_path):
     _, built = build_case("sibling_matmuls", tmp_path, "cuda:sm_89", None)
     code = disassemble(built.library)
     assert "FFMA" in code and "MMA." not in code
 
 
-@pytest.mark.parametrize("name", ["gathers", "scalars_and_empty_tensors", "long_rows"])
+@pytest.mark.parametrize("name", ["gathers", "scalars_and_empty_tensors", "long_rows", "sorting", "scatters"])
 def test_other_kernels_compile(name, tmp_path):
-    _, built = build_case(name, tmp_path, "cuda:sm_90", None)
-    assert disassemble(built.library).count("Function :") == len(built.plan.kernels)
+    _, built = build_case(name, tmp_path, "cuda:sm_90", None, as_one_file=True)
+    assert disassemble(built.library).count("Function :") == built.plan.kernels["kernels"].text.count('extern "C"')
 
 
 def test_without_a_gpu_the_build_says_so_and_the_library_loads(tmp_path, capsys):

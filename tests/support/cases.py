@@ -345,6 +345,8 @@ def unusual_convolutions(w, x):
         F.conv_transpose2d(x, w.up, stride=2, padding=1, groups=6),
         F.conv_transpose2d(x, w.spread, stride=(2, 1), padding=(3, 2), dilation=(3, 2)),
         F.conv2d(x.double(), w.patch.double()),
+        *(F.conv2d(F.pad(x, (0, 1, 2, 1), value=fill), w.patch, stride=2, padding=1) for fill in (0, 1)),
+        F.conv2d(F.pad(x, (0, 2, 0, 0)), w.patch[..., :1, :1]),
     )
 
 
@@ -357,6 +359,7 @@ def resampling(w, x):
         F.interpolate(x[:, 0], scale_factor=2, mode="linear", align_corners=True),
         *(F.grid_sample(x, grid, padding_mode=mode, align_corners=False) for mode in ("zeros", "border", "reflection")),
         F.pixel_shuffle(x[:, :4], 2),
+        F.grid_sample(x[:, None], x[:, :3].movedim(1, -1)[:, None] * 0.7, align_corners=True),
     )
 
 

@@ -14,6 +14,7 @@ from aitbuild.engine.machine import resolve_target
 from aitbuild.ir.graph import Input, Matmul, Packed
 from aitbuild.ir.interpreter import evaluate
 from aitbuild.ir.module import Module, dim_atom
+from aitbuild.ir.scalar import Apply, walk
 from aitbuild.passes import optimise
 from aitbuild.schedule.kernels import schedule
 from aitbuild.schedule.memory import largest_bytes, plan_arena
@@ -32,7 +33,13 @@ def optimised(folder, module, inputs, dims, target="cpu", precision=None):
     return exported, optimise(exported.graph, spec, precision), spec, files / "weights.safetensors"
 
 
-@pytest.mark.parametrize("name", ["transformer", "matmuls", "tied_and_derived_weights", "sibling_matmuls", "gathers"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("transformer", "matmuls", "tied_and_derived_weights", "sibling_matmuls", "gathers"),
+        *("convolutions", "unusual_convolutions", "scatters", "sorting", "positions_and_scans", "recurrent_layers"),
+    ],
+)
 @pytest.mark.parametrize(("target", "precision"), [("cpu", None), ("cuda:sm_90", dtypes.FLOAT16)])
 def test_passes_keep_a_graphs_meaning(name, target, precision, tmp_path):
     case, module = CASES[name], CASES[name].make()
@@ -88,6 +95,27 @@ def test_tensors_that_are_alive_together_never_share_the_arena(tmp_path):
 def test_what_is_written_by_hand_fuses_into_one_kernel(function, tmp_path):
     result = plan(tmp_path, Function(function, scale=torch.rand(64)), [spec("float32", "n", 64)], {"n": 9})
     assert (result.metadata["launches"], result.metadata["workspace_bytes"]) == (1, 0)
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU())
+        self.second = nn.Sequential(nn.ZeroPad2d((0, 2, 2, 0)), nn.Conv2d(8, 8, 3, groups=8), nn.BatchNorm2d(8))
+
+    def forward(self, x):
+        return (self.second(y := self.first(x)) + y).relu()
+
+
+@pytest.mark.parametrize(("target", "precision"), [("cpu", None), ("cuda:sm_80", dtypes.FLOAT16)])
+def test_convolutions_stay_channels_last_and_take_in_norms_padding_and_residuals(target, precision, tmp_path):
+    model, inputs = nn.Sequential(Residual(), Residual()), [spec("float32", "n", 8, 9, 7)]
+    _, result, machine, _ = optimised(tmp_path, model, inputs, {"n": 3}, target, precision)
+    transposing, *convolutions = (kernel.spec for kernel in schedule(result.graph, [dtypes.FLOAT32], machine).kernels)
+    assert not hasattr(transposing, "patches") and len(convolutions) == 4
+    assert [int(node.shape[-1]) for x in convolutions[:-1] for node in tensors_written(x)] == [8] * 3
+    used = {x.primitive for conv in convolutions for x in walk(conv.stores[0].value) if isinstance(x, Apply)}
+    assert used == {"add", "maximum"}, "a batch norm's factor is in the weights"
 
 
 @pytest.mark.parametrize(("target", "precision"), [("cpu", None), ("cuda:sm_80", dtypes.FLOAT16)])
