@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from aitbuild import dtypes
-from aitbuild.codegen import cpu, cuda, host, ordered
+from aitbuild.codegen import cpu, gpu, host, ordered
 from aitbuild.codegen.source import Generated
 from aitbuild.codegen.templates import render
 from aitbuild.errors import Error
@@ -13,7 +13,7 @@ from aitbuild.ir.graph import Graph, State
 from aitbuild.ir.index import Atom
 from aitbuild.ir.module import Module, describe_size, dim_atom
 from aitbuild.ir.text import to_text
-from aitbuild.manifest.target import CudaTarget, Target
+from aitbuild.manifest.target import Target
 from aitbuild.passes import optimise
 from aitbuild.passes.constants import states
 from aitbuild.plan import Plan, PlannedKernel
@@ -90,5 +90,5 @@ def compile_module(module: Module, request: Request) -> Compiled:
 
 def _generate(spec: Spec, target: Target, typical: Typical) -> Generated:
     if isinstance(spec, ordered.OrderedSpec):
-        return ordered.generate(spec, on_gpu=isinstance(target, CudaTarget))
-    return cuda.generate(spec, target, typical) if isinstance(target, CudaTarget) else cpu.generate(spec)
+        return ordered.generate(spec, target)
+    return cpu.generate(spec) if target.kind == "cpu" else gpu.generate(spec, target, typical)

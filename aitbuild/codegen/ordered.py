@@ -4,27 +4,29 @@ from typing import Any
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type, narrowed
 from aitbuild.codegen.source import Generated, Variant, finish, sizes_of
+from aitbuild.manifest.target import Target
 from aitbuild.schedule.specs import ScanSpec, ScatterSpec, SortSpec
 
 OrderedSpec = ScanSpec | SortSpec | ScatterSpec
 
 
-def generate(spec: OrderedSpec, on_gpu: bool) -> Generated:
+def generate(spec: OrderedSpec, target: Target) -> Generated:
+    on_gpu = target.kind != "cpu"
     symbols = Symbols(accumulator="total")
     sizes = sizes_of(spec.domain, symbols)
     if isinstance(spec, ScanSpec):
-        kind, values = "scan", _scan(spec, symbols)
+        kind, values = "scan", _scan(spec, symbols, 1 if target.kind == "cpu" else target.wave_width)
     elif isinstance(spec, ScatterSpec):
         kind, values = "scatter", _scatter(spec, symbols)
     else:
         sizes["count"] = symbols.size(spec.count)
         kind, values = "sort", _sort(spec, symbols)
-    skeleton = f"cuda/{kind}.cuh" if on_gpu else f"cpu/{kind}.h"
+    skeleton = f"{'gpu' if on_gpu else 'cpu'}/{kind}.h"
     source = finish(kind, symbols, narrow_indices=on_gpu, skeleton=skeleton, sizes=sizes, **values)
     return Generated(symbols, (Variant(None, source),))
 
 
-def _scan(spec: ScanSpec, symbols: Symbols) -> dict[str, Any]:
+def _scan(spec: ScanSpec, symbols: Symbols, wave: int) -> dict[str, Any]:
     value, body = Scope(symbols).returning(spec.value), Scope(symbols)
     for store in spec.stores:
         body.store(store.target, store.offset, store.value)
@@ -33,7 +35,7 @@ def _scan(spec: ScanSpec, symbols: Symbols) -> dict[str, Any]:
     return {
         "type": c_type(spec.value.dtype),
         "kind": spec.kind.title(),
-        "team": 1 if longest <= 16 or not is_spread else 32 if longest <= 1024 else 256,
+        "team": 1 if longest <= 16 or not is_spread else wave if longest <= 1024 else 256,
         "value": value,
         "body": body.text,
     }

@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 
 from aitbuild.children import call_in_child
-from aitbuild.engine.toolchain import find_nvcc
+from aitbuild.engine.gpu_probe import amd_architectures
+from aitbuild.engine.toolchain import find_hipcc, find_nvcc
 from aitbuild.errors import UsageError
 from aitbuild.manifest.document import suggestion
-from aitbuild.manifest.target import CpuTarget, Target, builtin_targets, canonical_name, read_target
+from aitbuild.manifest.target import CpuTarget, RocmTarget, Target, builtin_targets, canonical_name, read_target
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,11 @@ def resolve_target(text: str, folder: Path) -> NamedTarget:
         return NamedTarget(name, read_target(builtin[name]))
     if name in ("auto", "cuda") and find_nvcc() and (gpu := _best("cuda")):
         return gpu
+    if name in ("auto", "rocm") and find_hipcc() and (gpu := _best("rocm")):
+        return gpu
     if name in ("auto", "cpu") and (cpu := _best("cpu")):
         return NamedTarget("cpu", cpu.spec)
-    if name in ("auto", "cpu", "cuda"):
+    if name in ("auto", "cpu", "cuda", "rocm"):
         raise UsageError(f"no built-in {name} target runs on this machine; name one of: {', '.join(builtin)}")
     path = folder / Path(text).expanduser()
     if path.suffix in (".yaml", ".yml") or path.is_file():
@@ -47,6 +50,10 @@ def obstacle(target: Target) -> str | None:
             return f"this machine is {platform.machine()}, not {target.machine}"
         lacking = [feature for feature in target.features if feature.replace(".", "_") not in _cpu_flags()]
         return f"this CPU lacks {lacking[0]}" if lacking else None
+    if isinstance(target, RocmTarget):
+        if not (architectures := amd_architectures()):
+            return "this machine has no AMD GPU"
+        return None if architectures[0] == target.architecture else f"this machine's GPU is {architectures[0]}"
     found = _gpu_capability()
     if found is None:
         return "this machine has no NVIDIA GPU"

@@ -23,8 +23,10 @@ from aitbuild.plan import Plan
 # Whether each is compiled for the target's instruction set, as a kernel is.
 _RUNTIME = {
     "cpu": {"runtime/api.cpp": False, "cpu/backend.cpp": False, "cpu/matmul.cpp": True, "cpu/attention.cpp": True},
-    "cuda": {"runtime/api.cpp": False, "cuda/backend.cpp": False},
+    "cuda": {"runtime/api.cpp": False, "gpu/backend.cpp": False, "cuda/vendor.cpp": False},
+    "rocm": {"runtime/api.cpp": False, "gpu/backend.cpp": False, "rocm/vendor.cpp": False},
 }
+_KERNEL_SUFFIXES = {"cpu": "cpp", "cuda": "cu", "rocm": "hip"}
 
 
 def first_stage(job: Job, digests: Digests) -> list[Step]:
@@ -61,7 +63,7 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) ->
         tools.compile_generated("host.cpp", plan.files["host.cpp"], is_kernel=False, header=f"{manifest.name}.h")
     ]
     for name, kernel in plan.kernels.items():
-        file, layers = f"{name}.{'cu' if target.spec.kind == 'cuda' else 'cpp'}", partial(_layers, job, kernel.origins)
+        file, layers = f"{name}.{_KERNEL_SUFFIXES[target.spec.kind]}", partial(_layers, job, kernel.origins)
         yield _text_step(tools, folder / "sources" / file, kernel.text, layers)
         objects.append(tools.compile_generated(file, kernel.text, is_kernel=True, layers=layers))
     objects.append(tools.embed())

@@ -125,7 +125,7 @@ class Tools:
         return self._identity | {"the command line": shlex.join(command)}
 
     def _included(self, text: str) -> list[str]:
-        """The files in static/ that a source includes at any depth. SCons does not scan CUDA sources."""
+        """The files in static/ that a source includes at any depth. SCons does not scan GPU sources."""
         found: dict[str, None] = {}
         pending = _INCLUDE.findall(text)
         while pending:

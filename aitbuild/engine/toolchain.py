@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aitbuild.errors import Error
-from aitbuild.manifest.target import CpuTarget, CudaTarget, Target
+from aitbuild.manifest.target import CpuTarget, CudaTarget, RocmTarget, Target
 
 Command = tuple[str, ...]
 
@@ -48,12 +48,13 @@ class Compiler:
 class Toolchain:
     target: Target
     cxx: Compiler
-    nvcc: Compiler | None = None
-    cuda_flags: Command = ()  # for the host compiler to find the toolkit's headers
-    cuda_libraries: Command = ()
+    gpu_compiler: Compiler | None = None
+    gpu_flags: Command = ()  # for the host compiler to find the toolkit's headers
+    gpu_libraries: Command = ()
 
     def compilers(self) -> dict[str, Compiler]:
-        return {"the C++ compiler": self.cxx} | ({"nvcc": self.nvcc} if self.nvcc else {})
+        name = "hipcc" if self.target.kind == "rocm" else "nvcc"
+        return {"the C++ compiler": self.cxx} | ({name: self.gpu_compiler} if self.gpu_compiler else {})
 
     def kernel_command(self, source: str) -> Command:
         target = self.target
@@ -65,9 +66,16 @@ class Toolchain:
             }
             macros = (f"-DAIT_{name}={value}" for name, value in tile.items())
             return (*self.cxx.command, *_COMMON, *_OBJECT, *_VECTORISING, *target.flags, *macros, "-c", source)
-        assert self.nvcc is not None
+        assert self.gpu_compiler is not None
+        if isinstance(target, RocmTarget):
+            return (
+                *(*self.gpu_compiler.command, *_COMMON, *_OBJECT, *self.gpu_flags, *target.flags),
+                *(f"-DAIT_WAVE={target.wave_width}", f"-DAIT_SHARED_BYTES={target.shared_memory_bytes}"),
+                f"-cuid={Path(source).stem}",  # the same object every time
+                *("-x", "hip", "-c", source),
+            )
         return (
-            *self.nvcc.command,
+            *self.gpu_compiler.command,
             *(*_COMMON, "-O2", *target.flags, f"-DAIT_DEPENDENT_LAUNCH={int(target.dependent_launch)}"),
             *(f"-Xcompiler={flag}" for flag in _OBJECT),
             f"--frandom-seed={Path(source).stem}",  # the same object every time
@@ -75,7 +83,7 @@ class Toolchain:
         )
 
     def host_command(self, source: str) -> Command:
-        return (*self.cxx.command, *_COMMON, *_OBJECT, "-O1", *self.cuda_flags, "-c", source)
+        return (*self.cxx.command, *_COMMON, *_OBJECT, "-O1", *self.gpu_flags, "-c", source)
 
     def link_command(self, name: str, objects: Iterable[str]) -> Command:
         options = (
@@ -89,7 +97,7 @@ class Toolchain:
             *self.cxx.command,
             "-shared",
             *objects,
-            *self.cuda_libraries,
+            *self.gpu_libraries,
             "-pthread",
             *(f"-Wl,{x}" for x in options),
         )
@@ -102,8 +110,12 @@ def find_toolchain(target: Target) -> Toolchain:
     foreign = isinstance(target, CpuTarget) and target.machine != platform.machine()
     default = f"{target.machine}-linux-gnu-g++" if isinstance(target, CpuTarget) and foreign else "c++"
     cxx = _find_cxx(tuple(shlex.split(os.environ.get("CXX") or default)), _environment())
-    if not isinstance(target, CudaTarget):
+    if isinstance(target, CpuTarget):
         return Toolchain(target, cxx)
+    return _find_cuda(target, cxx) if isinstance(target, CudaTarget) else _find_rocm(target, cxx)
+
+
+def _find_cuda(target: CudaTarget, cxx: Compiler) -> Toolchain:
     if (nvcc := find_nvcc()) is None:
         raise Error("nvcc was not found: install the CUDA toolkit (12.5 or later), and put it on PATH or set CUDA_HOME")
     command = (nvcc, *([f"-ccbin={cxx.command[0]}"] if os.environ.get("CXX") and len(cxx.command) == 1 else []))
@@ -115,6 +127,36 @@ def find_toolchain(target: Target) -> Toolchain:
     programs += (folder / "libcudart_static.a" for folder in folders)
     compiler = Compiler(command, _ask((*command, "--version")), tuple(programs))
     return Toolchain(target, cxx, compiler, includes, (*(f"-L{x}" for x in folders), "-lcudart_static", "-ldl", "-lrt"))
+
+
+def _find_rocm(target: RocmTarget, cxx: Compiler) -> Toolchain:
+    """hipcc is only asked what it would run. It would hand the work to an nvcc on this machine, unless told not to."""
+    if (hipcc := find_hipcc()) is None:
+        raise Error(
+            "hipcc was not found: install ROCm 5.2 or later and set ROCM_PATH, "
+            "or install Debian's hipcc, libamdhip64-dev and rocm-device-libs"
+        )
+    question = ("-###", "-c", "-x", "hip", os.devnull)
+    answer = _ask((hipcc, f"--offload-arch={target.architecture}", *question), HIP_PLATFORM="amd", HIPCC_VERBOSE="1")
+    if (line := re.search(r"^hipcc-cmd:(.*)", answer, re.M)) is None:
+        raise Error(f"{hipcc} did not say which compiler it runs:\n{answer[:1000]}".strip())
+    command = tuple(word for word in shlex.split(line[1]) if word not in question)
+    root = Path(hipcc).resolve().parent.parent
+    runtimes = [path for pattern in ("lib/libamdhip64.so", "lib*/*/libamdhip64.so") for path in root.glob(pattern)]
+    own_folder = (f"-L{root}/lib", f"-Wl,-rpath,{root}/lib") if (root / "lib/libamdhip64.so").exists() else ()
+    programs = (Path(path) for path in re.findall(r'"(/[^"]+)"', answer))  # clang, lld and the device libraries
+    lasting = (path for path in programs if path.is_file())
+    version = root / "include/hip/hip_version.h"
+    compiler = Compiler(command, _ask((command[0], "--version")), tuple(dict.fromkeys([*lasting, *runtimes, version])))
+    return Toolchain(
+        target, cxx, compiler, ("-D__HIP_PLATFORM_AMD__", f"-I{root}/include"), (*own_folder, "-lamdhip64")
+    )
+
+
+def find_hipcc() -> str | None:
+    if root := os.environ.get("ROCM_PATH"):
+        return shutil.which(Path(root, "bin", "hipcc").absolute().as_posix())
+    return shutil.which("hipcc") or shutil.which("/opt/rocm/bin/hipcc")
 
 
 def find_nvcc() -> str | None:
@@ -145,9 +187,10 @@ def _find_cxx(command: Command, environment: str) -> Compiler:
     return Compiler(command, description + environment, tuple(Path(path) for path in map(shutil.which, names) if path))
 
 
-def _ask(command: Command) -> str:
+def _ask(command: Command, **variables: str) -> str:
+    environment = os.environ | {"LC_ALL": "C"} | variables
     try:
-        answer = subprocess.run(command, capture_output=True, cwd="/", env=os.environ | {"LC_ALL": "C"}, check=False)
+        answer = subprocess.run(command, capture_output=True, cwd="/", env=environment, check=False)
     except OSError as error:
         raise Error(f"cannot run {command[0]}: {error.strerror}") from None
     text = (answer.stdout + answer.stderr).decode(errors="replace")

@@ -44,9 +44,9 @@ def _require_writable(port: InputPort, shape: Sequence[int], strides: Sequence[i
 class TorchBuffers:
     is_synchronous = False
 
-    def __init__(self, gpu: int | None) -> None:
+    def __init__(self, gpu: int | None, is_amd: bool) -> None:
         self._torch = sys.modules["torch"]
-        if gpu is not None and not self._torch.cuda.is_available():
+        if gpu is not None and not (self._torch.cuda.is_available() and is_amd == bool(self._torch.version.hip)):
             raise Error("the library runs on a GPU, which this build of torch cannot use; pass NumPy arrays")
         self._device = self._torch.device("cpu") if gpu is None else self._torch.device("cuda", gpu)
         self.stream = None if gpu is None else self._torch.cuda.current_stream(gpu).cuda_stream

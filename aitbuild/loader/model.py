@@ -45,7 +45,10 @@ class Model:
         """Inputs and outputs in the signature's order."""
         uses_torch = any(map(is_torch_tensor, values))
         on_gpu = self._gpu is not None
-        buffers: Buffers = TorchBuffers(self._gpu) if uses_torch else NumpyBuffers(self._library, self._model, on_gpu)
+        is_amd = self.metadata["device"] == "rocm"
+        buffers: Buffers = (
+            TorchBuffers(self._gpu, is_amd) if uses_torch else NumpyBuffers(self._library, self._model, on_gpu)
+        )
         with self._lock, contextlib.closing(buffers):
             inputs = (Tensor * len(values))()
             for tensor, port, value in zip(inputs, self.signature.inputs, values, strict=True):

@@ -36,9 +36,24 @@ class CudaTarget(Schema):
     shared_memory_bytes: int = Field(ge=96 * 1024)  # the most that one block can have
     multiprocessors: int = Field(ge=1)  # of a typical card; this only guides the choice of tiles
 
+    @property
+    def wave_width(self) -> int:
+        return 32
 
-Target = CpuTarget | CudaTarget
-_KINDS: dict[str, type[Target]] = {"cpu": CpuTarget, "cuda": CudaTarget}
+
+class RocmTarget(Schema):
+    format: Literal[1]
+    kind: Literal["rocm"]
+    architecture: str = Field(pattern=r"^gfx[0-9a-f]{3}$")  # one with MFMA
+    flags: list[str]
+    wave_width: Literal[64]
+    shared_memory_bytes: int = Field(ge=64 * 1024)  # LDS
+    multiprocessors: int = Field(ge=1)
+
+
+GpuTarget = CudaTarget | RocmTarget
+Target = CpuTarget | GpuTarget
+_KINDS: dict[str, type[Target]] = {"cpu": CpuTarget, "cuda": CudaTarget, "rocm": RocmTarget}
 
 
 def builtin_targets() -> dict[str, Path]:
@@ -48,6 +63,7 @@ def builtin_targets() -> dict[str, Path]:
 def canonical_name(text: str) -> str:
     """The usual spellings of a built-in target, such as `SM80` for `cuda:sm_80`."""
     name = re.sub(r"^(cuda:)?sm_?(\d+)a?$", r"cuda:sm_\2", text.lower())
+    name = re.sub(r"^gfx(?=[0-9a-f]+$)", "rocm:gfx", name)
     return re.sub(r"^(cpu:)?x86[-_]64[-_]v", "cpu:x86-64-v", name)
 
 

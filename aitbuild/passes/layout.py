@@ -16,8 +16,8 @@ _MOST_CHECKED_TAPS = 30  # along all axes together: static/kernels/patches.h has
 
 
 def row_alignment(target: Target, dtype: DType) -> int:
-    """In elements. Tensor-core kernels copy 16 bytes at a time."""
-    return 8 if dtype.is_half and not isinstance(target, CpuTarget) else 1
+    """In elements. The matrix units' kernels copy 16 bytes at a time."""
+    return 16 // dtype.size if target.kind == "rocm" or (target.kind == "cuda" and dtype.is_half) else 1
 
 
 def choose_layouts(graph: Graph, target: Target) -> Graph:
@@ -93,19 +93,20 @@ def _in_rows(x: Node, dtype: DType, target: Target) -> Node:
 
 
 def _packed(b: Node, dtype: DType, target: Target) -> Node:
-    """A view, equal to `b`, of a copy in the layout that static/cpu/matmul.h or static/cuda/epilogue.cuh describes."""
+    """A view, equal to `b`, of a copy in the layout that the target's matmul in static/ describes."""
     *batch, depth, columns = b.shape
     split: tuple[Index | int, ...]
     if isinstance(target, CpuTarget):
         padded = _padded(views.transpose(b), target.panel_width, 1)
         split = (ceil_div(columns, target.panel_width), target.panel_width, depth)
         swapped = (-2, -1)
-    elif dtype.is_half:
+    elif target.kind == "cuda" and dtype.is_half:
         padded = _padded(views.transpose(b), 32, row_alignment(target, dtype))
         split = (ceil_div(columns, 32), 4, 4, padded.shape[-1] * 2)
         swapped = (-3, -2)
     else:
-        return views.transpose(ops.copy(views.transpose(b), dtype))
+        padded = _padded(views.transpose(b), 1, row_alignment(target, dtype))
+        return views.transpose(views.narrow(ops.copy(padded, dtype), -1, 0, depth))
     stored = ops.copy(views.transpose(views.reshape(padded, (*batch, *split)), *swapped), dtype)
     restored = views.reshape(views.transpose(stored, *swapped), padded.shape)
     return views.transpose(views.narrow(views.narrow(restored, -1, 0, depth), -2, 0, columns))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from aitbuild.ir.index import Atom, Dim, Index
-from aitbuild.manifest.target import CudaTarget
+from aitbuild.manifest.target import GpuTarget
 from aitbuild.schedule.specs import MatmulSpec
 
 Typical = Mapping[Atom, Sequence[int]]
@@ -14,14 +14,15 @@ Typical = Mapping[Atom, Sequence[int]]
 _STEP = 64  # depth of one stage of a tensor-core main loop
 _BUCKET_ENDS = (128, 512, 2048)
 _LARGE = 8192  # more rows than this change no choice
-# Of one multiprocessor. The cost model's figures are fitted to an H200's times on BERT's matmuls.
-_PRODUCTS_PER_CYCLE = {"float": 64, "mma": 1200, "wgmma": 2000}
+# Of one multiprocessor. The cost model's figures are fitted to an H200's times on BERT's matmuls,
+# except MFMA's, which is an MI100's stated peak in float16.
+_PRODUCTS_PER_CYCLE = {"float": 64, "mma": 1200, "wgmma": 2000, "mfma": 512}
 _BYTES_PER_CYCLE = 80
 
 
 @dataclass(frozen=True)
 class Tiling:
-    unit: str  # the main loop: static/cuda/matmul_<unit>.cuh
+    unit: str  # the main loop: matmul_<unit> in static/cuda or static/rocm
     rows: int
     columns: int
     stages: int = 1
@@ -39,7 +40,9 @@ class Choice:
     tiling: Tiling
 
 
-def candidates(is_half: bool, target: CudaTarget) -> list[Tiling]:
+def candidates(is_half: bool, target: GpuTarget) -> list[Tiling]:
+    if target.kind == "rocm":
+        return [Tiling("mfma", *sizes, stages=2) for sizes in ((32, 64), (64, 64), (128, 128))]
     if not is_half:
         return [Tiling("float", 32, 32), Tiling("float", 64, 64), Tiling("float", 128, 128)]
     if target.matrix_unit == "mma":
@@ -51,7 +54,7 @@ def candidates(is_half: bool, target: CudaTarget) -> list[Tiling]:
     return [tiling for tiling in tilings if tiling.shared_bytes + 2048 <= target.shared_memory_bytes]
 
 
-def choose(spec: MatmulSpec, target: CudaTarget, typical: Typical) -> list[Choice]:
+def choose(spec: MatmulSpec, target: GpuTarget, typical: Typical) -> list[Choice]:
     rows = spec.domain.rows
     batches, columns, depth = (
         max(_usual(size, typical)) for size in (spec.domain.batches, spec.domain.columns, spec.depth)
@@ -79,7 +82,7 @@ def _usual(size: Index, typical: Typical) -> list[int]:
     return [size.evaluate(dict(zip(dims, chosen, strict=True))) for chosen in itertools.product(*values)]
 
 
-def _cycles(tiling: Tiling, rows: int, batches: int, columns: int, depth: int, target: CudaTarget) -> float:
+def _cycles(tiling: Tiling, rows: int, batches: int, columns: int, depth: int, target: GpuTarget) -> float:
     """A multiprocessor's time: its tiles' main loops, bound by arithmetic or by loads, and exposed epilogues."""
     stacked = tiling.rows * tiling.cluster
     tiles = batches * math.ceil(rows / stacked) * tiling.cluster * math.ceil(columns / tiling.columns)

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cuda/mma.cuh"
-#include "cuda/tiles.cuh"
+#include "gpu/tiles.h"
 
 namespace ait {
 

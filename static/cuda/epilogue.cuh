@@ -5,7 +5,7 @@
 // 8 neighbouring results and stores them at once, with no pass through shared memory.
 #pragma once
 
-#include "cuda/tiles.cuh"
+#include "gpu/tiles.h"
 
 namespace ait {
 
@@ -27,7 +27,7 @@ class Epilogue {
       if (group + 1 < kColumns / 32) load(group + 1);
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab) {
-        Partials<Op, 8> partials(op_);
+        Partials<Op, 2, 8, 0b11> partials(op_);
 #pragma unroll
         for (int half = 0; half < 2; ++half) {
           float run[8];
@@ -36,7 +36,7 @@ class Epilogue {
           const int line = 2 * slab + half;
           runs_[group % 2][line].finish(op_, batch_, row_of(line), column_ + group * 32, run, partials.line(half));
         }
-        partials.store(batch_, row_of(2 * slab), row_of(2 * slab + 1), column_ + group * 32);
+        partials.store(batch_, row_of(2 * slab), 8, column_ + group * 32);
       }
     }
   }

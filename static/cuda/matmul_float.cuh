@@ -1,7 +1,7 @@
 // Exact float32 matmul on the ordinary cores. B is packed as [columns][depth].
 #pragma once
 
-#include "cuda/tiles.cuh"
+#include "gpu/tiles.h"
 
 namespace ait {
 
@@ -93,12 +93,12 @@ __global__ __launch_bounds__(kFloatThreads) void matmul_float_kernel(const Op op
     for (int pair = 0; pair < kPairs; ++pair) {
       const index column = tile.column + column_of(pair);
       Run<Op, 2> runs[2];
-      Partials<Op, 2> partials(op);
+      Partials<Op, 2, 2, 0b1111> partials(op);
       runs[0].load(op, tile.batch, row, column);
       runs[1].load(op, tile.batch, row + 1, column);
       runs[0].finish(op, tile.batch, row, column, sums[i][pair], partials.line(0));
       runs[1].finish(op, tile.batch, row + 1, column, sums[i + 1][pair], partials.line(1));
-      partials.store(tile.batch, row, row + 1, column);
+      partials.store(tile.batch, row, 1, column);
     }
   }
 }

@@ -1,7 +1,7 @@
 // Hopper's tensor copy engine, and the barriers on which its copies complete.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "gpu/device.h"
 
 namespace ait {
 

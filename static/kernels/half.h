@@ -17,7 +17,7 @@ AIT_INLINE float saturate(float value) {
   return (magnitude > 65504.f) & (magnitude < AIT_INFINITY) ? __builtin_copysignf(65504.f, value) : value;
 }
 
-#if AIT_ON_GPU
+#ifdef __CUDA_ARCH__
 
 AIT_INLINE float widen(f16 value) {
   float result;
@@ -37,6 +37,11 @@ AIT_INLINE bf16 to_bfloat16(float value) {
   return bf16(bits);
 }
 
+#elif defined(__HIP__)
+
+AIT_INLINE float widen(f16 value) { return float(bit_cast<_Float16>(value)); }
+AIT_INLINE f16 to_float16(float value) { return bit_cast<f16>(_Float16(value)); }
+
 #else  // Without branches, so that loops over these vectorise on any CPU.
 
 AIT_INLINE float widen(f16 value) {
@@ -54,6 +59,9 @@ AIT_INLINE f16 to_float16(float value) {
   const uint32_t finite = magnitude < 113u << 23 ? tiny : rounded < 0x7C00 ? rounded : 0x7C00;
   return f16((bits >> 16 & 0x8000) | (magnitude > 0x7F800000 ? 0x7E00 : finite));
 }
+
+#endif
+#ifndef __CUDA_ARCH__
 
 AIT_INLINE bf16 to_bfloat16(float value) {
   const uint32_t bits = bit_cast<uint32_t>(value);

@@ -3,7 +3,11 @@
 
 #include <stdint.h>
 
-#ifdef __CUDACC__
+#ifdef __HIP__
+#include <hip/hip_runtime.h>
+#endif
+
+#if defined(__CUDACC__) || defined(__HIP__)
 #define AIT_ON_GPU 1
 #define AIT_INLINE __device__ __forceinline__
 #define AIT_SHARED_INLINE __host__ __device__ __forceinline__
@@ -23,7 +27,7 @@ template <class To, class From>
 AIT_SHARED_INLINE To bit_cast(From value) {
   static_assert(sizeof(To) == sizeof(From));
   To result;
-#if AIT_ON_GPU
+#ifdef __CUDACC__
   memcpy(&result, &value, sizeof result);
 #else
   __builtin_memcpy(&result, &value, sizeof result);

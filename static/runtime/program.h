@@ -60,7 +60,8 @@ struct Program {
   int64_t state_bytes;         // at the start of the arena
   int64_t stored_state_bytes;  // of those, the ones whose first value ends the weights; the rest start at zero
   const char* (*missing_cpu_feature)();
-  int compute_capability;
+  const char* architecture;  // of an AMD GPU
+  int compute_capability;    // of an NVIDIA one
   bool runs_on_later;
   void (*output_shapes)(const int64_t* dims, ait_tensor* outputs);
   void (*launch)(Frame& frame);

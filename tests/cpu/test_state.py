@@ -24,6 +24,7 @@ def changing(tmp_path_factory):
 
 def test_an_input_is_changed_in_place(changing):
     state.check_changed_inputs(changing)
+    state.check_strided_array_is_changed(changing)
     assert "x: float32 [n, 3], changed in place" in changing.plan.files["model.h"]
     x = torch.ones(3, 2).T
     changing.load()(x, torch.zeros(5, 3), torch.tensor([0, 1]), torch.zeros(2, 3))

@@ -30,7 +30,7 @@ def test_half_matmuls_and_attention_use_tensor_cores(target, precision, instruct
     _, built = build_case("transformer", tmp_path, target, precision)
     seen = set()
     for name, kernel in built.plan.kernels.items():
-        skeleton = re.search(r'"cuda/([a-z]+)', kernel.text)[1]
+        skeleton = re.search(r'"(?:cuda|gpu)/([a-z]+)', kernel.text)[1]
         code = disassemble(built.work / "objects" / f"{name}.o")
         wanted = {"matmul": instructions, "attention": ["HMMA.16816.F32"]}.get(skeleton, ["LDG.E.128", "STG.E.128"])
         assert all(instruction in code for instruction in wanted), (name, skeleton)

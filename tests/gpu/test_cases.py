@@ -2,11 +2,13 @@ from pathlib import Path
 
 import pytest
 
+from aitbuild.dtypes import BY_NAME
 from aitbuild.engine.machine import resolve_target
+from aitbuild.passes.layout import row_alignment
 from aitbuild.schedule import tilings
 from tests.support.cases import CASES, check_case
 from tests.support.epilogues import ROWS, SHAPES, check_convolutions, check_epilogues, check_reductions
-from tests.support.machine import GPU_TARGETS
+from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
 from tests.support.random_graphs import check_random_model, seeds
 
 PRECISIONS = [(name, x) for name, case in CASES.items() for x in (None, "float16", "bfloat16") if case.halves or not x]
@@ -30,7 +32,7 @@ def test_case_matches_eager(name, precision, target, tmp_path):
 @pytest.mark.parametrize(("columns", "depth"), SHAPES)
 def test_epilogues_are_exact_and_fused(columns, depth, batched, dtype, target, tmp_path):
     launches = check_epilogues(tmp_path, target, dtype, columns, depth, batched)
-    pads_a = dtype != "float32" and depth % 8 != 0
+    pads_a = depth % row_alignment(resolve_target(target, Path()).spec, BY_NAME[dtype]) != 0
     assert launches == 1 + batched + pads_a
 
 
@@ -48,7 +50,8 @@ def test_every_tiling_convolves_and_reduces_exactly(target, dtype, tiling, tmp_p
     check_reductions(tmp_path / "reductions", target, dtype, 194, 72, rows=(*ROWS, 20_001))
 
 
-@pytest.mark.parametrize("target", GPU_TARGETS)
-@pytest.mark.parametrize("seed", seeds(100))
-def test_random_graph_matches_eager(seed, target, tmp_path):
-    check_random_model(2 * seed + (target == "cuda:sm_80"), tmp_path, target, "float16" if seed % 3 else None)
+@pytest.mark.parametrize("seed", seeds(200))
+@pytest.mark.parametrize("newest", NEWEST_GPU_TARGET)
+def test_random_graph_matches_eager(seed, newest, tmp_path):
+    target = GPU_TARGETS[seed % len(GPU_TARGETS)].values[0] if seed else newest
+    check_random_model(seed, tmp_path, target, "float16" if seed % 3 else None)

@@ -19,8 +19,8 @@ for path in sys.argv[2:]:
 
 
 def check_under_sanitizer(artifact, folder):
-    if shutil.which("compute-sanitizer") is None:
-        pytest.skip("the results are right, but compute-sanitizer is not installed")
+    if not artifact.target.startswith("cuda") or shutil.which("compute-sanitizer") is None:
+        pytest.skip("the results are right, but there is no compute-sanitizer for this GPU")
     paths = [folder / f"inputs{number}.npz" for number in range(len(encoders.SIZES))]
     for path, size in zip(paths, encoders.SIZES, strict=True):
         np.savez(path, **{name: tensor.numpy() for name, tensor in encoders.padded_inputs(*size).items()})

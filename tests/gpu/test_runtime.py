@@ -31,6 +31,8 @@ def test_more_shapes_than_there_are_cached_graphs(lookup):
 
 def test_a_repeated_call_is_one_graph_launch(lookup):
     model, ids = lookup[0], some_ids(100)
+    if model.metadata["device"] != "cuda":
+        pytest.skip("it reads the names of CUDA's calls")
     for _ in range(3):
         model(ids)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:

@@ -18,7 +18,8 @@ def test_a_cache_is_written_in_place(target, tmp_path):
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
 def test_an_input_is_changed_in_place(target, tmp_path):
-    state.check_changed_inputs(state.build_changing(tmp_path, target))
+    state.check_changed_inputs(built := state.build_changing(tmp_path, target))
+    state.check_strided_array_is_changed(built)
 
 
 @pytest.mark.parametrize("target", NEWEST_GPU_TARGET)

@@ -14,6 +14,8 @@ from aitbuild.engine.stages import STAGES, tools_for
 from aitbuild.frontend.exporting import export_model
 from aitbuild.frontend.loading import LoadedModel
 from aitbuild.plan import Plan, PlannedKernel
+from tests.support import emulating
+from tests.support.running import Session
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -41,6 +43,14 @@ class Built:
     library: Path
     work: Path
     plan: Plan
+    is_emulated: bool
+
+    def session(self, threads=0):
+        return (
+            emulating.EmulatedSession(self.library, self.plan.metadata)
+            if self.is_emulated
+            else Session(self.library, threads)
+        )
 
     def load(self, **options):
         return aitbuild.load(self.library, **options)
@@ -57,7 +67,7 @@ def export(folder, module, inputs, dims=None, target="cpu", name="model", **keys
         "model": {"source": "held.by.the.test:module"},
         "inputs": inputs if isinstance(inputs, dict) else {f"x{number}": item for number, item in enumerate(inputs)},
         "dims": {dim: value if isinstance(value, dict) else {"max": value} for dim, value in (dims or {}).items()},
-        "target": str(target),
+        "target": str(target).removeprefix(emulating.PREFIX),
         **keys,
     }
     folder.mkdir(parents=True, exist_ok=True)
@@ -76,11 +86,12 @@ def plan(folder, module, inputs, dims=None, target="cpu", precision=None, **keys
 
 def build(folder, module, inputs, dims=None, target="cpu", precision=None, link=("shared",), as_one_file=False, **keys):
     job = export(folder, module, inputs, dims, target, options={"precision": precision, "link": list(link)}, **keys)
-    return finish(job, as_one_file)
+    return finish(job, as_one_file, str(target).startswith(emulating.PREFIX))
 
 
-def finish(job, as_one_file):
+def finish(job, as_one_file, is_emulated=False):
     """All that follows the export. `as_one_file` compiles the same kernels together, which is quicker."""
+    job = emulating.emulated(job) if is_emulated else job
     ledger, [part] = job.ledger(), job.targets
     tools_for(job, part, ledger.digests).link_static_folder()
     for stage in STAGES:
@@ -91,7 +102,7 @@ def finish(job, as_one_file):
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(ledger.perform, [step for step in steps if step.kind == kind]))
     work = job.folders.work_for(part.target)
-    return Built(job.folders.published(part.target)["shared"], work, Plan.read(work / model_steps.PLAN))
+    return Built(job.folders.published(part.target)["shared"], work, Plan.read(work / model_steps.PLAN), is_emulated)
 
 
 def _join_kernels(path):

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from aitbuild.measure.report import DEFAULT_TOLERANCES
 from examples.transformer.model import Encoder
 from tests.support.building import Function, build, spec
-from tests.support.running import Session, assert_matches, eager, random_inputs
+from tests.support.running import assert_matches, eager, random_inputs
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def build_case(name, folder, target, precision, as_one_file=False):
 
 def check_case(name, folder, target, precision):
     module, built = build_case(name, folder, target, precision, as_one_file=True)
-    with Session(built.library) as session:
+    with built.session() as session:
         for number, sizes in enumerate(CASES[name].sizes):
             inputs = random_inputs(CASES[name].inputs, dict(zip(CASES[name].dims, sizes, strict=True)))
             results = session.run(inputs, misaligned=number == 1, repeats=3)

@@ -65,7 +65,8 @@ def check_c_example(artifact, folder):
 
     needed = re.findall(r"^\s*(?:/\S*/)?([^\s/]+?)\.so", subprocess.check_output(["ldd", program], text=True), re.M)
     system = {"linux-vdso", "libc", "libm", "libdl", "librt", "libpthread", "libstdc++", "libgcc_s"}
-    assert {name for name in needed if not name.startswith("ld-linux")} - system == {"libminilm"}
+    others = {name for name in needed if not name.startswith("ld-linux")} - system
+    assert others >= {"libminilm", "libamdhip64"} if artifact.target.startswith("rocm") else others == {"libminilm"}
 
     refused = subprocess.run([program, "101", "30522"], capture_output=True, text=True)
     assert refused.returncode == 1 and "input 'input_ids' is out of range for size 30522" in refused.stderr

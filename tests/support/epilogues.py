@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.support.building import Function, build, spec
-from tests.support.running import Session, assert_matches, eager, random_inputs
+from tests.support.running import assert_matches, eager, random_inputs
 
 ROWS = (1, 2, 5, 6, 7, 31, 33, 63, 64, 65, 127, 129, 145, 257)  # on both sides of every tile's edge
 # Columns and depth: just off the tiles and odd; a multiple of 8 that fills no tile; and past the ring of stages.
@@ -30,7 +30,7 @@ def check_epilogues(folder, target, dtype, columns, depth, batched, rows=ROWS):
             lambda w, a, *rest: _epilogues(a @ w.weight.T, *rest), weight=weight.to(getattr(torch, dtype))
         )
     built = build(folder, module, inputs, {"m": max(rows)} | ({"b": 3} if batched else {}), target, as_one_file=True)
-    with Session(built.library) as session:
+    with built.session() as session:
         for count in rows:
             values = random_inputs(inputs, {"m": count, "b": 1 + count % 3}, integers=True)
             assert_matches(session.run(values), eager(module, values), 0, f"with {count} rows")
@@ -49,7 +49,7 @@ def check_reductions(folder, target, dtype, columns, depth, rows=ROWS):
     module = Function(_reductions, weight=weight.to(getattr(torch, dtype)), bias=weight[:, 0].float())
     inputs = [spec(dtype, "m", depth)]
     built = build(folder, module, inputs, {"m": max(rows)}, target, as_one_file=True)
-    with Session(built.library, threads=1) as session, Session(built.library, threads=3) as other:
+    with built.session(threads=1) as session, built.session(threads=3) as other:
         for count in rows:
             values = random_inputs(inputs, {"m": count}, integers=True)
             assert_matches(session.run(values), eager(module, values), 0, f"with {count} rows")
@@ -74,7 +74,7 @@ def check_convolutions(folder, target, dtype, sizes=((1, 1, 1), (2, 9, 7), (3, 1
     module = Function(_convolutions, **{name: x.to(getattr(torch, dtype)) for name, x in weights.items()})
     inputs = [spec(dtype, "n", "h", "w", channels) for channels in (48, 136)]
     built = build(folder, module, inputs, dict(zip("nhw", sizes[-1], strict=True)), target, as_one_file=True)
-    with Session(built.library) as session:
+    with built.session() as session:
         for size in sizes:
             values = random_inputs(inputs, dict(zip("nhw", size, strict=True)), integers=True)
             assert_matches(session.run(values, repeats=3), eager(module, values), 0, f"at {size}")

@@ -1,13 +1,16 @@
 """Skips, with their reasons."""
 
+import platform
 from pathlib import Path
 
 import pytest
 
 from aitbuild.engine.machine import obstacle, resolve_target
-from aitbuild.engine.toolchain import find_nvcc
+from aitbuild.engine.toolchain import find_hipcc, find_nvcc
 
 needs_nvcc = pytest.mark.skipif(find_nvcc() is None, reason="nvcc is not installed")
+needs_hipcc = pytest.mark.skipif(find_hipcc() is None, reason="hipcc is not installed")
+needs_emulator = pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator's fibres are for x86-64")
 
 
 def runnable(*names):
@@ -19,5 +22,7 @@ def runnable(*names):
     ]
 
 
-GPU_TARGETS = runnable("cuda:sm_90", "cuda:sm_80")
-NEWEST_GPU_TARGET = [target for target in GPU_TARGETS if not target.marks[0].args[0]][:1] or GPU_TARGETS[:1]
+_ALL_GPUS = runnable("cuda:sm_90", "cuda:sm_80", "rocm:gfx90a", "rocm:gfx908")
+# Those that run here; with no GPU, one that is skipped with its reason.
+GPU_TARGETS = [target for target in _ALL_GPUS if not target.marks[0].args[0]] or _ALL_GPUS[:1]
+NEWEST_GPU_TARGET = GPU_TARGETS[:1]

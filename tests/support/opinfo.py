@@ -26,7 +26,6 @@ from torch.utils import _pytree as pytree
 import aitbuild
 from aitbuild.frontend.tensors import type_name
 from tests.support.building import ROOT, Function, build, spec
-from tests.support.running import Session
 
 TABLE = ROOT / "docs" / "operator-table.md"
 PASSES, REFUSED, WRONG, CRASHES = "passes", "refused", "wrong", "crashes"
@@ -97,7 +96,7 @@ def _check_together(op, samples, folder, target):
     after = [x.clone() for x in inputs]
     with torch.no_grad():
         expected = [x for x in run(None, *after) if x is not None]
-    with Session(built.library) as session:
+    with built.session() as session:
         results = session.run(inputs)
     for number, (result, wanted) in enumerate(zip(results + inputs, expected + after, strict=True)):
         wanted = result.view(wanted.shape).to(wanted.dtype) if op.has_nondeterministic_output else wanted

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.support.building import Function, build, spec
-from tests.support.running import Session, eager, random_inputs
+from tests.support.running import eager, random_inputs
 
 DIMS = {"a": {"min": 2, "max": 5}, "b": {"min": 3, "max": 40}}
 SIZES = [{"a": 2, "b": 3}, {"a": 5, "b": 37}, {"a": 3, "b": 16}]
@@ -142,7 +142,7 @@ def check_random_model(seed, folder, target, precision=None):
     """Values are of order 1, and some are differences that cancel, so the error is measured against at least 1."""
     module, inputs = random_model(seed)
     tolerance = 3e-2 if precision else 1e-4
-    with Session(build(folder, module, inputs, DIMS, target, precision, as_one_file=True).library) as session:
+    with build(folder, module, inputs, DIMS, target, precision, as_one_file=True).session() as session:
         for sizes in SIZES:
             values = random_inputs(inputs, sizes)
             for result, expected in zip(session.run(values), eager(module, values), strict=True):

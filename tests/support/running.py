@@ -17,7 +17,9 @@ POISON = 0xFF  # NaN in every float type
 class Session:
     def __init__(self, path, threads=0):
         self.library = Library(path)
-        self.device = self.library.metadata["device"]
+        self.device = (
+            "cpu" if self.library.metadata["device"] == "cpu" else "cuda"
+        )  # which is torch's name for ROCm too
         self.model, self.session = ctypes.c_void_p(), ctypes.c_void_p()
         self.library.call("model_create", None, self.model)
         self.library.call(
@@ -30,6 +32,9 @@ class Session:
     def __exit__(self, *_):
         self.library.functions["session_destroy"](self.session)
         self.library.functions["model_destroy"](self.model)
+
+    def reset(self):
+        self.library.call("session_reset", self.session)
 
     def output_shapes(self, inputs):
         outputs = (Tensor * len(self.library.metadata["signature"]["outputs"]))()

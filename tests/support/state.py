@@ -7,7 +7,7 @@ from torch.nn import functional as F
 
 import aitbuild
 from tests.support.building import Function, build, spec
-from tests.support.running import Session, assert_matches, eager, random_inputs
+from tests.support.running import assert_matches, eager, random_inputs
 
 
 class Remembering(nn.Module):
@@ -34,11 +34,11 @@ def check_state(folder, target, precision=None):
     inputs = [spec("float32", "n", 4, values=(-2, 2))]
     built = build(folder, Remembering(), inputs, {"n": 6}, target, precision, as_one_file=True)
     assert sorted(built.plan.metadata["state"]) == ["a", "b", "calls", "grid", "ring", "seen"]
-    with Session(built.library) as first, Session(built.library) as second:
+    with built.session() as first, built.session() as second:
         models = {first: Remembering(), second: Remembering()}
         for step, session in enumerate([first, first, second, first, second, first, first, first]):
             if step == 5:
-                first.library.call("session_reset", first.session)
+                first.reset()
                 models[first] = Remembering()
             values = random_inputs(inputs, {"n": 1 + step % 3}, integers=True)
             assert_matches(session.run(values), eager(models[session], values), 0, f"at step {step}")
@@ -58,7 +58,7 @@ def check_cache(folder, target, precision):
     cache_bytes = model.weights.cache.numel() * (2 if precision else 4)
     assert built.plan.metadata["weight_bytes"] == 0, "zeros are not stored"
     assert cache_bytes <= built.plan.metadata["workspace_bytes"] < 1.1 * cache_bytes, "the cache is never copied"
-    with Session(built.library) as session:
+    with built.session() as session:
         for start, end in ((0, 5), (5, 6), (6, 7), (7, 8), (8, 16)):
             values = [torch.randn(1, 2, end - start, 16), torch.arange(start, end)]
             assert_matches(session.run(values), eager(model, values), 1e-2 if precision else 1e-5)
@@ -88,13 +88,15 @@ def build_changing(folder, target):
 def check_changed_inputs(built):
     ports = built.plan.metadata["signature"]["inputs"]
     assert [port["is_mutated"] for port in ports] == [True, True, False, False]
-    with Session(built.library) as session:
+    with built.session() as session:
         for count, misaligned in ((1, False), (4, True), (9, False)):
             values = random_inputs(CHANGING.values(), {"n": count}, integers=True)
             expected = [x.clone() for x in values]
             results = session.run(values, misaligned)
             assert_matches(results + values, [*_changing(None, *expected), *expected], 0)
 
+
+def check_strided_array_is_changed(built):
     x, *rest = random_inputs(CHANGING.values(), {"n": 4}, integers=True)
     strided, expected = x.T.contiguous().T.numpy(), x.clone()
     built.load()(strided, *(tensor.numpy() for tensor in rest))

@@ -1,7 +1,7 @@
 // Running reductions. A team of threads takes a row, one stretch after another.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "gpu/device.h"
 #include "kernels/reductions.h"
 
 namespace ait {
@@ -15,7 +15,7 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
   using Kind = typename Op::Kind;
   let_next_kernel_start();
   const index row = index(blockIdx.x) * (kScanThreads / Op::kTeam) + threadIdx.x / Op::kTeam;
-  const int lane = threadIdx.x % 32;
+  const int lane = threadIdx.x % kWave;
   wait_for_earlier_kernels();
   if (row >= op.rows()) return;
   const Value start = Kind::template start<Value>();
@@ -23,22 +23,22 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
   for (index first = 0; first < op.columns(); first += Op::kTeam) {
     const index column = first + threadIdx.x % Op::kTeam;
     Value own = column < op.columns() ? op.value(row, column) : start, whole = own, earlier = before;
-    if constexpr (Op::kTeam >= 32) {
+    if constexpr (Op::kTeam >= kWave) {
 #pragma unroll
-      for (int distance = 1; distance < 32; distance *= 2) {
-        const Value other = Value(__shfl_up_sync(kWholeWarp, +own, distance));
+      for (int distance = 1; distance < kWave; distance *= 2) {
+        const Value other = shuffle(own, (lane - distance) & (kWave - 1));
         if (lane >= distance) own = Kind::combine(other, own);
       }
-      whole = Value(__shfl_sync(kWholeWarp, +own, 31));
+      whole = shuffle(own, kWave - 1);
     }
-    if constexpr (Op::kTeam > 32) {
-      __shared__ Value warps[Op::kTeam / 32];
+    if constexpr (Op::kTeam > kWave) {
+      __shared__ Value waves[Op::kTeam / kWave];
       __syncthreads();
-      if (lane == 0) warps[threadIdx.x / 32] = whole;
+      if (lane == 0) waves[threadIdx.x / kWave] = whole;
       __syncthreads();
-      for (int warp = 0; warp < Op::kTeam / 32; ++warp) {
-        if (warp == threadIdx.x / 32) earlier = before;
-        before = Kind::combine(before, warps[warp]);
+      for (int wave = 0; wave < Op::kTeam / kWave; ++wave) {
+        if (wave == threadIdx.x / kWave) earlier = before;
+        before = Kind::combine(before, waves[wave]);
       }
     } else {
       before = Kind::combine(before, whole);

@@ -4,7 +4,7 @@
 // several threads share a row's places.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "gpu/device.h"
 #include "kernels/reductions.h"
 
 namespace ait {
@@ -27,7 +27,7 @@ __global__ __launch_bounds__(kScatterThreads) void scatter_kernel(const Op op, c
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
       const uint32_t hash = uint32_t(places[i]) * 2654435761u;  // a row's places are often a power of two apart
-      if (places[i] >= 0 && __umulhi(hash, shares) == share) op.update(row, first + i, places[i]);
+      if (places[i] >= 0 && index(__umulhi(hash, shares)) == share) op.update(row, first + i, places[i]);
     }
   }
 }

@@ -1,11 +1,12 @@
-// The CUDA graphs of a session's recent calls. A graph holds its call's dims and pointers.
+// The graphs of a session's recent calls. A graph holds its call's dims and pointers.
 #pragma once
 
-#include <cuda_runtime_api.h>
 #include <stdint.h>
 
 #include <algorithm>
 #include <vector>
+
+#include "gpu/vendor.h"
 
 namespace ait {
 
@@ -15,7 +16,7 @@ class GraphCache {
 
   struct Entry {
     Key key;
-    cudaGraphExec_t graph = nullptr;
+    AIT_GPU(GraphExec_t) graph = nullptr;
     uint64_t last_use = 0;
     int uses = 0;
   };
@@ -44,7 +45,7 @@ class GraphCache {
   static constexpr int kCapacity = 32;
 
   static void clear(Entry& entry) {
-    if (entry.graph) cudaGraphExecDestroy(entry.graph);  // a launch in flight still completes
+    if (entry.graph) vendor::destroy_graph(entry.graph);
     entry.graph = nullptr;
     entry.uses = 0;
   }

@@ -1,12 +1,20 @@
-// Launching, with each kernel's start overlapped with the one before it where the target can.
+// CUDA's side of gpu/device.h. A kernel's start overlaps the one before it where the target can.
 #pragma once
-
-#include "cuda/context.h"
-#include "kernels/math.h"
 
 namespace ait {
 
+constexpr int kWave = 32;
 constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
+// Among aligned groups of kLanes, of which others may have left.
+template <int kLanes = kWave, class T>
+AIT_INLINE T shuffle_xor(T value, int distance) {
+  const unsigned lanes = kWholeWarp >> (kWave - kLanes) << threadIdx.x % kWave / kLanes * kLanes;
+  return T(__shfl_xor_sync(lanes, +value, distance));
+}
+
+template <class T>
+AIT_INLINE T shuffle(T value, int lane) { return T(__shfl_sync(kWholeWarp, +value, lane)); }
 
 // Before this, a kernel may read constants and nothing else, and may not write: the arena is reused.
 // Every kernel calls it, which is what orders a kernel after all the earlier ones.
@@ -21,13 +29,6 @@ AIT_INLINE void let_next_kernel_start() {
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }
-
-struct Grid {
-  int64_t blocks;
-  int threads;
-  int shared_bytes = 0;
-  int cluster = 1;
-};
 
 template <class... Parameters, class... Arguments>
 int launch(const Context& context, const Grid& grid, void (*kernel)(Parameters...), const Arguments&... arguments) {

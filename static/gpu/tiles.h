@@ -1,8 +1,8 @@
 // Which tile of a matmul's result a block computes, and the epilogue on one thread's part of it.
 #pragma once
 
-#include "cuda/launch.cuh"
-#include "cuda/pack.cuh"
+#include "gpu/device.h"
+#include "gpu/pack.h"
 #include "kernels/patches.h"
 #include "kernels/reductions.h"
 
@@ -60,59 +60,65 @@ class Run {
   typename Op::Packs packs_[kChunks];
 };
 
-// What an epilogue reduces, for a thread's runs in two rows. A warp's runs make up one piece: 32 columns of
-// 2 * kColumns rows. Every thread of the warp must call `store`.
-template <class Op, int kColumns>
+// Combines the values of the lanes that differ only in the bits of kMask.
+template <int kMask, class Kind>
+AIT_INLINE float across_lanes(Kind, float value) {
+#pragma unroll
+  for (int bit = 1; bit < kWave; bit *= 2) {
+    if (kMask & bit) value = Kind::combine(value, shuffle_xor(value, bit));
+  }
+  return value;
+}
+
+// What an epilogue reduces, for a thread's runs in kLines rows. A wave's runs make up one piece, 32 columns wide.
+// The bits of a lane's number in kAcross choose its columns, and the others its rows. Every lane must call `store`.
+template <class Op, int kLines, int kColumns, int kAcross>
 class Partials {
   using index = typename Op::index;
-  static constexpr int kLanesAcross = 32 / kColumns, kPieceRows = 2 * kColumns;
+  static constexpr int kDown = kWave - 1 - kAcross, kPieceRows = kWave * kLines * kColumns / 32;
 
  public:
   AIT_INLINE explicit Partials(const Op& op) : op_(op) {
     op.for_each_partial([&](int number, auto kind, bool, float*) {
 #pragma unroll
-      for (int i = 0; i < 2 * kColumns; ++i)
+      for (int i = 0; i < kLines * kColumns; ++i)
         values_[i / kColumns][number * kLongestRun + i % kColumns] = kind.template start<float>();
     });
   }
 
   AIT_INLINE float* line(int number) { return values_[number]; }
 
-  AIT_INLINE void store(index batch, index upper, index lower, index column) const {
-    const int lane = threadIdx.x % 32;
+  AIT_INLINE void store(index batch, index first_row, int line_stride, index column) const {
     op_.for_each_partial([&](int number, auto kind, bool along_row, float* pieces) {
-      const auto across_lanes = [&](float value, int nearest, int end) {
-#pragma unroll
-        for (int distance = nearest; distance < end; distance *= 2)
-          value = kind.combine(value, __shfl_xor_sync(kWholeWarp, value, distance));
-        return value;
-      };
       const auto at = [&](int line, int i) { return values_[line][number * kLongestRun + i]; };
       if (along_row) {
 #pragma unroll
-        for (int line = 0; line < 2; ++line) {
+        for (int line = 0; line < kLines; ++line) {
           float value = at(line, 0);
 #pragma unroll
           for (int i = 1; i < kColumns; ++i) value = kind.combine(value, at(line, i));
-          value = across_lanes(value, 1, kLanesAcross);
-          const index row = line ? lower : upper;
-          if (lane % kLanesAcross == 0 && row < op_.rows() && column < op_.columns())
+          value = across_lanes<kAcross>(kind, value);
+          const index row = first_row + line * line_stride;
+          if (!(threadIdx.x & kAcross) && row < op_.rows() && column < op_.columns())
             pieces[(batch * op_.rows() + row) * ceil_div(op_.columns(), 32) + column / 32] = value;
         }
       } else {
+        const index piece = batch * ceil_div(op_.rows(), kPieceRows) + first_row / kPieceRows;
 #pragma unroll
         for (int i = 0; i < kColumns; ++i) {
-          const float value = across_lanes(kind.combine(at(0, i), at(1, i)), kLanesAcross, 32);
-          if (lane < kLanesAcross && upper < op_.rows() && column + i < op_.columns())
-            pieces[(batch * ceil_div(op_.rows(), kPieceRows) + upper / kPieceRows) * op_.columns() + column + i] = value;
+          const float value = across_lanes<kDown>(kind, kLines > 1 ? kind.combine(at(0, i), at(kLines - 1, i)) : at(0, i));
+          if (!(threadIdx.x & kDown) && first_row < op_.rows() && column + i < op_.columns())
+            pieces[piece * op_.columns() + column + i] = value;
         }
       }
     });
   }
 
  private:
+  static_assert(kLines <= 2);
+
   const Op& op_;
-  float values_[2][(Op::kPartials ? Op::kPartials : 1) * kLongestRun];
+  float values_[kLines][(Op::kPartials ? Op::kPartials : 1) * kLongestRun];
 };
 
 }  // namespace ait

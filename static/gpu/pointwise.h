@@ -1,8 +1,8 @@
 // One thread for each chunk of columns.
 #pragma once
 
-#include "cuda/launch.cuh"
-#include "cuda/pack.cuh"
+#include "gpu/device.h"
+#include "gpu/pack.h"
 
 namespace ait {
 

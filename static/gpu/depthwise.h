@@ -1,7 +1,7 @@
 // A depthwise convolution of a channels-last image: one thread for each chunk of a pixel's channels.
 #pragma once
 
-#include "cuda/pointwise.cuh"
+#include "gpu/pointwise.h"
 #include "kernels/patches.h"
 
 namespace ait {

@@ -1,20 +1,20 @@
 // Several reductions over one row, such as a norm or a softmax. A team of threads has the row.
 #pragma once
 
-#include "cuda/launch.cuh"
-#include "cuda/pack.cuh"
+#include "gpu/device.h"
+#include "gpu/pack.h"
 #include "kernels/reductions.h"
 
 namespace ait {
 
 template <class Op>
-constexpr int kRowBlockThreads = Op::kTeam > 32 ? Op::kTeam : 128;
+constexpr int kRowBlockThreads = Op::kTeam > kWave ? Op::kTeam : 128;
 
 // Where a row fits in the team's registers it is loaded once; a longer one is loaded again for each pass.
 template <class Op>
 class Team {
   using index = typename Op::index;
-  static constexpr int kKept = Op::kKeptChunks, kInWarp = Op::kTeam < 32 ? Op::kTeam : 32;
+  static constexpr int kKept = Op::kKeptChunks, kInWave = Op::kTeam < kWave ? Op::kTeam : kWave;
 
  public:
   AIT_INLINE Team(const Op& op, index row) : op_(op), row_(row), chunks_(op.columns() / Op::kWidth) {
@@ -51,18 +51,16 @@ class Team {
       for (int lane = 1; lane < Op::kWidth; ++lane) partial = Kind::combine(partial, T(element(chunk, in, lane)));
       result = Kind::combine(result, partial);
     });
-    const unsigned lanes = kWholeWarp >> (32 - kInWarp) << threadIdx.x % 32 / kInWarp * kInWarp;
 #pragma unroll
-    for (int distance = kInWarp / 2; distance; distance /= 2) {
-      result = Kind::combine(result, T(__shfl_xor_sync(lanes, +result, distance)));
-    }
-    if constexpr (Op::kTeam > 32) {
-      __shared__ T partials[Op::kTeam / 32];  // each reduction has its own, since `Element` differs
-      if (threadIdx.x % 32 == 0) partials[threadIdx.x / 32] = result;
+    for (int distance = kInWave / 2; distance; distance /= 2)
+      result = Kind::combine(result, shuffle_xor<kInWave>(result, distance));
+    if constexpr (Op::kTeam > kWave) {
+      __shared__ T partials[Op::kTeam / kWave];  // each reduction has its own, since `Element` differs
+      if (threadIdx.x % kWave == 0) partials[threadIdx.x / kWave] = result;
       __syncthreads();
       result = partials[0];
 #pragma unroll
-      for (int warp = 1; warp < Op::kTeam / 32; ++warp) result = Kind::combine(result, partials[warp]);
+      for (int wave = 1; wave < Op::kTeam / kWave; ++wave) result = Kind::combine(result, partials[wave]);
     }
     return result;
   }

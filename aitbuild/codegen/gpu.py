@@ -1,10 +1,10 @@
-"""CUDA kernels."""
+"""CUDA and ROCm kernels. Only the skeletons that use the matrix units differ between the two."""
 
 from aitbuild.codegen.lanes import Lanes
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
-from aitbuild.codegen.source import Generated, Variant, anchor_values, finish, sizes_of
+from aitbuild.codegen.source import Generated, Source, Variant, anchor_values, finish, sizes_of
 from aitbuild.ir.graph import Packed
-from aitbuild.manifest.target import CudaTarget
+from aitbuild.manifest.target import GpuTarget
 from aitbuild.schedule import tilings
 from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec
 
@@ -14,30 +14,36 @@ _MOST_THREADS = 512
 _MOST_KEPT_CHUNKS = 4
 
 
-def generate(spec: ChunkedSpec, target: CudaTarget, typical: tilings.Typical) -> Generated:
+def generate(spec: ChunkedSpec, target: GpuTarget, typical: tilings.Typical) -> Generated:
     symbols = Symbols(accumulator="sums[lane]")
     if isinstance(spec, LoopSpec):
-        template, values = _rows(spec, symbols) if spec.reductions else _pointwise(spec, symbols)
+        template, values = _rows(spec, symbols, target.wave_width) if spec.reductions else _pointwise(spec, symbols)
     elif isinstance(spec, AttentionSpec):
-        template, values = "attention", anchor_values(spec, symbols) | _stores(spec, symbols, widest=2)
+        template, values = "attention", anchor_values(spec, symbols) | {"skeleton": _skeleton("attention", target)}
+        values |= _stores(spec, symbols, widest=2 if target.kind == "cuda" else 4)
     elif isinstance(spec, DepthwiseSpec):
         widest = 16 // spec.a.source.dtype.size
         template, values = "depthwise", anchor_values(spec, symbols) | _stores(spec, symbols, widest)
     else:
         return Generated(symbols, _matmuls(spec, symbols, target, typical))
-    return Generated(symbols, (Variant(None, finish(f"cuda/{template}.cu", symbols, narrow_indices=True, **values)),))
+    return Generated(symbols, (Variant(None, finish(f"gpu/{template}", symbols, narrow_indices=True, **values)),))
 
 
-def _matmuls(spec: MatmulSpec, symbols: Symbols, target: CudaTarget, typical: tilings.Typical) -> tuple[Variant, ...]:
-    values = anchor_values(spec, symbols) | _stores(spec, symbols, widest=8 if spec.dtype.is_half else 2)
+def _matmuls(spec: MatmulSpec, symbols: Symbols, target: GpuTarget, typical: tilings.Typical) -> tuple[Variant, ...]:
+    widest = 2 if target.kind == "cuda" and not spec.dtype.is_half else 8
+    values = anchor_values(spec, symbols) | _stores(spec, symbols, widest)
     values["b_is_constant"] = isinstance(spec.b.source.op, Packed)
     values["extents"] = {"a": symbols.size(spec.a.source.size), "b": symbols.size(spec.b.source.size)}
-    return tuple(
-        Variant(
-            choice.most_rows, finish("cuda/matmul.cu", symbols, narrow_indices=True, tiling=choice.tiling, **values)
-        )
-        for choice in tilings.choose(spec, target, typical)
-    )
+
+    def source(tiling: tilings.Tiling) -> Source:
+        skeleton = _skeleton(f"matmul_{tiling.unit}", target)
+        return finish("gpu/matmul", symbols, narrow_indices=True, tiling=tiling, skeleton=skeleton, **values)
+
+    return tuple(Variant(choice.most_rows, source(choice.tiling)) for choice in tilings.choose(spec, target, typical))
+
+
+def _skeleton(name: str, target: GpuTarget) -> str:
+    return f"cuda/{name}.cuh" if target.kind == "cuda" else f"rocm/{name}.h"
 
 
 def _stores(spec: ChunkedSpec, symbols: Symbols, widest: int) -> dict[str, object]:
@@ -51,7 +57,7 @@ def _pointwise(spec: LoopSpec, symbols: Symbols) -> tuple[str, dict[str, object]
     return "pointwise", {"sizes": sizes_of(spec.domain, symbols), **_stores(spec, symbols, widest)}
 
 
-def _rows(spec: LoopSpec, symbols: Symbols) -> tuple[str, dict[str, object]]:
+def _rows(spec: LoopSpec, symbols: Symbols, wave: int) -> tuple[str, dict[str, object]]:
     sizes = sizes_of(spec.domain, symbols)
     lanes, row = Lanes(spec.domain, symbols, widest=8), Scope(symbols)
     for number, reduction in enumerate(spec.reductions):
@@ -72,7 +78,7 @@ def _rows(spec: LoopSpec, symbols: Symbols) -> tuple[str, dict[str, object]]:
 
     # A team is as small as can keep the longest row in registers.
     chunks = max(lanes.chunk.extent.high, 1)
-    fitting = (n for n in (4, 8, 16, 32, 64, 128, 256) if chunks <= n * (_MOST_KEPT_CHUNKS if n >= 32 else 1))
+    fitting = (n for n in (4, 8, 16, 32, 64, 128, 256) if chunks <= n * (_MOST_KEPT_CHUNKS if n >= wave else 1))
     threads = next(fitting, _MOST_THREADS)
     kept = -(-chunks // threads)
     team = {"threads": threads, "kept_chunks": kept if kept <= _MOST_KEPT_CHUNKS else 0}

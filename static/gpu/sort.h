@@ -1,7 +1,7 @@
 // One block for each row. A few positions are picked one by one, and more are sorted by a bitonic network.
 #pragma once
 
-#include "cuda/launch.cuh"
+#include "gpu/device.h"
 #include "kernels/ordering.h"
 
 namespace ait {
@@ -9,7 +9,7 @@ namespace ait {
 constexpr int kMostPicked = 64;
 
 template <class Op>
-constexpr int kSortThreads = Op::kLongest <= 128 ? 32 : Op::kLongest <= 4096 ? 256 : 1024;
+constexpr int kSortThreads = Op::kLongest <= 128 ? kWave : Op::kLongest <= 4096 ? 256 : 1024;
 
 // A position below 0 stands for no element.
 template <class Op>
@@ -19,16 +19,14 @@ AIT_INLINE Ranked<Op> first_of(const Ranked<Op>& a, const Ranked<Op>& b) {
 
 template <class Op>
 AIT_INLINE Ranked<Op> first_in_block(Ranked<Op> own) {
-  __shared__ Ranked<Op> warps[kSortThreads<Op> / 32];
+  __shared__ Ranked<Op> waves[kSortThreads<Op> / kWave];
 #pragma unroll
-  for (int distance = 16; distance; distance /= 2) {
-    own = first_of<Op>(own, {typename Op::Key(__shfl_xor_sync(kWholeWarp, +own.key, distance)),
-                             __shfl_xor_sync(kWholeWarp, own.position, distance)});
-  }
+  for (int distance = kWave / 2; distance; distance /= 2)
+    own = first_of<Op>(own, {shuffle_xor(own.key, distance), shuffle_xor(own.position, distance)});
   __syncthreads();
-  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = own;
+  if (threadIdx.x % kWave == 0) waves[threadIdx.x / kWave] = own;
   __syncthreads();
-  for (const Ranked<Op>& other : warps) own = first_of(own, other);
+  for (const Ranked<Op>& other : waves) own = first_of(own, other);
   return own;
 }
 

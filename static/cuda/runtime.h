@@ -1,10 +1,12 @@
-// What a CUDA kernel's host side is given.
+// CUDA's side of gpu/runtime.h.
 #pragma once
 
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
 #include "runtime/kernel.h"
+
+#define AIT_GPU(name) cuda##name
 
 namespace ait {
 

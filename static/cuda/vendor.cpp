@@ -1,0 +1,38 @@
+#include "gpu/vendor.h"
+
+#include "runtime/status.h"
+
+namespace ait::vendor {
+
+const char* const kNoDevice = "no usable NVIDIA GPU and driver";
+
+bool means_no_device(cudaError_t error) {
+  return error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary;
+}
+
+ait_status check_architecture(const Program& program, int number) {
+  int major = 0, minor = 0;
+  AIT_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, number), "querying the GPU"));
+  AIT_TRY(check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, number), "querying the GPU"));
+  const int found = 10 * major + minor, built = program.compute_capability;
+  if (found == built || (found > built && program.runs_on_later)) return AIT_OK;
+  return fail(AIT_WRONG_DEVICE, "the library was built for sm_%d, and GPU %d is sm_%d", built, number, found);
+}
+
+ait_status describe(int number, Context* context) {
+  AIT_TRY(check(cudaDeviceGetAttribute(&context->multiprocessors, cudaDevAttrMultiProcessorCount, number),
+                "querying the GPU"));
+  void** encode = reinterpret_cast<void**>(&context->encode_tensor_map);
+  return check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", encode, 12000, cudaEnableDefault, nullptr),
+               "looking up a driver function");
+}
+
+bool replays_graphs() { return true; }
+
+void destroy_graph(cudaGraphExec_t graph) { cudaGraphExecDestroy(graph); }  // a launch in flight still completes
+
+cudaError_t allocate_flags(void** data, size_t bytes) { return cudaHostAlloc(data, bytes, cudaHostAllocMapped); }
+
+void release_flags(void* data) { cudaFreeHost(data); }
+
+}  // namespace ait::vendor

@@ -1,0 +1,22 @@
+// What the kernels that CUDA and ROCm share need from either: the wave's width, shuffles, and `launch`.
+#pragma once
+
+#include "gpu/runtime.h"
+#include "kernels/math.h"
+
+namespace ait {
+
+struct Grid {
+  int64_t blocks;
+  int threads;
+  int shared_bytes = 0;
+  int cluster = 1;
+};
+
+}  // namespace ait
+
+#ifdef __HIP_PLATFORM_AMD__
+#include "rocm/device.h"
+#else
+#include "cuda/device.cuh"
+#endif

@@ -1,0 +1,27 @@
+// The parts of the GPU back end in which CUDA and HIP differ by more than a name. A library links one of the two.
+#pragma once
+
+#include "gpu/runtime.h"
+#include "runtime/program.h"
+
+namespace ait::vendor {
+
+extern const char* const kNoDevice;  // as a message
+
+bool means_no_device(AIT_GPU(Error_t) error);
+ait_status check_architecture(const Program& program, int number);
+ait_status describe(int number, Context* context);
+bool replays_graphs();
+void destroy_graph(AIT_GPU(GraphExec_t) graph);  // of which a launch may still be running
+
+// Host memory whose writes by a kernel are seen once its stream has been waited for.
+AIT_GPU(Error_t) allocate_flags(void** data, size_t bytes);
+void release_flags(void* data);
+
+}  // namespace ait::vendor
+
+namespace ait {
+
+ait_status check(int code, const char* doing);
+
+}  // namespace ait

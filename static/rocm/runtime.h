@@ -1,0 +1,17 @@
+// ROCm's side of gpu/runtime.h.
+#pragma once
+
+#include <hip/hip_runtime_api.h>
+
+#include "runtime/kernel.h"
+
+#define AIT_GPU(name) hip##name
+
+namespace ait {
+
+struct Context {
+  hipStream_t stream;
+  int multiprocessors;
+};
+
+}  // namespace ait

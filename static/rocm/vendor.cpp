@@ -1,0 +1,47 @@
+#include "gpu/vendor.h"
+
+#include <string.h>
+
+#include "runtime/status.h"
+
+namespace ait::vendor {
+
+const char* const kNoDevice = "no usable AMD GPU and driver";
+
+bool means_no_device(hipError_t error) { return error == hipErrorNoDevice || error == hipErrorInsufficientDriver; }
+
+// HIP may end the process when it launches a kernel that has no code for the GPU, so this comes first.
+ait_status check_architecture(const Program& program, int number) {
+  hipDeviceProp_t properties;
+  AIT_TRY(check(hipGetDeviceProperties(&properties, number), "querying the GPU"));
+  char* found = properties.gcnArchName;
+  found[strcspn(found, ":")] = 0;  // such as gfx90a:sramecc+:xnack-; our code runs with each feature on or off
+  if (!strcmp(found, program.architecture)) return AIT_OK;
+  return fail(AIT_WRONG_DEVICE, "the library was built for %s, and GPU %d is %s", program.architecture, number, found);
+}
+
+ait_status describe(int number, Context* context) {
+  return check(hipDeviceGetAttribute(&context->multiprocessors, hipDeviceAttributeMultiprocessorCount, number),
+               "querying the GPU");
+}
+
+// HIP 5 warns that its graphs may have outstanding issues, so there kernels are launched one by one.
+bool replays_graphs() {
+  int version = 0;
+  return hipRuntimeGetVersion(&version) == hipSuccess && version >= 60000000;
+}
+
+// HIP does not promise that a launch outlives its graph.
+void destroy_graph(hipGraphExec_t graph) {
+  (void)hipDeviceSynchronize();
+  (void)hipGraphExecDestroy(graph);
+}
+
+// Without the second flag, an environment variable decides whether the GPU may cache the writes.
+hipError_t allocate_flags(void** data, size_t bytes) {
+  return hipHostMalloc(data, bytes, hipHostMallocMapped | hipHostMallocCoherent);
+}
+
+void release_flags(void* data) { (void)hipHostFree(data); }
+
+}  // namespace ait::vendor

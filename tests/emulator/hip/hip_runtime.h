@@ -1,0 +1,1 @@
+// Stands in for HIP's device header. What kernels need of it is in ../device.h.

@@ -1,0 +1,126 @@
+// The part of HIP's or CUDA's runtime that a library uses, as the vendor's own header declares it.
+// Device memory is the heap, so AddressSanitizer knows the bounds of every buffer.
+#include <stdlib.h>
+#include <string.h>
+
+#include <algorithm>
+#include <vector>
+
+#include "gpu/runtime.h"
+#include "lanes.h"
+
+namespace {
+
+using Error = AIT_GPU(Error_t);
+using Stream = AIT_GPU(Stream_t);
+constexpr Error kOk = AIT_GPU(Success);
+
+struct Launch {
+  unsigned blocks, threads;
+  emulator::Body* body;
+  std::vector<char> arguments;
+};
+using Graph = std::vector<Launch>;
+
+Graph*& capture_of(void* stream) {
+  static Graph* none = nullptr;
+  return stream ? *static_cast<Graph**>(stream) : none;
+}
+
+template <class T, class Value>
+Error give(T* to, Value value) {
+  *to = T(value);
+  return kOk;
+}
+
+Error allocate(void** data, size_t bytes) {
+  if (posix_memalign(data, 256, bytes)) return AIT_GPU(ErrorMemoryAllocation);
+  memset(*data, 0xFF, std::min<size_t>(bytes, 64 << 20));  // NaN, for a kernel that reads what nothing wrote
+  return kOk;
+}
+
+}  // namespace
+
+int emulator::launch(void* stream, unsigned blocks, unsigned threads, Body* body, const void* arguments, size_t bytes) {
+  const char* start = static_cast<const char*>(arguments);
+  if (Graph* graph = capture_of(stream)) graph->push_back({blocks, threads, body, {start, start + bytes}});
+  else run_grid(blocks, threads, body, arguments);
+  return kOk;
+}
+
+extern "C" {
+
+Error AIT_GPU(GetDeviceCount)(int* count) { return give(count, 1); }
+Error AIT_GPU(GetDevice)(int* number) { return give(number, 0); }
+Error AIT_GPU(SetDevice)(int) { return kOk; }
+Error AIT_GPU(DeviceSynchronize)() { return kOk; }
+Error AIT_GPU(GetLastError)() { return kOk; }
+const char* AIT_GPU(GetErrorString)(Error) { return "an emulated error"; }
+
+Error AIT_GPU(Malloc)(void** data, size_t bytes) { return allocate(data, bytes); }
+Error AIT_GPU(Free)(void* data) { return free(data), kOk; }
+Error AIT_GPU(Memset)(void* to, int value, size_t bytes) { return memset(to, value, bytes), kOk; }
+Error AIT_GPU(Memcpy)(void* to, const void* from, size_t bytes, AIT_GPU(MemcpyKind)) { return memcpy(to, from, bytes), kOk; }
+Error AIT_GPU(MemcpyAsync)(void* to, const void* from, size_t bytes, AIT_GPU(MemcpyKind), Stream) {
+  return memcpy(to, from, bytes), kOk;
+}
+
+Error AIT_GPU(StreamCreateWithFlags)(Stream* stream, unsigned) { return give(stream, new Graph*()); }
+Error AIT_GPU(StreamDestroy)(Stream stream) { return delete reinterpret_cast<Graph**>(stream), kOk; }
+Error AIT_GPU(StreamSynchronize)(Stream) { return kOk; }
+Error AIT_GPU(ThreadExchangeStreamCaptureMode)(AIT_GPU(StreamCaptureMode)*) { return kOk; }
+
+Error AIT_GPU(StreamIsCapturing)(Stream stream, AIT_GPU(StreamCaptureStatus)* status) {
+  return give(status, capture_of(stream) ? AIT_GPU(StreamCaptureStatusActive) : AIT_GPU(StreamCaptureStatusNone));
+}
+
+Error AIT_GPU(StreamBeginCapture)(Stream stream, AIT_GPU(StreamCaptureMode)) {
+  return stream ? give(&capture_of(stream), new Graph) : AIT_GPU(ErrorStreamCaptureUnsupported);
+}
+
+Error AIT_GPU(StreamEndCapture)(Stream stream, AIT_GPU(Graph_t)* graph) {
+  give(graph, capture_of(stream));
+  return give(&capture_of(stream), nullptr);
+}
+
+Error AIT_GPU(GraphInstantiateWithFlags)(AIT_GPU(GraphExec_t)* result, AIT_GPU(Graph_t) graph, unsigned long long) {
+  return give(result, new Graph(*reinterpret_cast<Graph*>(graph)));
+}
+
+Error AIT_GPU(GraphLaunch)(AIT_GPU(GraphExec_t) graph, Stream) {
+  for (const Launch& launch : *reinterpret_cast<Graph*>(graph))
+    emulator::run_grid(launch.blocks, launch.threads, launch.body, launch.arguments.data());
+  return kOk;
+}
+
+Error AIT_GPU(GraphDestroy)(AIT_GPU(Graph_t) graph) { return delete reinterpret_cast<Graph*>(graph), kOk; }
+Error AIT_GPU(GraphExecDestroy)(AIT_GPU(GraphExec_t) graph) { return delete reinterpret_cast<Graph*>(graph), kOk; }
+
+#ifdef __HIP_PLATFORM_AMD__
+
+Error hipRuntimeGetVersion(int* version) { return give(version, 60000000); }
+Error hipHostMalloc(void** data, size_t bytes, unsigned) { return allocate(data, bytes); }
+Error hipHostFree(void* data) { return free(data), kOk; }
+Error hipDeviceGetAttribute(int* value, hipDeviceAttribute_t, int) { return give(value, 4); }
+
+Error hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
+  strcat(strcpy(properties->gcnArchName, getenv("EMULATED_GPU")), ":sramecc+:xnack-");
+  return kOk;
+}
+
+#else
+
+Error cudaHostAlloc(void** data, size_t bytes, unsigned) { return allocate(data, bytes); }
+Error cudaFreeHost(void* data) { return free(data), kOk; }
+
+Error cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
+  return give(value, attribute == cudaDevAttrComputeCapabilityMinor ? 0 : 8);
+}
+
+Error cudaGetDriverEntryPointByVersion(const char*, void** function, unsigned, unsigned long long,
+                                       cudaDriverEntryPointQueryResult*) {
+  return give(function, nullptr);
+}
+
+#endif
+}
