@@ -72,7 +72,7 @@ class Toolchain:
                 *(*self.gpu_compiler.command, *_COMMON, *_OBJECT, *self.gpu_flags, *target.flags),
                 *(f"-DAIT_WAVE={target.wave_width}", f"-DAIT_SHARED_BYTES={target.shared_memory_bytes}"),
                 f"-cuid={Path(source).stem}",  # the same object every time
-                *("-x", "hip", "-c", source),
+                *("-Wno-bitwise-conditional-parentheses", "-x", "hip", "-c", source),
             )
         return (
             *self.gpu_compiler.command,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from aitbuild.ir.graph import Concat, Gather, Map, Node, Scatter, View
 from aitbuild.ir.index import ZERO, Index
-from aitbuild.ir.scalar import Expr, Load, Operand, Substitution, guard, to_index
+from aitbuild.ir.scalar import Expr, Load, Operand, Substitution, constant, guard, to_index
 from aitbuild.ir.shapes import Point, at, binding, flatten
 from aitbuild.ir.views import replace_axis
 
@@ -12,7 +12,9 @@ Reader = Callable[[Node, Point], Expr]
 ELEMENTWISE = (Map, View, Concat, Gather)
 
 
-def load(node: Node, point: Point) -> Load:
+def load(node: Node, point: Point) -> Expr:
+    if node.size is ZERO:
+        return constant(0, node.dtype)  # it is never used, and the tensor may have no address
     return Load(node.dtype.arithmetic, node, flatten(point, node.shape))
 
 

@@ -60,7 +60,8 @@ class Position(Atom):
 
     @property
     def interval(self) -> Interval:
-        return 0, max(self.extent.high - 1, 0)
+        # Where there may be no value at all it never becomes a constant, or a load could leave an empty loop.
+        return 0, max(self.extent.high - 1, 0 if self.extent.is_const else 1)
 
 
 class Coord(Position):

@@ -21,7 +21,7 @@ class Pack {
 #pragma unroll
     for (int i = 0; i < kBytes / kAccessBytes; ++i) {
       const Access loaded = reinterpret_cast<const Access*>(from)[i];
-      memcpy(words_ + i * kAccessBytes / kWordBytes, &loaded, kAccessBytes);
+      AIT_COPY_BYTES(words_ + i * kAccessBytes / kWordBytes, &loaded, kAccessBytes);
     }
   }
 
@@ -29,7 +29,7 @@ class Pack {
 #pragma unroll
     for (int i = 0; i < kBytes / kAccessBytes; ++i) {
       Access stored;
-      memcpy(&stored, words_ + i * kAccessBytes / kWordBytes, kAccessBytes);
+      AIT_COPY_BYTES(&stored, words_ + i * kAccessBytes / kWordBytes, kAccessBytes);
       reinterpret_cast<Access*>(to)[i] = stored;
     }
   }

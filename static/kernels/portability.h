@@ -18,6 +18,12 @@
 #define AIT_LAMBDA __attribute__((always_inline))
 #endif
 
+#ifdef __CUDACC__
+#define AIT_COPY_BYTES memcpy
+#else  // HIP's own memcpy is a loop that keeps its operands out of registers
+#define AIT_COPY_BYTES __builtin_memcpy
+#endif
+
 #define AIT_INFINITY __builtin_huge_valf()
 #define AIT_NAN __builtin_nanf("")
 
@@ -27,11 +33,7 @@ template <class To, class From>
 AIT_SHARED_INLINE To bit_cast(From value) {
   static_assert(sizeof(To) == sizeof(From));
   To result;
-#ifdef __CUDACC__
-  memcpy(&result, &value, sizeof result);
-#else
-  __builtin_memcpy(&result, &value, sizeof result);
-#endif
+  AIT_COPY_BYTES(&result, &value, sizeof result);
   return result;
 }
 

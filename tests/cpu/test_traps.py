@@ -70,6 +70,17 @@ def test_a_branch_on_a_size_of_one_is_refused_before_anything_runs(function, has
     export(tmp_path, Function(function), inputs, {name: {"min": 2, "max": 9} for name in "ab"}, verify=verify)
 
 
+@pytest.mark.parametrize(("function", "most"), [(lambda w, x: x[:2].sum(0), 9), (lambda w, x: x[1:].sum(0), 2)])
+def test_a_slice_whose_length_tracing_fixes_is_right_or_refused(function, most, tmp_path):
+    try:
+        model = build(tmp_path, Function(function), [spec("float32", "n", 3)], {"n": most}).load()
+    except aitbuild.Error as error:
+        assert "takes another path when n is 1" in str(error)
+    else:
+        x = torch.ones(2, 3)[:1]
+        assert torch.equal(model(x), function(None, x))
+
+
 def test_a_unets_divisibility_is_enforced_under_the_manifests_names(tmp_path):
     inputs, free, even = [spec("float32", 1, 3, "rows", "columns")], {"min": 8, "max": 32}, {"multiple_of": 2}
     with pytest.raises(aitbuild.Error, match="traced with rows = 10, columns = 9; if it needs other sizes"):

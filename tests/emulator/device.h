@@ -16,7 +16,7 @@
 #undef __align__
 #define __host__
 #define __device__
-#define __global__
+#define __global__ static  // AddressSanitizer guards the shared memory of no function that is a weak symbol
 #define __shared__ static  // blocks run one after another
 #define __forceinline__ inline
 #define __launch_bounds__(...)

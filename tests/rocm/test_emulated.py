@@ -83,7 +83,7 @@ def test_a_small_resnet_with_a_dynamic_batch(tmp_path):
         ("mfma.h", "row / 4 % 2 * 16 + row / 8 % 4 * 4", "row / 16 % 2 * 16 + row / 4 % 4 * 4", "output 0"),
         ("matmul_mfma.h", "    __syncthreads();\n", "", "output 0"),
         ("matmul_mfma.h", "half ^= 1", "half = 0", "output 0"),
-        ("matmul_mfma.h", "half ^= 1", "half += 1", "global-buffer-overflow"),
+        ("matmul_mfma.h", "if (row_of(pass) < kRows) to", "if (row_of(pass) <= kRows) to", "global-buffer-overflow"),
         ("mfma.h", "if (first >= length) return Chunk{};", "", "heap-buffer-overflow"),
     ],
     ids=["lane layout", "removed barrier", "single buffer", "beyond LDS", "beyond a buffer"],
