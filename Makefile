@@ -24,7 +24,7 @@ test-quick: setup
 	$(PYTEST) -m 'not pretrained and not slow' tests/unit tests/cpu
 
 test-pretrained: setup
-	$(PYTEST) -m pretrained tests/cpu
+	$(PYTEST) -m pretrained tests/cpu tests/rocm
 
 test-gpu: setup
 	$(PYTEST) tests/gpu
