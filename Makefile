@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST ?= $(BIN)/pytest --numprocesses=auto --dist=worksteal
 
-.PHONY: all setup test test-quick test-pretrained test-gpu lint clean
+.PHONY: all setup test test-quick test-pretrained test-large test-gpu lint clean
 
 all: setup
 	$(BIN)/aitbuild build.yaml
@@ -18,13 +18,16 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 test: lint
-	$(PYTEST) -m 'not pretrained'
+	$(PYTEST) -m 'not pretrained and not large'
 
 test-quick: setup
-	$(PYTEST) -m 'not pretrained and not slow' tests/unit tests/cpu
+	$(PYTEST) -m 'not pretrained and not large and not slow' tests/unit tests/cpu
 
 test-pretrained: setup
 	$(PYTEST) -m pretrained tests/cpu tests/rocm
+
+test-large: setup
+	$(BIN)/pytest -m large tests/cpu
 
 test-gpu: setup
 	$(PYTEST) tests/gpu

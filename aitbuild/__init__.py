@@ -8,12 +8,14 @@ from aitbuild.errors import Error, UsageError
 if TYPE_CHECKING:
     from aitbuild.engine.driver import Artifact, build
     from aitbuild.loader.model import Model, load
+    from aitbuild.loader.remote import RemoteModel, connect
 
-__all__ = ["Artifact", "Error", "Model", "UsageError", "build", "load"]
+__all__ = ["Artifact", "Error", "Model", "RemoteModel", "UsageError", "build", "connect", "load"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that loading a library needs nothing of the compiler.
 _HOMES = {"Artifact": "engine.driver", "build": "engine.driver", "Model": "loader.model", "load": "loader.model"}
+_HOMES |= {"RemoteModel": "loader.remote", "connect": "loader.remote"}
 
 
 def __getattr__(name: str) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 class PlannedKernel:
     text: str
     origins: list[int]  # of the nodes fused into any of its launches
+    variants: list[int]  # which of the library's targets it is compiled for
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Plan:
     kernels: dict[str, PlannedKernel]
     files: dict[str, str]  # the other generated sources, by file name
     metadata: dict[str, Any]
+    weight_layout: str  # a digest of how the weights are packed
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1)
@@ -25,4 +27,9 @@ class Plan:
     def read(path: Path) -> "Plan":
         data = json.loads(path.read_text())
         kernels = {name: PlannedKernel(**kernel) for name, kernel in data["kernels"].items()}
-        return Plan(kernels, data["files"], data["metadata"])
+        return Plan(kernels, data["files"], data["metadata"], data["weight_layout"])
+
+
+def launcher_name(variant: int) -> str:
+    """Of the function that launches one target's kernels. Where there are several, each has a file of that name."""
+    return f"ait_launch{variant}"

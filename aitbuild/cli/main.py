@@ -11,17 +11,26 @@ from dataclasses import asdict
 from typing import Any
 
 from aitbuild.cli import arguments
+from aitbuild.cli.depfiles import stamping, write_depfile
 from aitbuild.cli.display import Display, describe
 from aitbuild.engine import commands, driver
 from aitbuild.engine.settings import Settings
 from aitbuild.errors import Error, UsageError
-from aitbuild.files import write_text
+from aitbuild.files import data_folder
 
 _INTERRUPTED = 130
+_INTEGRATIONS = {
+    "make": data_folder("static") / "integration/aitbuild.mk",
+    "cmake": data_folder("static") / "integration/aitbuild.cmake",
+    "scons": data_folder("site_scons") / "site_tools",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = arguments.parse(sys.argv[1:] if argv is None else argv)
+    if args.command == "paths":
+        print(_INTEGRATIONS[args.tool] if args.tool else "\n".join(f"{x}: {y}" for x, y in _INTEGRATIONS.items()))
+        return 0
     settings = Settings(
         args.manifest,
         args.target,
@@ -31,6 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         not args.no_cache,
         args.set,
         not args.no_verify,
+        args.prefix,
     )
     try:
         with contextlib.closing(Display(sys.stderr if args.json else sys.stdout, args.explain)) as display:
@@ -53,30 +63,22 @@ def _build(args: argparse.Namespace, settings: Settings, display: Display) -> di
         pending = driver.dry_run(settings)
         display.note("\n".join(describe(run, args.explain) for run in pending) or "nothing to do")
         return {"steps": list(map(asdict, pending))}
-    outcome = driver.run_build(settings, display)
+    with driver.file_errors(), stamping(args.stamp):
+        outcome = driver.run_build(settings, display)
+        if args.depfile:
+            libraries = [spell(artifact.library) for artifact in outcome.artifacts for spell in (str, os.path.relpath)]
+            sources = [args.manifest.absolute(), *outcome.sources()]
+            write_depfile(args.depfile, [args.stamp] if args.stamp else libraries, sources)
     display.close()
     for artifact in outcome.artifacts:
         state = "built" if any(run.kind == "publish" for run in artifact.steps) else "up to date"
         display.note(f"{state}: {min(str(artifact.library), os.path.relpath(artifact.library), key=len)}")
-    if args.depfile:
-        _write_depfile(args, outcome)
     artifacts = [{key: value for key, value in asdict(x).items() if key != "steps"} for x in outcome.artifacts]
     return {"artifacts": artifacts, "steps": list(map(asdict, outcome.steps))}
 
 
-def _write_depfile(args: argparse.Namespace, outcome: driver.Outcome) -> None:
-    def escaped(path: object) -> str:
-        return re.sub(r"([ #:])", r"\\\1", str(path)).replace("$", "$$")
-
-    libraries = [spell(artifact.library) for artifact in outcome.artifacts for spell in (str, os.path.relpath)]
-    files = [escaped(path) for path in (args.manifest.absolute(), *outcome.files_read)]
-    rule = " \\\n  ".join([" ".join(map(escaped, libraries)) + ":", *files])
-    with driver.file_errors():
-        write_text(args.depfile, "\n".join([rule, *(f"{file}:" for file in files), ""]))  # a deleted file is no error
-
-
 def _verify(args: argparse.Namespace, settings: Settings, display: Display) -> dict[str, Any]:
-    results = commands.verify(settings, args.full, display)
+    results = commands.verify(settings, args.full, commands.Remote(args.via, args.runner, args.timeout), display)
     return {"verification": {target: list(map(asdict, rows)) for target, rows in results.items()}}
 
 

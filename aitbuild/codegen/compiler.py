@@ -1,5 +1,6 @@
 """The whole compiler as one function: from an exported model to the text of every source file."""
 
+import hashlib
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -9,9 +10,10 @@ from aitbuild.codegen import cpu, gpu, host, ordered
 from aitbuild.codegen.source import Generated
 from aitbuild.codegen.templates import render
 from aitbuild.errors import Error
-from aitbuild.ir.graph import Graph, State
+from aitbuild.ir.graph import State
 from aitbuild.ir.index import Atom
 from aitbuild.ir.module import Module, describe_size, dim_atom
+from aitbuild.ir.packing import recipe_to_json
 from aitbuild.ir.text import to_text
 from aitbuild.manifest.target import Target
 from aitbuild.passes import optimise
@@ -30,7 +32,8 @@ _ADDRESSABLE_BYTES = 2**47
 class Request:
     name: str
     target_name: str
-    target: Target
+    variants: Mapping[str, Target]  # by name, the oldest first; they share one schedule and one set of weights
+    embeds_weights: bool
     precision: str | None
     typical: Mapping[str, Sequence[int]]
 
@@ -38,13 +41,12 @@ class Request:
 @dataclass(frozen=True)
 class Compiled:
     plan: Plan
-    recipe: Graph
-    weight_offsets: list[int]  # one for each of the recipe's outputs, then the total
+    recipe: str  # as JSON
     passes: str  # the graph after each pass, as text
 
 
 def compile_module(module: Module, request: Request) -> Compiled:
-    signature, target = module.signature, request.target
+    signature, target = module.signature, next(iter(request.variants.values()))
     optimised = optimise(module.graph, target, dtypes.BY_NAME[request.precision] if request.precision else None)
     steps = schedule(optimised.graph, (dtypes.BY_NAME[port.dtype] for port in signature.outputs), target)
     typical: dict[Atom, Sequence[int]] = {
@@ -52,10 +54,12 @@ def compile_module(module: Module, request: Request) -> Compiled:
         for dim in signature.dims
         if (sizes := request.typical.get(dim.name))
     }
-    generated = [_generate(kernel.spec, target, typical) for kernel in steps.kernels]
+    generated = [[_generate(kernel.spec, x, typical) for kernel in steps.kernels] for x in request.variants.values()]
     offsets = [0, *itertools.accumulate(map(largest_bytes, optimised.recipe.outputs))]
     state = states(optimised.graph)
-    layout = host.Layout(steps, plan_arena(steps, state), offsets[:-1], offsets[-1], state)
+    recipe = recipe_to_json(optimised.recipe, offsets)
+    digest = hashlib.sha256(recipe.encode()).hexdigest()
+    layout = host.Layout(steps, plan_arena(steps, state), offsets[:-1], offsets[-1], digest, state)
     if (largest := max(layout.arena.size, *map(largest_bytes, steps.outputs))) > _ADDRESSABLE_BYTES:
         raise Error(f"with every dim at its max the model needs {largest:.1e} bytes of memory; lower a max under dims")
     output_shapes = [[describe_size(size, signature.dims) for size in node.shape] for node in steps.outputs]
@@ -68,24 +72,28 @@ def compile_module(module: Module, request: Request) -> Compiled:
         "precision": next((name for name in ("bfloat16", "float16") if name in used_types), "float32"),
         "signature": asdict(signature),
         "output_shapes": output_shapes,
+        "weights": "embedded" if request.embeds_weights else "external",
         "weight_bytes": layout.weight_bytes,
         "workspace_bytes": layout.arena.size,
         "state": [node.op.name.removeprefix("model.") for node in state if isinstance(node.op, State)],
-        "launches": len(generated),
+        "launches": len(steps.kernels),
     }
 
     kernels: dict[str, PlannedKernel] = {}
-    for kernel, code in zip(steps.kernels, generated, strict=True):
-        for source in (variant.source for variant in code.variants):
-            kernels.setdefault(source.name, PlannedKernel(source.text, [])).origins.extend(kernel.origins)
-    files = {
-        "host.cpp": host.host_file(request.name, signature, target, layout, generated, metadata),
-        "weights.S": render("weights.S"),
+    for number, codes in enumerate(generated):
+        for kernel, code in zip(steps.kernels, codes, strict=True):
+            for source in (variant.source for variant in code.variants):
+                planned = kernels.setdefault(source.name, PlannedKernel(source.text, [], []))
+                planned.origins.extend(kernel.origins)
+                planned.variants.extend({number} - {*planned.variants})
+    files = host.host_files(signature, request.variants, layout, generated, metadata) | {
         "exports.map": render("exports.map", name=request.name),
+        "runner.cpp": render("runner.cpp", name=request.name),
         f"{request.name}.h": host.header_file(request.name, signature, output_shapes, bool(state)),
     }
+    files |= {"weights.S": render("weights.S")} if request.embeds_weights else {}
     history = "\n".join(f"# after: {name}\n{to_text(graph)}" for name, graph in optimised.history.items())
-    return Compiled(Plan(kernels, files, metadata), optimised.recipe, offsets, history)
+    return Compiled(Plan(kernels, files, metadata, digest), recipe, history)
 
 
 def _generate(spec: Spec, target: Target, typical: Typical) -> Generated:

@@ -2,21 +2,21 @@
 
 import itertools
 import json
-import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from aitbuild import __version__
 from aitbuild.codegen.renderer import Symbols
 from aitbuild.codegen.source import Generated
 from aitbuild.codegen.templates import render
-from aitbuild.dtypes import BY_NAME
 from aitbuild.files import data_folder
 from aitbuild.ir.graph import Input, Node, Packed, State
 from aitbuild.ir.module import describe_size, dim_atom
 from aitbuild.ir.scalar import Indirect, loads
 from aitbuild.manifest.target import Target
+from aitbuild.plan import launcher_name
 from aitbuild.schedule.kernels import Schedule
 from aitbuild.schedule.memory import Arena, largest_bytes
 from aitbuild.signature import Signature
@@ -30,6 +30,7 @@ class Layout:
     arena: Arena
     weight_offsets: Sequence[int]
     weight_bytes: int
+    weight_digest: str
     states: Sequence[Node]
 
     @property
@@ -51,13 +52,53 @@ class Layout:
         return f"frame.arena + {self.arena.offsets.get(node, 0)}"  # an empty tensor has no place
 
 
-def host_file(
-    name: str, signature: Signature, target: Target, layout: Layout, kernels: Sequence[Generated], metadata: Any
-) -> str:
+def host_files(
+    signature: Signature,
+    variants: Mapping[str, Target],
+    layout: Layout,
+    kernels: Sequence[Sequence[Generated]],
+    metadata: Mapping[str, Any],
+) -> dict[str, str]:
+    """`kernels` has those of each variant."""
     symbols = Symbols()
     symbols.dims = {dim_atom(dim): f"d{number}" for number, dim in enumerate(signature.dims)}
     symbols.dims |= {kernel.loop.step: "step" for kernel in layout.schedule.kernels if kernel.loop}
     faults: dict[str, int] = {}
+    launchers = {
+        launcher_name(number): _launcher(launcher_name(number), signature, layout, generated, symbols, faults)
+        for number, generated in enumerate(kernels)
+    }
+    text = json.dumps(metadata)
+    most = {dim.name: dim.max for dim in signature.dims}
+    host = render(
+        "host.cpp",
+        name=metadata["name"],
+        version=__version__,
+        signature=signature,
+        target_name=metadata["target"],
+        variants=dict(zip(launchers, variants.items(), strict=True)),
+        embeds_weights=metadata["weights"] == "embedded",
+        layout=layout,
+        dim_numbers={dim.name: number for number, dim in enumerate(signature.dims)},
+        output_shapes=[[symbols.size(size) for size in node.shape] for node in layout.schedule.outputs],
+        largest_inputs=[[extent.size(most) for extent in port.shape] for port in signature.inputs],
+        largest_outputs=[[size.high for size in node.shape] for node in layout.schedule.outputs],
+        faults=list(faults),
+        metadata=[text[start : start + 100] for start in range(0, len(text), 100)],
+    )
+    if len(launchers) == 1:
+        return {"host.cpp": "\n".join([host, *launchers.values()])}
+    return {"host.cpp": host} | {f"{name}.cpp": source for name, source in launchers.items()}
+
+
+def _launcher(
+    function: str,
+    signature: Signature,
+    layout: Layout,
+    kernels: Sequence[Generated],
+    symbols: Symbols,
+    faults: dict[str, int],
+) -> str:
     launches = []
     for kernel, generated in zip(layout.schedule.kernels, kernels, strict=True):
         used = generated.symbols
@@ -67,36 +108,23 @@ def host_file(
         rows = symbols.size(kernel.spec.domain.rows)
         *small, large = generated.variants
         choice = "".join(f"{rows} <= {variant.most_rows} ? {variant.source.name} : " for variant in small)
-        launches.append((kernel.loop, (choice + large.source.name, pointers, [symbols.dims[dim] for dim in used.dims])))
+        dims = [symbols.dims[dim] for dim in used.dims]
+        launches.append((kernel.loop, (choice + large.source.name, pointers, dims)))
     stretches = [
         (loop and symbols.size(loop.steps), [launch for _, launch in same])
         for loop, same in itertools.groupby(launches, key=operator.itemgetter(0))
     ]
-    text = json.dumps(metadata)
-    most = {dim.name: dim.max for dim in signature.dims}
-    return render(
-        "host.cpp",
-        name=name,
-        signature=signature,
-        target=target,
-        layout=layout,
-        dim_numbers={dim.name: number for number, dim in enumerate(signature.dims)},
-        output_shapes=[[symbols.size(size) for size in node.shape] for node in layout.schedule.outputs],
-        input_bytes=[
-            math.prod(x.size(most) for x in port.shape) * BY_NAME[port.dtype].size for port in signature.inputs
-        ],
-        output_bytes=list(map(largest_bytes, layout.schedule.outputs)),
-        kernels=list(dict.fromkeys(variant.source.name for kernel in kernels for variant in kernel.variants)),
-        stretches=stretches,
-        faults=list(faults),
-        metadata=[text[start : start + 100] for start in range(0, len(text), 100)],
-    )
+    names = dict.fromkeys(variant.source.name for kernel in kernels for variant in kernel.variants)
+    return render("launch.cpp", function=function, signature=signature, kernels=names, stretches=stretches)
 
 
 def header_file(name: str, signature: Signature, output_shapes: Sequence[Sequence[str]], has_state: bool) -> str:
-    abi = (data_folder("static") / "runtime" / "abi.h").read_text()
-    values = {"signature": signature, "output_shapes": output_shapes, "has_state": has_state}
-    return render("header.h", name=name, abi=abi.rstrip(), **values)
+    shared = {
+        part: (data_folder("static") / "runtime" / f"{part}.h").read_text().rstrip() for part in ("abi", "wrapper")
+    }
+    return render(
+        "header.h", name=name, signature=signature, output_shapes=output_shapes, has_state=has_state, **shared
+    )
 
 
 def _fault(checks: Sequence[Indirect], signature: Signature) -> str:

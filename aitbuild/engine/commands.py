@@ -2,7 +2,8 @@
 
 import contextlib
 import tempfile
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aitbuild.children import call_in_child
@@ -10,29 +11,32 @@ from aitbuild.engine import workspace
 from aitbuild.engine.driver import file_errors, run_build
 from aitbuild.engine.events import Listener
 from aitbuild.engine.job import Job
-from aitbuild.engine.machine import obstacle
 from aitbuild.engine.model_steps import export_step, verify_library
 from aitbuild.engine.settings import Settings
-from aitbuild.errors import Error
+from aitbuild.errors import Error, UsageError
 from aitbuild.measure.report import Comparison
 
 
-def verify(settings: Settings, full: bool, listener: Listener) -> dict[str, list[Comparison]]:
+@dataclass(frozen=True)
+class Remote:
+    """How to reach the machine that runs a library."""
+
+    via: Sequence[str] = ()  # words before the runner's path
+    runner: str | None = None  # its path there, if that differs
+    timeout: float | None = None
+
+
+def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -> dict[str, list[Comparison]]:
     """Check the libraries as they were built, which needs no compiler. One that is absent is built first."""
     project = settings.read_project()
     folders, targets = settings.folders(project), settings.resolve_targets(project)
+    if remote.runner and len(targets) > 1:
+        raise UsageError("a runner serves one target; choose it with -t")
     for target in targets:
-        if reason := obstacle(target.spec):
-            raise Error(f"cannot verify {target.name} here: {reason}")
-    libraries = {
-        target.name: folders.published(target)["shared"]
-        if "shared" in project.manifest.options.link
-        else folders.work_for(target) / f"lib{folders.name}.so"
-        for target in targets
-    }
-    if not all(
-        libraries[target.name].exists() and folders.published(target)["reference"].exists() for target in targets
-    ):
+        if not remote.via and (reason := target.obstacle):
+            raise Error(f"cannot verify {target.name} here: {reason}; --via reaches another machine")
+    roles = ("runner", "reference", *project.manifest.options.link)
+    if not all(folders.published(target)[role].exists() for target in targets for role in roles):
         run_build(replace(settings, verify=False), listener)
     job = Job(project, folders, (), None)
     if folders.work.exists() and (reasons := job.ledger().reasons(export_step(job))):
@@ -45,10 +49,13 @@ def verify(settings: Settings, full: bool, listener: Listener) -> dict[str, list
             function = "aitbuild.frontend.exporting:record_full_reference"
             call_in_child(function, project, fresh, doing="running the model in PyTorch", folder=project.folder)
         for target in targets:
-            reference = fresh if full else folders.published(target)["reference"]
-            results[target.name] = verify_library(
-                libraries[target.name], reference, project.manifest.verify.tolerance, target
+            files, subject = folders.published(target), f"{folders.name} for {target.name}"
+            runner, reference = (
+                [*remote.via, remote.runner or str(files["runner"])],
+                fresh if full else files["reference"],
             )
+            tolerance = project.manifest.verify.tolerance
+            results[target.name] = verify_library(runner, reference, tolerance, subject, remote.timeout)
             listener.verified(target.name, results[target.name])
     return results
 
@@ -57,7 +64,10 @@ def clean(settings: Settings, listener: Listener) -> list[Path]:
     """Remove this model's files for the targets named, or else for all. The cache stays."""
     project = settings.read_project()
     folders = settings.folders(project)
-    if settings.targets:
+    if settings.prefix:  # which may hold other files too
+        [target] = settings.resolve_targets(project)
+        paths = [*folders.published(target).values(), folders.work]
+    elif settings.targets:
         targets = settings.resolve_targets(project)
         paths = [*map(folders.prefix, targets), *map(folders.work_for, targets)]
     else:

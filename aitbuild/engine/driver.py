@@ -2,20 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from aitbuild.engine import model_steps, workspace
 from aitbuild.engine.events import Listener, StepRun
 from aitbuild.engine.job import Job, TargetJob
+from aitbuild.engine.job_slots import makes_pipe
 from aitbuild.engine.ledger import Ledger
-from aitbuild.engine.machine import obstacle
 from aitbuild.engine.scons_run import run_stage
 from aitbuild.engine.settings import Settings
 from aitbuild.engine.stages import STAGES, first_stage, second_stage, tools_for
 from aitbuild.engine.step import Step
 from aitbuild.errors import Error
+from aitbuild.files import data_folder
 from aitbuild.measure.report import Comparison
 
 PathLike = str | os.PathLike[str]
@@ -30,6 +32,7 @@ class Artifact:
     prefix: Path
     library: Path  # the shared one, unless only a static one was asked for
     header: Path
+    runner: Path
     verification: list[Comparison] | None  # None where it did not run
     steps: list[StepRun]  # that this build ran for it
 
@@ -38,7 +41,7 @@ class Artifact:
 class Outcome:
     artifacts: list[Artifact]
     steps: list[StepRun]
-    files_read: list[str]
+    sources: Callable[[], list[Path]]  # every file whose change may change the outputs
 
 
 def build(
@@ -64,7 +67,7 @@ def run_build(settings: Settings, listener: Listener) -> Outcome:
     job, jobs = settings.job(), settings.job_count()
     runs: list[StepRun] = []
     steps: list[Step] = []
-    with file_errors(), workspace.locked(job.folders, listener) as lock:
+    with makes_pipe() as slots, file_errors(), workspace.locked(job.folders, listener) as lock:
         ledger = job.ledger()
         for number, stage in enumerate(STAGES):
             steps += (staged := stage(job, ledger.digests))
@@ -72,23 +75,22 @@ def run_build(settings: Settings, listener: Listener) -> Outcome:
             if pending := _pending(staged, ledger):
                 listener.expect(len(pending))
                 _prepare(job, ledger)
-                runs += run_stage(job, number, jobs, lock, listener)
+                runs += run_stage(job, number, jobs, lock, slots, listener)
                 ledger.digests.reload()
         workspace.remove_unused(job, steps)
         ledger.digests.save()
         if job.cache and any(run.kind == "compile" and not run.is_cached for run in runs):
             job.cache.prune()
         artifacts = [_artifact(job, part, runs) for part in job.targets]
-        files_read = ledger.files_read(steps[0])
     for part, artifact in zip(job.targets, artifacts, strict=True):
         if artifact.verification is not None and any(run.kind == "verify" for run in artifact.steps):
             listener.verified(artifact.target, artifact.verification)
         elif settings.verify and not part.verifies:
-            reason = obstacle(part.target.spec)
+            reason = part.target.obstacle
             listener.note(
                 f"{artifact.target}: verification did not run, since {reason}; run `aitbuild verify` where it can"
             )
-    return Outcome(artifacts, runs, files_read)
+    return Outcome(artifacts, runs, partial(_sources, job, ledger, steps))
 
 
 def dry_run(settings: Settings) -> list[StepRun]:
@@ -122,6 +124,18 @@ def _pending(steps: list[Step], ledger: Ledger) -> list[tuple[Step, list[str]]]:
     return pending
 
 
+def _sources(job: Job, ledger: Ledger, steps: list[Step]) -> list[Path]:
+    compilers = (compiler for part in job.targets for compiler in part.toolchains[0].compilers().values())
+    files = [
+        *map(Path, (*ledger.files_read(steps[0]), *model_steps.own_files())),
+        *(path for step in steps for path in step.inputs.values() if not path.is_relative_to(job.folders.work)),
+        *(path for compiler in compilers for path in compiler.programs),
+        *(variant.file for part in job.targets for variant in part.target.variants if variant.file),
+        *(data_folder("static") / "integration").glob("*.in"),
+    ]
+    return [path for path in dict.fromkeys(files) if path.exists()]
+
+
 def _prepare(job: Job, ledger: Ledger) -> None:
     workspace.remove_temporaries(job)
     for part in job.targets:
@@ -138,6 +152,7 @@ def _artifact(job: Job, part: TargetJob, runs: list[StepRun]) -> Artifact:
         job.folders.prefix(target),
         files["shared" if "shared" in manifest.options.link else "static"],
         files["header"],
+        files["runner"],
         model_steps.read_report(job.folders.work_for(target) / model_steps.REPORT) if part.verifies else None,
         [run for run in runs if run.target in ("", target.folder_name)],
     )

@@ -14,6 +14,7 @@ from aitbuild.manifest.project import Project
 class Folders:
     build: Path
     name: str
+    chosen_prefix: Path | None = None
 
     @property
     def work(self) -> Path:
@@ -27,7 +28,7 @@ class Folders:
         return self.work / "targets" / target.folder_name
 
     def prefix(self, target: NamedTarget) -> Path:
-        return self.build / self.name / target.folder_name
+        return self.chosen_prefix or self.build / self.name / target.folder_name
 
     def published(self, target: NamedTarget) -> dict[str, Path]:
         """Every file that a prefix can hold, by its role."""
@@ -36,6 +37,10 @@ class Folders:
             "header": f"include/{name}.h",
             "shared": f"lib/lib{name}.so",
             "static": f"lib/lib{name}.a",
+            "weights": f"lib/{name}.weights",
+            "runner": f"bin/{name}-run",
+            "cmake": f"lib/cmake/{name}/{name}Config.cmake",
+            "pkgconfig": f"lib/pkgconfig/{name}.pc",
             "metadata": f"share/{name}/meta.json",
             "reference": f"share/{name}/reference.safetensors",
         }
@@ -45,7 +50,7 @@ class Folders:
 @dataclass(frozen=True)
 class TargetJob:
     target: NamedTarget
-    toolchain: Toolchain
+    toolchains: tuple[Toolchain, ...]  # one for each of the target's variants
     verifies: bool
 
 

@@ -85,7 +85,7 @@ class Ledger:
     def files_read(self, step: Step) -> list[str]:
         receipt = self._receipt(step)
         files = receipt["observed"]["files"] if receipt else {}
-        return [name for name, digest in files.items() if len(digest) == 64]
+        return [name for name, digest in files.items() if len(digest) == 64 or digest == _UNSTEADY]
 
     def _receipt_path(self, step: Step) -> Path:
         return self._folder / "receipts" / step.target / f"{step.kind}-{step.outputs[0].name}.json"

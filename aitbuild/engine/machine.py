@@ -2,6 +2,7 @@
 
 import ctypes
 import platform
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -17,15 +18,26 @@ from aitbuild.manifest.target import CpuTarget, RocmTarget, Target, builtin_targ
 @dataclass(frozen=True)
 class NamedTarget:
     name: str
-    spec: Target
+    spec: Target  # of several, the oldest
+    file: Path | None = None  # a user's own
+    members: tuple["NamedTarget", ...] = ()  # where one library holds several, from the oldest to the newest
 
     @property
     def folder_name(self) -> str:
         return self.name.replace(":", "-")
 
+    @property
+    def variants(self) -> tuple["NamedTarget", ...]:
+        return self.members or (self,)
+
+    @property
+    def obstacle(self) -> str | None:
+        reasons = [obstacle(variant.spec) for variant in self.variants]
+        return reasons[0] if all(reasons) else None
+
 
 def resolve_target(text: str, folder: Path) -> NamedTarget:
-    """`text` is a built-in target, `cpu`, `auto`, or the path of a target file."""
+    """`text` is a built-in target, `cpu`, `auto`, the path of a target file, or built-in ones joined by `+`."""
     name, builtin = canonical_name(text), builtin_targets()
     if name in builtin:
         return NamedTarget(name, read_target(builtin[name]))
@@ -39,8 +51,29 @@ def resolve_target(text: str, folder: Path) -> NamedTarget:
         raise UsageError(f"no built-in {name} target runs on this machine; name one of: {', '.join(builtin)}")
     path = folder / Path(text).expanduser()
     if path.suffix in (".yaml", ".yml") or path.is_file():
-        return NamedTarget(path.stem, read_target(path))
+        return NamedTarget(path.stem, read_target(path), path.absolute())
+    if "+" in name:
+        return _joined(name)
     raise UsageError(f"unknown target '{text}'{suggestion(name, [*builtin, 'cpu', 'auto'])}")
+
+
+def _joined(text: str) -> NamedTarget:
+    """A later member may leave out what it shares with the first, as in cpu:x86-64-v2+v3."""
+    builtin, (first, *others) = builtin_targets(), text.split("+")
+    stem = re.sub(r"(v\d|sm_\d+|gfx\w+)$", "", first := canonical_name(first))
+    names = sorted({first, *(stem + name if stem + name in builtin else canonical_name(name) for name in others)})
+    for name in names:
+        if name not in builtin:
+            raise UsageError(f"'{name}' in '{text}' is no built-in target{suggestion(name, builtin)}")
+        if not name.startswith(stem):
+            raise UsageError(f"one library cannot hold both {first} and {name}; list them as two targets")
+    specs = [read_target(builtin[name]) for name in names]
+    if widths := [spec.panel_width for spec in specs if isinstance(spec, CpuTarget)]:
+        specs = [spec.model_copy(update={"least_panel_width": max(widths)}) for spec in specs]
+    members = tuple(map(NamedTarget, names, specs))
+    return NamedTarget(
+        stem + "+".join(name.removeprefix(stem) for name in names), specs[0], None, members * (len(names) > 1)
+    )
 
 
 def obstacle(target: Target) -> str | None:

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,16 +19,19 @@ from aitbuild.errors import Error
 from aitbuild.files import PACKAGE, data_folder, replacing, write_text
 from aitbuild.measure.report import Comparison, table
 from aitbuild.observations import Observations
+from aitbuild.weight_file import write_weight_file
 
 PLAN, RECIPE, PASSES, BLOB, REPORT = "plan.json", "recipe.json", "passes.txt", "weights.bin", "verification.json"
 
 
+def own_files() -> list[str]:
+    paths = (os.path.join(folder, name) for folder, _, names in os.walk(PACKAGE) for name in names)
+    return sorted(path for path in paths if path.endswith(".py"))
+
+
 def own_code(digests: Digests) -> dict[str, str]:
     """As a fact. SCons's signature of a Python action leaves out the functions that it calls."""
-    files = [
-        os.path.join(folder, name) for folder, _, names in os.walk(PACKAGE) for name in names if name.endswith(".py")
-    ]
-    return {"aitbuild": digest_text(__version__ + "".join(map(digests.of, sorted(files))))}
+    return {"aitbuild": digest_text(__version__ + "".join(map(digests.of, own_files())))}
 
 
 def export_step(job: Job) -> Step:
@@ -70,18 +74,19 @@ def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
     def run() -> None:
         from aitbuild.codegen.compiler import Request, compile_module
         from aitbuild.ir.module import Module
-        from aitbuild.ir.packing import recipe_to_json
 
-        request = Request(manifest.name, target.name, target.spec, manifest.options.precision, typical)
+        variants = {variant.name: variant.spec for variant in target.variants}
+        embeds = manifest.options.weights == "embedded"
+        request = Request(manifest.name, target.name, variants, embeds, manifest.options.precision, typical)
         compiled = compile_module(Module.read(graph), request)
         write_text(folder / PLAN, compiled.plan.to_json())
-        write_text(folder / RECIPE, recipe_to_json(compiled.recipe, compiled.weight_offsets))
+        write_text(folder / RECIPE, compiled.recipe)
         write_text(folder / PASSES, compiled.passes)
 
     static = data_folder("static")
-    templates = [*sorted((static / "templates").rglob("*.j2")), static / "runtime" / "abi.h"]
+    templates = [*sorted((static / "templates").rglob("*.j2")), static / "runtime/abi.h", static / "runtime/wrapper.h"]
     keys = {
-        "options": {"precision": manifest.options.precision},
+        "options": {"precision": manifest.options.precision, "weights": manifest.options.weights},
         "dims": {n: {"typical": x} for n, x in typical.items()},
     }
     return Step(
@@ -90,7 +95,9 @@ def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
         (folder / PLAN, folder / RECIPE, folder / PASSES),
         run,
         inputs={"the model's graph": graph} | {f"static/{path.relative_to(static)}": path for path in templates},
-        facts=code | _manifest_facts(keys) | {"the target": target.name + target.spec.model_dump_json()},
+        facts=code
+        | _manifest_facts(keys)
+        | {"the target": target.name + "".join(x.spec.model_dump_json() for x in target.variants)},
         target=target.folder_name,
     )
 
@@ -109,23 +116,39 @@ def pack_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
     return Step("pack", BLOB, (folder / BLOB,), run, inputs, code, target=target.folder_name)
 
 
-def verify_step(job: Job, target: NamedTarget, library: Path, code: dict[str, str]) -> Step:
+def weight_file_step(job: Job, target: NamedTarget, layout: str, code: dict[str, str]) -> Step:
+    folder = job.folders.work_for(target)
+    output = folder / job.folders.published(target)["weights"].name
+    run = partial(write_weight_file, output, folder / BLOB, layout)
+    inputs, facts = {"the packed weights": folder / BLOB}, code | {"the weights' layout": layout}
+    return Step("embed", output.name, (output,), run, inputs, facts, target=target.folder_name)
+
+
+def verify_step(job: Job, target: NamedTarget, made: dict[str, Path], code: dict[str, str]) -> Step:
+    """`made` has the runner, the libraries and any weights file."""
     reference, report = job.folders.export / export_files.REFERENCE, job.folders.work_for(target) / REPORT
-    tolerance = job.project.manifest.verify.tolerance
+    tolerance, name = job.project.manifest.verify.tolerance, made["shared"].name
 
     def run() -> None:
-        write_text(report, json.dumps([asdict(row) for row in verify_library(library, reference, tolerance, target)]))
+        rows = verify_library([str(made["runner"])], reference, tolerance, f"{name} for {target.name}")
+        write_text(report, json.dumps(list(map(asdict, rows))))
 
-    inputs = {"the library": library, "eager's results": reference}
+    inputs = {"the library" if role == "shared" else path.name: path for role, path in made.items()}
     facts = code | _manifest_facts({"verify": {"tolerance": tolerance}})
-    return Step("verify", library.name, (report,), run, inputs, facts, target=target.folder_name)
+    inputs["eager's results"] = reference
+    return Step("verify", name, (report,), run, inputs, facts, target=target.folder_name)
 
 
-def verify_library(library: Path, reference: Path, tolerance: float | None, target: NamedTarget) -> list[Comparison]:
-    function = "aitbuild.measure.verify:compare_with_reference"
-    rows: list[Comparison] = call_in_child(function, library, reference, tolerance, doing=f"running {library.name}")
+def verify_library(
+    runner: Sequence[str], reference: Path, tolerance: float | None, subject: str, timeout: float | None = None
+) -> list[Comparison]:
+    from aitbuild.loader.remote import connect  # NumPy is slow to import
+    from aitbuild.measure.verify import compare_with_reference
+
+    with connect(runner, timeout=timeout) as model:
+        rows = compare_with_reference(model, reference, tolerance)
     if not all(row.passed for row in rows):
-        raise Error(f"{library.name} for {target.name} does not match eager PyTorch:\n{table(rows)}")
+        raise Error(f"{subject} does not match eager PyTorch:\n{table(rows)}")
     return rows
 
 

@@ -13,13 +13,14 @@ from typing import IO, Any
 from aitbuild.children import child_environment, describe_exit, python_command
 from aitbuild.engine.events import Listener, StepRun
 from aitbuild.engine.job import Job
+from aitbuild.engine.job_slots import JobSlots
 from aitbuild.engine.stages import STAGES
 from aitbuild.engine.step import Step
 from aitbuild.errors import Error
 from aitbuild.files import data_folder
 
 
-def run_stage(job: Job, stage: int, jobs: int, lock: int, listener: Listener) -> list[StepRun]:
+def run_stage(job: Job, stage: int, jobs: int, lock: int, slots: int | None, listener: Listener) -> list[StepRun]:
     """The child inherits `lock`, so the folder stays locked even if this process is killed."""
     reading, writing = os.pipe()
     options = [
@@ -34,7 +35,7 @@ def run_stage(job: Job, stage: int, jobs: int, lock: int, listener: Listener) ->
     runs: list[StepRun] = []
     errors: list[Error] = []
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log, open(reading, "rb") as events:
-        pickle.dump((job, stage), request)
+        pickle.dump((job, stage, slots), request)
         request.seek(0)
         command = [*python_command("import SCons.Script; SCons.Script.main()"), *options]
         with subprocess.Popen(
@@ -44,7 +45,7 @@ def run_stage(job: Job, stage: int, jobs: int, lock: int, listener: Listener) ->
             stderr=log,
             cwd=job.folders.work,
             env=environment,
-            pass_fds=(writing, lock),
+            pass_fds=(writing, lock) if slots is None else (writing, lock, slots),
         ) as scons:
             os.close(writing)
             try:
@@ -69,7 +70,8 @@ class Worker:
     """The child's side. The SConstruct asks it which steps there are, and has it judge and perform them."""
 
     def __init__(self, events: int) -> None:
-        job, stage = pickle.load(sys.stdin.buffer)
+        job, stage, slots = pickle.load(sys.stdin.buffer)
+        self._slots = JobSlots(slots)
         self.ledger = job.ledger()
         self.steps: list[Step] = STAGES[stage](job, self.ledger.digests)
         self._events: IO[bytes] = open(events, "wb")  # noqa: SIM115 (open for the life of the process)
@@ -83,6 +85,10 @@ class Worker:
 
     def perform(self, step: Step) -> int:
         """Returns an exit status."""
+        with self._slots.one():
+            return self._perform(step)
+
+    def _perform(self, step: Step) -> int:
         self._send("started", step.kind, step.subject)
         start = time.monotonic()
         try:

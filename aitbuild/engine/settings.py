@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aitbuild.engine.cache import Cache
 from aitbuild.engine.job import Folders, Job, TargetJob
-from aitbuild.engine.machine import NamedTarget, obstacle, resolve_target
-from aitbuild.engine.toolchain import find_toolchain
+from aitbuild.engine.machine import NamedTarget, resolve_target
+from aitbuild.engine.toolchain import Flags, find_toolchain
 from aitbuild.errors import UsageError
 from aitbuild.manifest.project import Project
 
@@ -23,12 +23,14 @@ class Settings:
     cache: bool = True
     overrides: Sequence[str] = ()
     verify: bool = True
+    prefix: Path | None = None
 
     def read_project(self) -> Project:
         return Project.read(self.manifest, self.overrides)
 
     def folders(self, project: Project) -> Folders:
-        return Folders((self.build_dir or project.folder / "build").expanduser().absolute(), project.manifest.name)
+        build = (self.build_dir or project.folder / "build").expanduser().absolute()
+        return Folders(build, project.manifest.name, self.prefix and self.prefix.expanduser().absolute())
 
     def job_count(self) -> int:
         if self.jobs is not None and self.jobs < 1:
@@ -45,12 +47,28 @@ class Settings:
             except UsageError as error:
                 is_manifests = not self.targets and not text.endswith((".yaml", ".yml"))
                 raise project.error(("target", number), str(error)) if is_manifests else error from None
+        if self.prefix and len(targets) > 1:
+            raise UsageError("a prefix holds one target; choose it with -t")
         return list(targets.values())
 
     def job(self) -> Job:
         project = self.read_project()
+        flags = _flags(project)
         parts = tuple(
-            TargetJob(target, find_toolchain(target.spec), self.verify and obstacle(target.spec) is None)
+            TargetJob(
+                target,
+                tuple(replace(find_toolchain(variant.spec), extra=flags) for variant in target.variants),
+                self.verify and target.obstacle is None,
+            )
             for target in self.resolve_targets(project)
         )
         return Job(project, self.folders(project), parts, Cache.at(self.cache_dir) if self.cache else None)
+
+
+def _flags(project: Project) -> Flags:
+    options = project.manifest.options
+    sysroot = [] if options.sysroot is None else [project.path(options.sysroot)]
+    if sysroot and not sysroot[0].is_dir():
+        raise project.error(("options", "sysroot"), f"{sysroot[0]} is not a folder")
+    both = tuple(f"--sysroot={folder}" for folder in sysroot)
+    return Flags((*both, *options.cxx_flags), tuple(options.gpu_flags), (*both, *options.link_flags))

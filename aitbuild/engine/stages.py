@@ -5,35 +5,36 @@ So the first stage has fixed outputs, and the second is declared from the plan.
 """
 
 import json
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 from aitbuild import export_files
-from aitbuild.engine import model_steps
+from aitbuild.engine import model_steps, publishing
 from aitbuild.engine.digests import Digests
 from aitbuild.engine.job import Job, TargetJob
-from aitbuild.engine.step import Step
+from aitbuild.engine.step import Step, text_step
 from aitbuild.engine.tool_steps import Tools
-from aitbuild.files import replacing, write_text
 from aitbuild.origins import read_origins
-from aitbuild.plan import Plan
+from aitbuild.plan import Plan, launcher_name
 
-# Whether each is compiled for the target's instruction set, as a kernel is.
 _RUNTIME = {
-    "cpu": {"runtime/api.cpp": False, "cpu/backend.cpp": False, "cpu/matmul.cpp": True, "cpu/attention.cpp": True},
-    "cuda": {"runtime/api.cpp": False, "gpu/backend.cpp": False, "cuda/vendor.cpp": False},
-    "rocm": {"runtime/api.cpp": False, "gpu/backend.cpp": False, "rocm/vendor.cpp": False},
+    "cpu": ("runtime/api.cpp", "cpu/backend.cpp"),
+    "cuda": ("runtime/api.cpp", "gpu/backend.cpp", "cuda/vendor.cpp"),
+    "rocm": ("runtime/api.cpp", "gpu/backend.cpp", "rocm/vendor.cpp"),
 }
+_MAIN_LOOPS = {"cpu": ("cpu/matmul.cpp", "cpu/attention.cpp"), "cuda": (), "rocm": ()}  # compiled as kernels are
 _KERNEL_SUFFIXES = {"cpu": "cpp", "cuda": "cu", "rocm": "hip"}
+RUNNER = "runner/command_line.cpp"
 
 
 def first_stage(job: Job, digests: Digests) -> list[Step]:
     code = model_steps.own_code(digests)
     steps = [model_steps.export_step(job)]
-    for part in job.targets:
-        steps += _runtime(part, tools_for(job, part, digests))  # while the export keeps one core busy
+    for part in job.targets:  # while the export keeps one core busy
+        tools = tools_for(job, part, digests)
+        steps += [tools.compile_runtime(name, is_kernel=False) for name in (RUNNER, *_RUNTIME[part.target.spec.kind])]
+        steps += [step for variant in _variant_tools(tools, part) for step in _main_loops(variant)]
     return steps + [model_steps.plan_step(job, part.target, code) for part in job.targets]
 
 
@@ -46,67 +47,77 @@ STAGES = (first_stage, second_stage)
 
 
 def tools_for(job: Job, part: TargetJob, digests: Digests) -> Tools:
-    return Tools(part.toolchain, job.folders.work_for(part.target), part.target.folder_name, digests)
+    return Tools(part.toolchains[0], job.folders.work_for(part.target), part.target.folder_name, digests)
 
 
-def _runtime(part: TargetJob, tools: Tools) -> list[Step]:
-    return [tools.compile_runtime(name, is_kernel) for name, is_kernel in _RUNTIME[part.target.spec.kind].items()]
+def _variant_tools(tools: Tools, part: TargetJob) -> list[Tools]:
+    if len(part.toolchains) == 1:
+        return [tools]
+    return [
+        Tools(toolchain, tools.folder, tools.target, tools.digests, f".{variant.folder_name}", tools.commands)
+        for toolchain, variant in zip(part.toolchains, part.target.variants, strict=True)
+    ]
+
+
+def _main_loops(tools: Tools) -> list[Step]:
+    return [tools.compile_runtime(name, is_kernel=True) for name in _MAIN_LOOPS[tools.toolchain.target.kind]]
 
 
 def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) -> Iterator[Step]:
     manifest, target, folder = job.project.manifest, part.target, tools.folder
-    plan = Plan.read(folder / model_steps.PLAN)
+    name, plan = manifest.name, Plan.read(folder / model_steps.PLAN)
     yield model_steps.pack_step(job, target, code)  # first, since it is the longest
-    yield from (_text_step(tools, folder / "sources" / name, text) for name, text in plan.files.items())
+    yield from (text_step(folder / "sources" / file, text, tools.target) for file, text in plan.files.items())
+    objects = [tools.compile_runtime(file, is_kernel=False).outputs[0] for file in _RUNTIME[target.spec.kind]]
+    yield (host := tools.compile_generated("host.cpp", plan.files["host.cpp"], is_kernel=False, header=f"{name}.h"))
+    objects.append(host.outputs[0])
+    yield from _kernels(job, part, tools, plan, objects)
 
-    objects = [
-        tools.compile_generated("host.cpp", plan.files["host.cpp"], is_kernel=False, header=f"{manifest.name}.h")
-    ]
-    for name, kernel in plan.kernels.items():
-        file, layers = f"{name}.{_KERNEL_SUFFIXES[target.spec.kind]}", partial(_layers, job, kernel.origins)
-        yield _text_step(tools, folder / "sources" / file, kernel.text, layers)
-        objects.append(tools.compile_generated(file, kernel.text, is_kernel=True, layers=layers))
-    objects.append(tools.embed())
-    yield from objects
-
-    paths = [step.outputs[0] for step in (*_runtime(part, tools), *objects)]
-    links = {"shared": tools.link_shared(manifest.name, paths)}  # verification loads it, even if it is not wanted
+    made: dict[str, Step] = {}  # by their roles in a prefix
+    if manifest.options.weights == "external":
+        made["weights"] = model_steps.weight_file_step(job, target, plan.weight_layout, code)
+    else:
+        yield (embed := tools.embed())
+        objects.append(embed.outputs[0])
+    made["shared"] = tools.link_shared(name, objects)  # even if it is not wanted, since it shows what the library needs
     if "static" in manifest.options.link:
-        links["static"] = tools.link_static(manifest.name, paths)
-    yield from links.values()
-    checks = [model_steps.verify_step(job, target, links["shared"].outputs[0], code)] if part.verifies else []
+        made["static"] = tools.link_static(name, objects)
+    yield (main := tools.compile_generated("runner.cpp", plan.files["runner.cpp"], is_kernel=False))
+    parts = (main, tools.compile_runtime(RUNNER, is_kernel=False), made[min(manifest.options.link)])
+    made["runner"] = tools.link_runner(name, [step.outputs[0] for step in parts])
+    yield from made.values()
+    files = {role: step.outputs[0] for role, step in made.items()}
+    checks = [model_steps.verify_step(job, target, files, code)] if part.verifies else []
     yield from checks
 
-    commands = [
-        {"directory": str(folder), "file": file, "arguments": command} for file, command in tools.commands.items()
-    ]
-    yield _text_step(tools, folder / "compile_commands.json", json.dumps(commands, indent=1))
-    yield _text_step(tools, folder / "meta.json", json.dumps(plan.metadata, indent=1) + "\n")
-    sources = {kind: links[kind].outputs[0] for kind in manifest.options.link} | {
-        "header": folder / "sources" / f"{manifest.name}.h",
-        "metadata": folder / "meta.json",
-        "reference": job.folders.export / export_files.REFERENCE,
-    }
-    after = tuple(step.outputs[0] for step in (*links.values(), *checks))  # a failure leaves the last good prefix
-    for role, source in sources.items():
-        destination = job.folders.published(target)[role]
-        run = partial(_publish, source, destination)
-        yield Step(
-            "publish", destination.name, (destination,), run, {source.name: source}, after=after, target=tools.target
-        )
+    commands = [{"directory": str(folder), "file": file, "arguments": words} for file, words in tools.commands.items()]
+    yield text_step(folder / "compile_commands.json", json.dumps(commands, indent=1), tools.target)
+    yield from publishing.steps(job, part, plan, files, checks, code)
 
 
-def _text_step(tools: Tools, path: Path, text: str, layers: Callable[[], list[str]] = list) -> Step:
-    run = partial(write_text, path, text)
-    return Step("source", path.name, (path,), run, facts={"the plan": text}, target=tools.target, layers=layers)
-
-
-def _publish(source: Path, destination: Path) -> None:
-    """By renaming, so that a process that has the old library loaded keeps it."""
-    with replacing(destination) as temporary:
-        shutil.copyfile(source, temporary)
-        if destination.suffix == ".so":
-            shutil.copymode(source, temporary)
+def _kernels(job: Job, part: TargetJob, tools: Tools, plan: Plan, objects: list[Path]) -> Iterator[Step]:
+    """Adds to `objects`. Variants have functions of the same names, so each becomes one object that hides its own."""
+    variants = _variant_tools(tools, part)
+    compiled: list[list[Step]] = [[] for _ in variants]
+    for name, kernel in plan.kernels.items():
+        file, layers = f"{name}.{_KERNEL_SUFFIXES[part.target.spec.kind]}", partial(_layers, job, kernel.origins)
+        yield text_step(tools.folder / "sources" / file, kernel.text, tools.target, layers)
+        for number in kernel.variants:
+            compiled[number].append(
+                variants[number].compile_generated(file, kernel.text, is_kernel=True, layers=layers)
+            )
+    for number, (variant, steps) in enumerate(zip(variants, compiled, strict=True)):
+        if variant.tag:
+            file = f"{launcher_name(number)}.cpp"
+            steps.append(variant.compile_generated(file, plan.files[file], is_kernel=False))
+        yield from steps
+        own = [step.outputs[0] for step in (*_main_loops(variant), *steps)]
+        if variant.tag:
+            yield (
+                merged := variant.merge(tools.folder / "objects" / f"all{variant.tag}.o", own, launcher_name(number))
+            )
+            own = list(merged.outputs)
+        objects += own
 
 
 def _layers(job: Job, numbers: list[int]) -> list[str]:

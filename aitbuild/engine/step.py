@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
+from aitbuild.files import write_text
 from aitbuild.observations import Observations
 
 
@@ -22,3 +24,8 @@ class Step:
     is_cacheable: bool = False
     layers: Callable[[], list[str]] = list  # the parts of the model that it is for
     reload: Callable[[], Observations] | None = None  # in place of `run`, when only checkpoints have changed
+
+
+def text_step(path: Path, text: str, target: str, layers: Callable[[], list[str]] = list) -> Step:
+    run = partial(write_text, path, text)
+    return Step("source", path.name, (path,), run, facts={"the plan": text}, target=target, layers=layers)

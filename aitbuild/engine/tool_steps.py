@@ -10,7 +10,7 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -31,6 +31,7 @@ class Tools:
     folder: Path
     target: str
     digests: Digests
+    tag: str = ""  # in its objects' names, where a library holds several variants
     commands: dict[str, Command] = field(default_factory=dict)  # by source, for compile_commands.json
     _includes: dict[str, list[str]] = field(default_factory=dict)
 
@@ -59,10 +60,8 @@ class Tools:
         return self._compile(f"sources/{name}", text, is_kernel, inputs, layers)
 
     def embed(self) -> Step:
-        output, command = (
-            self.folder / "objects" / "weights.o",
-            (*self.toolchain.cxx.command, "-c", "sources/weights.S"),
-        )
+        output = self.folder / "objects" / "weights.o"
+        command = (*self.toolchain.cxx.command, *self.toolchain.extra.cxx, "-c", "sources/weights.S")
         inputs = {"weights.S": self.folder / "sources" / "weights.S", "the packed weights": self.folder / BLOB}
         return self._step("embed", output, command, inputs, lambda: self._produce(command, output))
 
@@ -74,26 +73,30 @@ class Tools:
 
     def link_static(self, name: str, objects: list[Path]) -> Step:
         """One object in which only the C API is global, so that any two models link into one program."""
-        output = self.folder / f"lib{name}.a"
-        merge = (
-            *self.toolchain.cxx.command,
-            "-r",
-            "-nostdlib",
-            "-Wl,--force-group-allocation",
-            *self._relative(objects),
-        )
+        runtime = [x for x in self.toolchain.gpu_libraries if x.startswith("-L") or x.endswith("_static")]
+        return self.merge(self.folder / f"lib{name}.a", objects, f"{name}_*", runtime)
+
+    def link_runner(self, name: str, files: list[Path]) -> Step:
+        output, command = self.folder / f"{name}-run", self.toolchain.runner_command(self._relative(files))
+        return self._step("link", output, command, {x.name: x for x in files}, lambda: self._produce(command, output))
+
+    def merge(self, output: Path, objects: list[Path], kept: str, libraries: Sequence[str] = ()) -> Step:
+        """Into one object, or an archive of one, whose only global symbols match `kept`."""
+        command = (*self.toolchain.cxx.command, "-r", "-nostdlib", "-Wl,--force-group-allocation")
+        command += (*self._relative(objects), *libraries)
 
         def run() -> None:
             with self._scratch() as scratch:
-                merged, archive = f"{scratch}/{name}.o", f"{scratch}/{output.name}"
-                self._run((*merge, "-o", merged), output)
+                merged, result = f"{scratch}/{output.stem}.o", f"{scratch}/{output.name}"
+                self._run((*command, "-o", merged), output)
                 self._run(
-                    (self.toolchain.binutil("objcopy"), "--wildcard", f"--keep-global-symbol={name}_*", merged), output
+                    (self.toolchain.binutil("objcopy"), "--wildcard", f"--keep-global-symbol={kept}", merged), output
                 )
-                self._run((self.toolchain.binutil("ar"), "rcsD", archive, merged), output)
-                (self.folder / archive).replace(output)
+                if output.suffix == ".a":
+                    self._run((self.toolchain.binutil("ar"), "rcsD", result, merged), output)
+                (self.folder / result).replace(output)
 
-        return self._step("link", output, merge, {path.name: path for path in objects}, run)
+        return self._step("link", output, command, {path.name: path for path in objects}, run)
 
     def _compile(
         self, source: str, text: str, is_kernel: bool, inputs: dict[str, Path], layers: Callable[[], list[str]]
@@ -101,7 +104,7 @@ class Tools:
         command = self.commands[source] = (self.toolchain.kernel_command if is_kernel else self.toolchain.host_command)(
             source
         )
-        output = self.folder / "objects" / f"{Path(source).stem}.o"
+        output = self.folder / "objects" / f"{Path(source).stem}{self.tag}.o"
         headers = {f"static/{name}": self._static / name for name in self._included(text)}
 
         def run() -> None:

@@ -7,8 +7,9 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from aitbuild.errors import Error
 from aitbuild.manifest.target import CpuTarget, CudaTarget, RocmTarget, Target
@@ -44,6 +45,14 @@ class Compiler:
     programs: tuple[Path, ...]  # and those programs, with the libraries that it links in
 
 
+class Flags(NamedTuple):
+    """The manifest's own, which follow ours."""
+
+    cxx: Command = ()
+    gpu: Command = ()
+    link: Command = ()
+
+
 @dataclass(frozen=True)
 class Toolchain:
     target: Target
@@ -51,6 +60,7 @@ class Toolchain:
     gpu_compiler: Compiler | None = None
     gpu_flags: Command = ()  # for the host compiler to find the toolkit's headers
     gpu_libraries: Command = ()
+    extra: Flags = field(default_factory=Flags)
 
     def compilers(self) -> dict[str, Compiler]:
         name = "hipcc" if self.target.kind == "rocm" else "nvcc"
@@ -63,27 +73,29 @@ class Toolchain:
                 "VECTOR_BYTES": target.vector_bytes,
                 "TILE_ROWS": target.tile_rows,
                 "TILE_VECTORS": target.tile_vectors,
+                "PANEL": target.panel_width,
             }
             macros = (f"-DAIT_{name}={value}" for name, value in tile.items())
-            return (*self.cxx.command, *_COMMON, *_OBJECT, *_VECTORISING, *target.flags, *macros, "-c", source)
+            flags = (*_COMMON, *_OBJECT, *_VECTORISING, *target.flags, *macros, *self.extra.cxx)
+            return (*self.cxx.command, *flags, "-c", source)
         assert self.gpu_compiler is not None
         if isinstance(target, RocmTarget):
             return (
                 *(*self.gpu_compiler.command, *_COMMON, *_OBJECT, *self.gpu_flags, *target.flags),
                 *(f"-DAIT_WAVE={target.wave_width}", f"-DAIT_SHARED_BYTES={target.shared_memory_bytes}"),
                 f"-cuid={Path(source).stem}",  # the same object every time
-                *("-Wno-bitwise-conditional-parentheses", "-x", "hip", "-c", source),
+                *("-Wno-bitwise-conditional-parentheses", *self.extra.gpu, "-x", "hip", "-c", source),
             )
         return (
             *self.gpu_compiler.command,
             *(*_COMMON, "-O2", *target.flags, f"-DAIT_DEPENDENT_LAUNCH={int(target.dependent_launch)}"),
             *(f"-Xcompiler={flag}" for flag in _OBJECT),
             f"--frandom-seed={Path(source).stem}",  # the same object every time
-            *("-diag-suppress=177", "-c", source),
+            *("-diag-suppress=177", *self.extra.gpu, "-c", source),
         )
 
     def host_command(self, source: str) -> Command:
-        return (*self.cxx.command, *_COMMON, *_OBJECT, "-O1", *self.gpu_flags, "-c", source)
+        return (*self.cxx.command, *_COMMON, *_OBJECT, "-O1", *self.gpu_flags, *self.extra.cxx, "-c", source)
 
     def link_command(self, name: str, objects: Iterable[str]) -> Command:
         options = (
@@ -100,7 +112,19 @@ class Toolchain:
             *self.gpu_libraries,
             "-pthread",
             *(f"-Wl,{x}" for x in options),
+            *self.extra.link,
         )
+
+    def runner_command(self, files: Iterable[str]) -> Command:
+        """It finds the shared library in a prefix and in the work folder, whatever LD_LIBRARY_PATH says."""
+        options = ("-rpath,$ORIGIN/../lib:$ORIGIN", "--disable-new-dtags", "--build-id=none", "-z,noexecstack")
+        libraries = (*self.runtime_libraries, "-pthread", "-Wl,--as-needed", "-ldl", "-lrt")
+        return (*self.cxx.command, *files, *libraries, *(f"-Wl,{x}" for x in options), *self.extra.link)
+
+    @property
+    def runtime_libraries(self) -> Command:
+        """What a program that links the static library needs of the GPU's vendor. CUDA's runtime is inside it."""
+        return self.gpu_libraries if self.target.kind == "rocm" else ()
 
     def binutil(self, name: str) -> str:
         return _ask((*self.cxx.command, f"-print-prog-name={name}")).strip()

@@ -26,9 +26,10 @@ def locked(folders: Folders, listener: Listener) -> Iterator[int]:
 
 def remove_temporaries(job: Job) -> None:
     """Those of a build that was killed."""
-    for root in (job.folders.work, *(job.folders.prefix(part.target) for part in job.targets)):
-        for path in list(root.rglob(".*.tmp")):
-            remove(path)
+    published = (path for part in job.targets for path in job.folders.published(part.target).values())
+    beside = [found for path in published for found in path.parent.glob(f".{path.name}.*.tmp")]
+    for path in (*job.folders.work.rglob(".*.tmp"), *beside):
+        remove(path)
 
 
 def remove_unused(job: Job, steps: list[Step]) -> None:

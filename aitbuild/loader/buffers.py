@@ -35,7 +35,7 @@ def is_torch_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
-def _require_writable(port: InputPort, shape: Sequence[int], strides: Sequence[int], allowed: bool = True) -> None:
+def require_writable(port: InputPort, shape: Sequence[int], strides: Sequence[int], allowed: bool = True) -> None:
     repeats = any(size > 1 and stride == 0 for size, stride in zip(shape, strides, strict=True)) and 0 not in shape
     if repeats or not allowed:
         raise Error(f"the model changes input '{port.name}' in place, so it cannot be read-only or broadcast")
@@ -61,7 +61,7 @@ class TorchBuffers:
             raise Error(f"input '{port.name}' is on {value.device}, but the model is on {self._device}")
         self._inputs.append(dense := value.resolve_neg().contiguous())
         if port.is_mutated and dense is not value:
-            _require_writable(port, value.shape, value.stride())
+            require_writable(port, value.shape, value.stride())
             self._copied.append((value, dense))
         return dense.data_ptr(), str(value.dtype).removeprefix("torch."), value.shape
 
@@ -99,7 +99,7 @@ class NumpyBuffers:
         if self._on_gpu:
             self._library.call("memory_copy", self._model, address, dense.ctypes.data, dense.nbytes)
         if port.is_mutated:
-            _require_writable(port, value.shape, value.strides, value.flags.writeable)
+            require_writable(port, value.shape, value.strides, value.flags.writeable)
             self._mutated.append((value, dense, address))
         return address, dense.dtype.name, dense.shape
 

@@ -9,7 +9,6 @@ from typing import Any
 from aitbuild.dtypes import MAX_RANK
 from aitbuild.errors import Error
 from aitbuild.loader.elf import model_name
-from aitbuild.signature import METADATA_FORMAT
 
 
 class Tensor(ctypes.Structure):
@@ -17,7 +16,7 @@ class Tensor(ctypes.Structure):
 
 
 class ModelOptions(ctypes.Structure):
-    _fields_ = (("struct_size", c_size_t), ("device", c_int32))
+    _fields_ = (("struct_size", c_size_t), ("device", c_int32), ("weights_path", c_char_p))
 
 
 class SessionOptions(ctypes.Structure):
@@ -54,8 +53,6 @@ class Library:
         for function, (result, *parameters) in _FUNCTIONS.items():
             self.functions[function].restype, self.functions[function].argtypes = result, parameters
         self.metadata: dict[str, Any] = json.loads(self.functions["metadata"]())
-        if self.metadata["format"] > METADATA_FORMAT:
-            raise Error(f"{path} was built by a later aitbuild; upgrade this one to load it")
 
     def call(self, function: str, *args: Any) -> None:
         if self.functions[function](*args):

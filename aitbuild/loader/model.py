@@ -12,37 +12,35 @@ from typing import Any
 from aitbuild import dtypes
 from aitbuild.errors import Error
 from aitbuild.loader.buffers import Buffers, NumpyBuffers, TorchBuffers, is_torch_tensor
+from aitbuild.loader.calling import BaseModel
 from aitbuild.loader.library import Library, ModelOptions, SessionOptions, Tensor
-from aitbuild.signature import Signature
+
+PathLike = str | os.PathLike[str]
 
 
-def load(library: str | os.PathLike[str], *, threads: int = 0, device: int = 0) -> "Model":
+def load(library: PathLike, *, threads: int = 0, device: int = 0, weights: PathLike | None = None) -> "Model":
     """Load a shared library that aitbuild built. `threads` is for a CPU (0: all cores), `device` for a GPU."""
-    return Model(Library(Path(library)), threads, device)
+    return Model(Library(Path(library)), threads, device, weights)
 
 
-class Model:
+class Model(BaseModel):
     """Call it with torch tensors or with NumPy arrays. It has one session, so calls take turns."""
 
-    def __init__(self, library: Library, threads: int, device: int) -> None:
-        self.metadata = library.metadata
-        self.signature = Signature.from_json(library.metadata["signature"])
+    def __init__(self, library: Library, threads: int, device: int, weights: PathLike | None = None) -> None:
+        super().__init__(library.metadata)
         self._library = library
         self._gpu = None if library.metadata["device"] == "cpu" else device
         self._lock = threading.Lock()
         self._stream: Any = None  # of the last call with torch tensors on a GPU
         self._model, self._session = ctypes.c_void_p(), ctypes.c_void_p()
         weakref.finalize(self, _destroy, library, self._model, self._session).atexit = False
-        library.call("model_create", ModelOptions(ctypes.sizeof(ModelOptions), device), self._model)
+        path = None if weights is None else os.fsencode(weights)
+        library.call("model_create", ModelOptions(ctypes.sizeof(ModelOptions), device, path), self._model)
         library.call(
             "session_create", self._model, SessionOptions(ctypes.sizeof(SessionOptions), threads), self._session
         )
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _nested(self.signature.structure, self.run_flat(self._in_order(args, kwargs)))
-
     def run_flat(self, values: list[Any]) -> list[Any]:
-        """Inputs and outputs in the signature's order."""
         uses_torch = any(map(is_torch_tensor, values))
         on_gpu = self._gpu is not None
         is_amd = self.metadata["device"] == "rocm"
@@ -71,13 +69,17 @@ class Model:
     def check(self) -> None:
         """Wait for the calls so far, and raise what the device found, such as an index out of range."""
         with self._lock:
-            if self._stream is not None:
-                sys.modules["torch"].cuda.synchronize(self._gpu)  # a captured call may be replayed on any stream
+            self._wait_for_torch()
             self._library.call("session_check", self._session, None)
 
     def reset(self) -> None:
         with self._lock:
+            self._wait_for_torch()
             self._library.call("session_reset", self._session)
+
+    def _wait_for_torch(self) -> None:
+        if self._stream is not None:
+            sys.modules["torch"].cuda.synchronize(self._gpu)  # a captured call may be replayed on any stream
 
     def _follow_last_call(self, uses_torch: bool) -> None:
         """Calls share the workspace, so one on another stream must wait for the one before it."""
@@ -90,24 +92,7 @@ class Model:
         elif not cuda.is_current_stream_capturing():
             self._stream.wait_stream(last)
 
-    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        names = [port.name for port in self.signature.inputs]
-        rest = names[len(args) :]
-        if len(args) > len(names) or kwargs.keys() != set(rest):
-            given = [f"{len(args)} by position"] * bool(args) + list(kwargs)
-            raise Error(f"the model takes {', '.join(names)}; it was given {', '.join(given) or 'nothing'}")
-        return [*args, *(kwargs[name] for name in rest)]
-
 
 def _destroy(library: Library, model: ctypes.c_void_p, session: ctypes.c_void_p) -> None:
     library.functions["session_destroy"](session)
     library.functions["model_destroy"](model)
-
-
-def _nested(structure: Any, tensors: list[Any]) -> Any:
-    if not isinstance(structure, dict):
-        return None if structure is None else tensors[structure]
-    [(kind, items)] = structure.items()
-    if kind == "dict":
-        return {key: _nested(item, tensors) for key, item in items}
-    return {"tuple": tuple, "list": list}[kind](_nested(item, tensors) for item in items)

@@ -130,7 +130,11 @@ class DimSpec(Schema):
 class Options(Schema):
     precision: Annotated[Literal["float32", "float16", "bfloat16"], BeforeValidator(_dtype_name)] | None = None
     link: Annotated[list[Literal["shared", "static"]], BeforeValidator(_listed), Field(min_length=1)] = ["shared"]
-    weights: Literal["embedded"] = "embedded"
+    weights: Literal["embedded", "external"] = "embedded"
+    cxx_flags: Texts = []
+    gpu_flags: Texts = []
+    link_flags: Texts = []
+    sysroot: str | None = None
 
 
 class VerifySpec(Schema):

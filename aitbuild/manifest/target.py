@@ -19,10 +19,11 @@ class CpuTarget(Schema):
     vector_bytes: Literal[16, 32, 64]
     tile_rows: int = Field(ge=1, le=14)  # the matmul's register tile
     tile_vectors: Literal[1, 2, 4]
+    least_panel_width: Literal[4, 8, 16, 32, 64] = 4  # of packed weights, which several levels can then share
 
     @property
     def panel_width(self) -> int:
-        return self.vector_bytes // 4 * self.tile_vectors
+        return max(self.vector_bytes // 4 * self.tile_vectors, self.least_panel_width)
 
 
 class CudaTarget(Schema):

@@ -4,17 +4,20 @@ import math
 from pathlib import Path
 
 import numpy as np
+import safetensors
 
 from aitbuild import dtypes
 from aitbuild.arrays import Array, read_arrays
 from aitbuild.errors import Error
-from aitbuild.loader.model import load
+from aitbuild.loader.calling import BaseModel
 from aitbuild.measure.report import DEFAULT_TOLERANCES, Comparison
 
 
-def compare_with_reference(library: Path, reference: Path, tolerance: float | None) -> list[Comparison]:
-    model = load(library)
-    recorded = read_arrays(reference)
+def compare_with_reference(model: BaseModel, reference: Path, tolerance: float | None) -> list[Comparison]:
+    try:
+        recorded = read_arrays(reference)
+    except safetensors.SafetensorError as error:
+        raise Error(f"cannot read {reference}: {error}") from None
     tolerance = DEFAULT_TOLERANCES[model.metadata["precision"]] if tolerance is None else tolerance
     comparisons = []
     for case in sorted({int(name.split("/")[0]) for name in recorded}):

@@ -8,9 +8,9 @@
 
 namespace ait {
 
-constexpr int kPanel = AIT_VECTOR_BYTES / 4 * AIT_TILE_VECTORS;
-constexpr int kMostColumns = 256;                                        // of a block
-constexpr int kPieceRows = 8 * AIT_TILE_ROWS, kPieceColumns = 4 * kPanel;  // that an epilogue reduces to one value
+constexpr int kPanel = AIT_PANEL;  // as wide as the widest register tile among a library's levels
+constexpr int kMostColumns = 256;  // of a block
+constexpr int kPieceRows = 48, kPieceColumns = 4 * kPanel;  // that an epilogue reduces to one value
 
 struct Block {
   int64_t batch, row, rows, column, columns;

@@ -5,7 +5,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
 #include "cpu/thread_pool.h"
 #include "runtime/status.h"
@@ -31,91 +30,89 @@ int available_cores() {
   return index_max<int64_t>(cores, 1);
 }
 
-// Pages that no call touches cost nothing, so an arena for the largest sizes is cheap for small ones.
-struct Pages {
-  size_t bytes;
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-
-  ~Pages() {
-    if (start != MAP_FAILED) munmap(start, bytes);
-  }
-};
+size_t scratch_bytes(int threads) { return threads * kScratchFloats * sizeof(float); }
 
 }  // namespace
 
-const bool kIsSynchronous = true;
+const bool kIsHost = true;
 
 struct Device {
   const Program& program;
+  const Variant& variant;
+  const char* weights;
 };
 
+// Its memory holds each thread's scratch space, the arena, and the flags of the faults.
 struct Workspace {
-  const Program& program;
-  int threads;
-  size_t scratch_bytes = threads * kScratchFloats * sizeof(float);
-  Pages pages{scratch_bytes + program.arena_bytes + program.faults.count * sizeof(int32_t)};
-  std::unique_ptr<ThreadPool> pool = nullptr;
-
-  char* arena() const { return static_cast<char*>(pages.start) + scratch_bytes; }
+  const Device& device;
+  char* arena;
+  ThreadPool pool;
 };
 
-ait_status open(const Program& program, int number, Device** device) {
+ait_status choose_variant(const Program& program, int number, const Variant** variant) {
   if (number) return fail(AIT_BAD_OPTION, "a CPU library has no device %d", number);
-  if (const char* feature = program.missing_cpu_feature()) {
-    return fail(AIT_UNSUPPORTED_CPU, "this CPU lacks %s, which the library was built to use", feature);
+  const char* feature = nullptr;
+  for (int i = 0; i < program.variants.count; ++i) {
+    *variant = &program.variants[i];
+    if (!(feature = program.variants[i].missing_cpu_feature())) return AIT_OK;
   }
-  *device = new (std::nothrow) Device{program};
+  return fail(AIT_UNSUPPORTED_CPU, "this CPU lacks %s, which the library was built to use", feature);
+}
+
+ait_status open(const Program& program, const Variant& variant, const Allocator&, const char* weights, Device** device) {
+  *device = new (std::nothrow) Device{program, variant, weights};
   return *device ? AIT_OK : fail(AIT_OUT_OF_MEMORY, "the process is out of memory");
 }
 
 void close(Device* device) { delete device; }
 
-ait_status create(Device& device, int threads, Workspace** result) {
-  std::unique_ptr<Workspace> workspace(new (std::nothrow)
-                                           Workspace{device.program, threads ? threads : available_cores()});
-  if (workspace && workspace->pages.start != MAP_FAILED) {
-    workspace->pool.reset(new (std::nothrow)
-                              ThreadPool(workspace->threads, static_cast<float*>(workspace->pages.start)));
-  }
-  if (!workspace || !workspace->pool) {
-    return fail(AIT_OUT_OF_MEMORY, "cannot allocate %" PRId64 " bytes of workspace", device.program.arena_bytes);
-  }
-  *result = workspace.release();
+int thread_count(int wanted) { return wanted ? wanted : available_cores(); }
+
+size_t workspace_bytes(const Program& program, int threads) {
+  return scratch_bytes(threads) + program.arena_bytes + program.faults.count * sizeof(int32_t);
+}
+
+ait_status create(Device& device, int threads, char* memory, bool, Workspace** result) {
+  *result = new (std::nothrow) Workspace{device, memory + scratch_bytes(threads), {threads, reinterpret_cast<float*>(memory)}};
+  if (!*result) return fail(AIT_OUT_OF_MEMORY, "the process is out of memory");
+  memset(faults(**result), 0, device.program.faults.count * sizeof(int32_t));
   return AIT_OK;
 }
 
 void destroy(Workspace* workspace) { delete workspace; }
 
 ait_status reset(Workspace& workspace) {
-  const Program& program = workspace.program;
+  const Program& program = workspace.device.program;
   const int64_t stored = program.stored_state_bytes;
-  memcpy(workspace.arena(), *program.weights + program.weight_bytes - stored, stored);
-  memset(workspace.arena() + stored, 0, program.state_bytes - stored);
+  memcpy(workspace.arena, workspace.device.weights + program.info.weight_bytes - stored, stored);
+  memset(workspace.arena + stored, 0, program.info.state_bytes - stored);
   return AIT_OK;
 }
 
 ait_status run(Workspace& workspace, const Call& call, void*) {
-  const Program& program = workspace.program;
-  const Context context{workspace.pool.get(), workspace.pool->threads()};
-  void* const* outputs = call.buffers + program.inputs.count;
-  Frame frame{&context, call.dims, call.buffers, outputs, *program.weights, workspace.arena(), faults(workspace), 0};
-  program.launch(frame);
+  const Device& device = workspace.device;
+  const Context context{&workspace.pool, workspace.pool.threads()};
+  void* const* outputs = call.buffers + device.program.info.input_count;
+  Frame frame{&context, call.dims, call.buffers, outputs, device.weights, workspace.arena, faults(workspace), 0};
+  device.variant.launch(frame);
   return AIT_OK;
 }
 
 ait_status wait(Workspace&, void*) { return AIT_OK; }
 
 int32_t* faults(Workspace& workspace) {
-  return reinterpret_cast<int32_t*>(workspace.arena() + workspace.program.arena_bytes);
+  return reinterpret_cast<int32_t*>(workspace.arena + workspace.device.program.arena_bytes);
 }
 
-ait_status allocate(const Device&, size_t bytes, void** data) {
-  return posix_memalign(data, 64, bytes) ? fail(AIT_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes) : AIT_OK;
+// Pages that no call touches cost nothing, so an arena for the largest sizes is cheap for small ones.
+void* allocate(int, size_t bytes) {
+  void* data;
+  return posix_memalign(&data, AIT_ALIGNMENT, bytes) ? nullptr : data;
 }
 
-void release(const Device&, void* data) { free(data); }
+void release(int, void* data) { free(data); }
 
-ait_status copy(const Device&, void* to, const void* from, size_t bytes) {
+ait_status copy(int, void* to, const void* from, size_t bytes) {
   memmove(to, from, bytes);
   return AIT_OK;
 }

@@ -18,6 +18,7 @@ struct PanelProduct {
 };
 
 constexpr int kStepsPerPrefetch = 4;
+constexpr int kPanelVectors = kPanel * 4 / AIT_VECTOR_BYTES, kTileColumns = AIT_VECTOR_BYTES / 4 * AIT_TILE_VECTORS;
 
 // Meanwhile it prefetches one cache line of `ahead` every few steps.
 template <int kRows>
@@ -31,16 +32,16 @@ __attribute__((noinline)) void multiply_tile(const PanelProduct& product, int64_
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
-      for (int v = 0; v < AIT_TILE_VECTORS; ++v) tile[row][v] += a[row * a_stride + k] * b[k * AIT_TILE_VECTORS + v];
+      for (int v = 0; v < AIT_TILE_VECTORS; ++v) tile[row][v] += a[row * a_stride + k] * b[k * kPanelVectors + v];
     }
   };
   for (int64_t left = depth / kStepsPerPrefetch; left; --left) {
     __builtin_prefetch(ahead, 0, 2);
 #pragma GCC unroll 4
     for (int k = 0; k < kStepsPerPrefetch; ++k) step(k);
-    ahead += 64, a += kStepsPerPrefetch, b += kStepsPerPrefetch * AIT_TILE_VECTORS;
+    ahead += 64, a += kStepsPerPrefetch, b += kStepsPerPrefetch * kPanelVectors;
   }
-  for (int64_t left = depth % kStepsPerPrefetch; left; --left, ++a, b += AIT_TILE_VECTORS) step(0);
+  for (int64_t left = depth % kStepsPerPrefetch; left; --left, ++a, b += kPanelVectors) step(0);
 
   float* sums = product.sums + first_row * sums_stride;
   const bool adds = product.adds;
@@ -67,7 +68,9 @@ inline void multiply_panel(const PanelProduct& product, int64_t rows, const void
     const int64_t height = left <= AIT_TILE_ROWS ? left : left < 2 * AIT_TILE_ROWS ? (left + 1) / 2 : AIT_TILE_ROWS;
     const void* ahead =
         fetched < next_bytes ? static_cast<const char*>(next) + fetched : static_cast<const void*>(product.b);
-    multiply_rows(product, row, height, static_cast<const char*>(ahead));
+    PanelProduct part = product;
+    for (int column = 0; column < kPanel; column += kTileColumns, part.b += kTileColumns, part.sums += kTileColumns)
+      multiply_rows(part, row, height, static_cast<const char*>(ahead));
     row += height;
   }
 }

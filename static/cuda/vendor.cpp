@@ -10,13 +10,13 @@ bool means_no_device(cudaError_t error) {
   return error == cudaErrorNoDevice || error == cudaErrorInsufficientDriver || error == cudaErrorStubLibrary;
 }
 
-ait_status check_architecture(const Program& program, int number) {
+ait_status check_architecture(const Variant& variant, const char* all_targets, int number) {
   int major = 0, minor = 0;
   AIT_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, number), "querying the GPU"));
   AIT_TRY(check(cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, number), "querying the GPU"));
-  const int found = 10 * major + minor, built = program.compute_capability;
-  if (found == built || (found > built && program.runs_on_later)) return AIT_OK;
-  return fail(AIT_WRONG_DEVICE, "the library was built for sm_%d, and GPU %d is sm_%d", built, number, found);
+  const int found = 10 * major + minor, built = variant.compute_capability;
+  if (found == built || (found > built && variant.runs_on_later)) return AIT_OK;
+  return fail(AIT_WRONG_DEVICE, "the library was built for %s, and GPU %d is sm_%d", all_targets, number, found);
 }
 
 ait_status describe(int number, Context* context) {

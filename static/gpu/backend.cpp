@@ -6,7 +6,8 @@
 
 #include "gpu/graph_cache.h"
 #include "gpu/vendor.h"
-#include "runtime/status.h"
+#include "runtime/allocator.h"
+#include "runtime/arguments.h"
 
 ait_status ait::check(int code, const char* doing) {
   const auto error = AIT_GPU(Error_t)(code);
@@ -51,14 +52,6 @@ struct Releaser {
 };
 template <class Handle, auto kRelease>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>;
-using Memory = Owned<char*, AIT_GPU(Free)>;
-
-ait_status allocate(Memory& memory, size_t bytes, const char* purpose) {
-  void* data = nullptr;
-  AIT_TRY(check(AIT_GPU(Malloc)(&data, bytes ? bytes : 1), purpose));
-  memory.reset(static_cast<char*>(data));
-  return AIT_OK;
-}
 
 ait_status copy_and_wait(void* to, const void* from, size_t bytes) {
   AIT_TRY(check(AIT_GPU(Memcpy)(to, from, bytes, AIT_GPU(MemcpyDefault)), "copying"));
@@ -69,53 +62,49 @@ ait_status copy_on(Stream stream, void* to, const void* from, size_t bytes) {
   return check(AIT_GPU(MemcpyAsync)(to, from, bytes, AIT_GPU(MemcpyDefault), stream), "copying");
 }
 
-ait_status check_device(const Program& program, int number) {
-  int count = 0;
-  AIT_TRY(check(AIT_GPU(GetDeviceCount)(&count), vendor::kNoDevice));
-  if (number < 0 || number >= count)
-    return fail(AIT_NO_DEVICE, "there is no GPU %d: this machine has %d", number, count);
-  return vendor::check_architecture(program, number);
-}
-
 }  // namespace
 
-const bool kIsSynchronous = false;
+const bool kIsHost = false;
 
 struct Device {
   const Program& program;
-  int number;
-  bool replays_graphs = vendor::replays_graphs();
+  const Variant& variant;
+  const Allocator& allocator;
+  const int number = allocator.device();
+  const bool replays_graphs = vendor::replays_graphs();
   Context context = {};
-  Memory weights = nullptr;
+  Allocator::Block weights = {};
 };
 
 struct Workspace {
   const Device& device;
+  char* const arena;
   const Program& program = device.program;
-  const int buffer_count = program.inputs.count + program.outputs.count;
-  Memory arena = nullptr;
+  const int buffer_count = program.info.input_count + program.info.output_count;
   Owned<int32_t*, vendor::release_flags> faults = nullptr;
-  Owned<Stream, AIT_GPU(StreamDestroy)> capture_stream = nullptr;
+  Owned<Stream, AIT_GPU(StreamDestroy)> own_stream = nullptr;
+  Owned<AIT_GPU(Event_t), AIT_GPU(EventDestroy)> last_call = nullptr;  // only where something will wait for it
   std::vector<void*> buffers = std::vector<void*>(buffer_count);
-  std::vector<Memory> aligned_copies = std::vector<Memory>(buffer_count);
-  GraphCache::Key key = GraphCache::Key(program.dims.count + buffer_count);
+  std::vector<Allocator::Block> aligned_copies = std::vector<Allocator::Block>(buffer_count);
+  GraphCache::Key key = GraphCache::Key(program.info.dim_count + buffer_count);
   GraphCache graphs{key.size()};
 
   ait_status enqueue(const int64_t* dims, Stream stream) {
     Context context = device.context;
     context.stream = stream;
-    void* const* outputs = buffers.data() + program.inputs.count;
-    Frame frame{&context, dims, buffers.data(), outputs, device.weights.get(), arena.get(), faults.get(), 0};
-    program.launch(frame);
+    void* const* outputs = buffers.data() + program.info.input_count;
+    Frame frame{&context, dims, buffers.data(), outputs, device.weights.get(), arena, faults.get(), 0};
+    device.variant.launch(frame);
     return check(frame.error, "launching a kernel");
   }
 
   ait_status capture(const int64_t* dims, AIT_GPU(GraphExec_t)* result) {
+    const std::lock_guard<std::mutex> alone(GraphCache::capturing);
     const auto mode = AIT_GPU(StreamCaptureModeRelaxed);
-    AIT_TRY(check(AIT_GPU(StreamBeginCapture)(capture_stream.get(), mode), "capturing a graph"));
-    const ait_status enqueued = enqueue(dims, capture_stream.get());
+    AIT_TRY(check(AIT_GPU(StreamBeginCapture)(own_stream.get(), mode), "capturing a graph"));
+    const ait_status enqueued = enqueue(dims, own_stream.get());
     AIT_GPU(Graph_t) captured = nullptr;
-    const AIT_GPU(Error_t) ended = AIT_GPU(StreamEndCapture)(capture_stream.get(), &captured);
+    const AIT_GPU(Error_t) ended = AIT_GPU(StreamEndCapture)(own_stream.get(), &captured);
     const Owned<AIT_GPU(Graph_t), AIT_GPU(GraphDestroy)> graph(captured);
     AIT_TRY(enqueued);
     AIT_TRY(check(ended, "capturing a graph"));
@@ -125,10 +114,7 @@ struct Workspace {
   // A graph pays off only when it is replayed, so it is made when a call's dims and pointers come up again.
   ait_status replay_or_enqueue(const int64_t* dims, Stream stream) {
     if (!device.replays_graphs) return enqueue(dims, stream);
-    AIT_GPU(StreamCaptureStatus) capturing = AIT_GPU(StreamCaptureStatusNone);
-    AIT_TRY(check(AIT_GPU(StreamIsCapturing)(stream, &capturing), "querying the stream"));
-    if (capturing != AIT_GPU(StreamCaptureStatusNone)) return enqueue(dims, stream);
-    std::transform(buffers.begin(), buffers.end(), std::copy_n(dims, program.dims.count, key.begin()),
+    std::transform(buffers.begin(), buffers.end(), std::copy_n(dims, program.info.dim_count, key.begin()),
                    [](void* buffer) { return reinterpret_cast<intptr_t>(buffer); });
     GraphCache::Entry& entry = graphs.use(key);
     if (entry.uses == 1) return enqueue(dims, stream);
@@ -137,14 +123,25 @@ struct Workspace {
   }
 };
 
-ait_status open(const Program& program, int number, Device** result) {
-  AIT_TRY(check_device(program, number));
-  const OnDevice on(number);
-  std::unique_ptr<Device> device(new (std::nothrow) Device{program, number});
+ait_status choose_variant(const Program& program, int number, const Variant** variant) {
+  int count = 0;
+  AIT_TRY(check(AIT_GPU(GetDeviceCount)(&count), vendor::kNoDevice));
+  if (number < 0 || number >= count)
+    return fail(AIT_NO_DEVICE, "there is no GPU %d: this machine has %d", number, count);
+  ait_status status = AIT_WRONG_DEVICE;
+  for (int i = 0; i < program.variants.count && status == AIT_WRONG_DEVICE; ++i)
+    status = vendor::check_architecture(*(*variant = &program.variants[i]), program.info.target, number);
+  return status;
+}
+
+ait_status open(const Program& program, const Variant& variant, const Allocator& allocator, const char* weights,
+                Device** result) {
+  const OnDevice on(allocator.device());
+  std::unique_ptr<Device> device(new (std::nothrow) Device{program, variant, allocator});
   if (!device) return fail(AIT_OUT_OF_MEMORY, "the process is out of memory");
-  AIT_TRY(vendor::describe(number, &device->context));
-  AIT_TRY(allocate(device->weights, program.weight_bytes, "allocating the weights"));
-  AIT_TRY(copy_and_wait(device->weights.get(), *program.weights, program.weight_bytes));
+  AIT_TRY(vendor::describe(device->number, &device->context));
+  AIT_TRY(allocator.allocate(program.info.weight_bytes, "the weights", &device->weights));
+  AIT_TRY(copy_and_wait(device->weights.get(), weights, program.info.weight_bytes));
   *result = device.release();
   return AIT_OK;
 }
@@ -155,10 +152,18 @@ void close(Device* device) {
   delete device;
 }
 
-ait_status create(Device& device, int, Workspace** result) try {
+int thread_count(int) { return 0; }
+
+size_t workspace_bytes(const Program& program, int) { return program.arena_bytes; }
+
+ait_status create(Device& device, int, char* memory, bool is_borrowed, Workspace** result) try {
   const OnDevice on(device.number);
-  std::unique_ptr<Workspace> workspace(new Workspace{device});
-  AIT_TRY(allocate(workspace->arena, device.program.arena_bytes, "allocating the workspace"));
+  std::unique_ptr<Workspace> workspace(new Workspace{device, memory});
+  if (is_borrowed || device.program.info.state_bytes) {
+    AIT_GPU(Event_t) event = nullptr;
+    AIT_TRY(check(AIT_GPU(EventCreateWithFlags)(&event, AIT_GPU(EventDisableTiming)), "creating an event"));
+    workspace->last_call.reset(event);
+  }
   const int flags = device.program.faults.count + 1;
   void* faults = nullptr;
   AIT_TRY(check(vendor::allocate_flags(&faults, flags * sizeof(int32_t)), "allocating the workspace"));
@@ -166,7 +171,7 @@ ait_status create(Device& device, int, Workspace** result) try {
   std::fill_n(workspace->faults.get(), flags, 0);
   Stream stream = nullptr;
   AIT_TRY(check(AIT_GPU(StreamCreateWithFlags)(&stream, AIT_GPU(StreamNonBlocking)), "creating a stream"));
-  workspace->capture_stream.reset(stream);
+  workspace->own_stream.reset(stream);
   *result = workspace.release();
   return AIT_OK;
 } catch (const std::bad_alloc&) {
@@ -176,18 +181,21 @@ ait_status create(Device& device, int, Workspace** result) try {
 void destroy(Workspace* workspace) {
   if (!workspace) return;
   const OnDevice on(workspace->device.number);
+  if (workspace->last_call) (void)AIT_GPU(EventSynchronize)(workspace->last_call.get());
   delete workspace;
 }
 
-// It has no stream, so it waits for every call before it, and ends before any call after it begins.
+// It follows the session's last call, and ends before the next begins. Waiting for the whole device would
+// break a capture on another thread.
 ait_status reset(Workspace& workspace) {
   const OnDevice on(workspace.device.number);
   const Program& program = workspace.program;
-  const int64_t stored = program.stored_state_bytes;
-  char* state = workspace.arena.get();
-  AIT_TRY(check(AIT_GPU(DeviceSynchronize)(), "waiting for the device"));
-  AIT_TRY(check(AIT_GPU(Memset)(state + stored, 0, program.state_bytes - stored), "resetting the state"));
-  return copy_and_wait(state, workspace.device.weights.get() + program.weight_bytes - stored, stored);
+  const int64_t stored = program.stored_state_bytes, zeros = program.info.state_bytes - stored;
+  const Stream stream = workspace.own_stream.get();
+  AIT_TRY(check(AIT_GPU(EventSynchronize)(workspace.last_call.get()), "waiting for the last call"));
+  if (zeros) AIT_TRY(check(AIT_GPU(MemsetAsync)(workspace.arena + stored, 0, zeros, stream), "resetting the state"));
+  if (stored) AIT_TRY(copy_on(stream, workspace.arena, workspace.device.weights.get() + program.info.weight_bytes - stored, stored));
+  return check(AIT_GPU(StreamSynchronize)(stream), "resetting the state");
 }
 
 // A buffer that is not aligned for the kernels goes through an aligned copy. That is made once, for the
@@ -199,20 +207,23 @@ ait_status run(Workspace& workspace, const Call& call, void* handle) {
   for (int i = 0; i < workspace.buffer_count; ++i) {
     workspace.buffers[i] = call.buffers[i];
     if (reinterpret_cast<uintptr_t>(call.buffers[i]) % kAlignment == 0 || !call.bytes[i]) continue;
-    const bool is_input = i < program.inputs.count;
-    const Port& port = is_input ? program.inputs[i] : program.outputs[i - program.inputs.count];
-    Memory& copy = workspace.aligned_copies[i];
-    if (!copy) AIT_TRY(allocate(copy, port.largest_bytes, "allocating an aligned copy"));
+    Allocator::Block& copy = workspace.aligned_copies[i];
+    const Port& port = port_of(program, i);
+    if (!copy) AIT_TRY(workspace.device.allocator.allocate(largest_bytes(port), port.name, &copy));
     workspace.buffers[i] = copy.get();
-    if (is_input) AIT_TRY(copy_on(stream, copy.get(), call.buffers[i], call.bytes[i]));
+    if (i < program.info.input_count) AIT_TRY(copy_on(stream, copy.get(), call.buffers[i], call.bytes[i]));
   }
-  AIT_TRY(workspace.replay_or_enqueue(call.dims, stream));
+  auto capturing = AIT_GPU(StreamCaptureStatusNone);
+  if (workspace.device.replays_graphs || workspace.last_call)
+    AIT_TRY(check(AIT_GPU(StreamIsCapturing)(stream, &capturing), "querying the stream"));
+  const bool is_captured = capturing != AIT_GPU(StreamCaptureStatusNone);
+  AIT_TRY(is_captured ? workspace.enqueue(call.dims, stream) : workspace.replay_or_enqueue(call.dims, stream));
   for (int i = 0; i < workspace.buffer_count; ++i) {
-    const bool is_written = i >= program.inputs.count || program.inputs[i].is_written;
-    if (!is_written || workspace.buffers[i] == call.buffers[i]) continue;
-    AIT_TRY(copy_on(stream, call.buffers[i], workspace.buffers[i], call.bytes[i]));
+    if (port_of(program, i).is_written && workspace.buffers[i] != call.buffers[i])
+      AIT_TRY(copy_on(stream, call.buffers[i], workspace.buffers[i], call.bytes[i]));
   }
-  return AIT_OK;
+  if (is_captured || !workspace.last_call) return AIT_OK;
+  return check(AIT_GPU(EventRecord)(workspace.last_call.get(), stream), "recording an event");
 }
 
 ait_status wait(Workspace& workspace, void* stream) {
@@ -222,18 +233,20 @@ ait_status wait(Workspace& workspace, void* stream) {
 
 int32_t* faults(Workspace& workspace) { return workspace.faults.get(); }
 
-ait_status allocate(const Device& device, size_t bytes, void** data) {
-  const OnDevice on(device.number);
-  return check(AIT_GPU(Malloc)(data, bytes), "allocating");
+void* allocate(int device, size_t bytes) {
+  const OnDevice on(device);
+  void* data = nullptr;
+  return check(AIT_GPU(Malloc)(&data, bytes), "allocating") ? nullptr : data;
 }
 
-void release(const Device& device, void* data) {
-  const OnDevice on(device.number);
+void release(int device, void* data) {
+  const OnDevice on(device);
+  const std::lock_guard<std::mutex> alone(GraphCache::capturing);
   (void)AIT_GPU(Free)(data);
 }
 
-ait_status copy(const Device& device, void* to, const void* from, size_t bytes) {
-  const OnDevice on(device.number);
+ait_status copy(int device, void* to, const void* from, size_t bytes) {
+  const OnDevice on(device);
   return copy_and_wait(to, from, bytes);
 }
 

@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include <algorithm>
+#include <mutex>
 #include <vector>
 
 #include "gpu/vendor.h"
@@ -20,6 +21,9 @@ class GraphCache {
     uint64_t last_use = 0;
     int uses = 0;
   };
+
+  // Held during a capture, and by whatever may wait for the whole device, which a capture does not survive.
+  static inline std::mutex capturing;
 
   explicit GraphCache(size_t key_length) : entries_(kCapacity, Entry{Key(key_length)}) {}
 
@@ -45,7 +49,10 @@ class GraphCache {
   static constexpr int kCapacity = 32;
 
   static void clear(Entry& entry) {
-    if (entry.graph) vendor::destroy_graph(entry.graph);
+    if (entry.graph) {
+      const std::lock_guard<std::mutex> alone(capturing);
+      vendor::destroy_graph(entry.graph);
+    }
     entry.graph = nullptr;
     entry.uses = 0;
   }

@@ -9,7 +9,7 @@ namespace ait::vendor {
 extern const char* const kNoDevice;  // as a message
 
 bool means_no_device(AIT_GPU(Error_t) error);
-ait_status check_architecture(const Program& program, int number);
+ait_status check_architecture(const Variant& variant, const char* all_targets, int number);
 ait_status describe(int number, Context* context);
 bool replays_graphs();
 void destroy_graph(AIT_GPU(GraphExec_t) graph);  // of which a launch may still be running

@@ -11,13 +11,13 @@ const char* const kNoDevice = "no usable AMD GPU and driver";
 bool means_no_device(hipError_t error) { return error == hipErrorNoDevice || error == hipErrorInsufficientDriver; }
 
 // HIP may end the process when it launches a kernel that has no code for the GPU, so this comes first.
-ait_status check_architecture(const Program& program, int number) {
+ait_status check_architecture(const Variant& variant, const char* all_targets, int number) {
   hipDeviceProp_t properties;
   AIT_TRY(check(hipGetDeviceProperties(&properties, number), "querying the GPU"));
   char* found = properties.gcnArchName;
   found[strcspn(found, ":")] = 0;  // such as gfx90a:sramecc+:xnack-; our code runs with each feature on or off
-  if (!strcmp(found, program.architecture)) return AIT_OK;
-  return fail(AIT_WRONG_DEVICE, "the library was built for %s, and GPU %d is %s", program.architecture, number, found);
+  if (!strcmp(found, variant.architecture)) return AIT_OK;
+  return fail(AIT_WRONG_DEVICE, "the library was built for %s, and GPU %d is %s", all_targets, number, found);
 }
 
 ait_status describe(int number, Context* context) {

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #define AIT_MAX_RANK 8
+#define AIT_ALIGNMENT 256 /* of a workspace, and of what an allocator gives */
 
 typedef int32_t ait_status; /* values are only ever added */
 enum {
@@ -24,7 +25,9 @@ enum {
   AIT_NO_DEVICE = 13,
   AIT_WRONG_DEVICE = 14,
   AIT_UNSUPPORTED_CPU = 15,
-  AIT_DEVICE_ERROR = 16
+  AIT_DEVICE_ERROR = 16,
+  AIT_BAD_WEIGHTS = 17,  /* the weights file is missing or damaged */
+  AIT_WRONG_WEIGHTS = 18 /* it was packed for another library */
 };
 
 enum {
@@ -48,15 +51,84 @@ typedef struct ait_tensor {
   int64_t shape[AIT_MAX_RANK];
 } ait_tensor;
 
+/* Memory on the model's device. `allocate` gives NULL if it has none. Any thread may call either. */
+typedef struct ait_allocator {
+  void* (*allocate)(void* context, size_t bytes);
+  void (*release)(void* context, void* data);
+  void* context;
+} ait_allocator;
+
 /* In options, set struct_size to sizeof the struct. Zero in any other field means the default. */
 typedef struct ait_model_options {
   size_t struct_size;
-  int32_t device; /* the GPU's number */
+  int32_t device;           /* the GPU's number */
+  const char* weights_path; /* by default the embedded weights, or else the file beside the library */
+  ait_allocator allocator;  /* for the weights on a GPU, for workspaces, and for memory_allocate */
 } ait_model_options;
 
 typedef struct ait_session_options {
   size_t struct_size;
   int32_t threads; /* on a CPU, counting the caller's; by default the cores available */
+  void* workspace; /* the caller's memory, which is the session's alone until it is destroyed */
+  size_t workspace_bytes;
 } ait_session_options;
+
+typedef struct ait_dim_info {
+  const char* name;
+  int64_t min, max, multiple_of;
+} ait_dim_info;
+
+/* A size: scale * dims[dim] + offset, or offset alone where dim is negative. */
+typedef struct ait_extent {
+  int32_t dim;
+  int64_t scale, offset;
+} ait_extent;
+
+typedef struct ait_tensor_info {
+  const char* name;
+  int32_t dtype;
+  int32_t rank;
+  int32_t is_written;                  /* an output, or an input that the model changes in place */
+  int64_t largest_shape[AIT_MAX_RANK]; /* no call has more on any axis */
+  ait_extent shape[AIT_MAX_RANK];      /* of an input; for an output, ask output_shapes */
+} ait_tensor_info;
+
+/* Fields are only ever added, at the end. */
+typedef struct ait_model_info {
+  size_t struct_size;
+  int32_t abi_version;
+  const char* aitbuild_version;
+  const char* name;
+  const char* target;
+  int32_t dim_count, input_count, output_count;
+  const ait_dim_info* dims;
+  const ait_tensor_info* inputs;
+  const ait_tensor_info* outputs;
+  int64_t weight_bytes;
+  int64_t state_bytes; /* of each session; a part of its workspace */
+} ait_model_info;
+
+/* A library's functions without its name in them, for code that serves any model. They are only ever added. */
+typedef struct ait_model ait_model;
+typedef struct ait_session ait_session;
+typedef struct ait_api {
+  size_t struct_size;
+  const ait_model_info* (*info)(void);
+  const char* (*metadata)(void);
+  const char* (*last_error)(void);
+  ait_status (*model_create)(const ait_model_options*, ait_model**);
+  void (*model_destroy)(ait_model*);
+  const char* (*model_target)(const ait_model*);
+  ait_status (*workspace_size)(const ait_model*, const ait_session_options*, size_t*);
+  ait_status (*session_create)(ait_model*, const ait_session_options*, ait_session**);
+  void (*session_destroy)(ait_session*);
+  ait_status (*session_check)(ait_session*, void*);
+  ait_status (*session_reset)(ait_session*);
+  ait_status (*output_shapes)(const ait_model*, const ait_tensor*, int32_t, ait_tensor*, int32_t);
+  ait_status (*run)(ait_session*, const ait_tensor*, int32_t, const ait_tensor*, int32_t, void*);
+  ait_status (*memory_allocate)(const ait_model*, size_t, void**);
+  void (*memory_free)(const ait_model*, void*);
+  ait_status (*memory_copy)(const ait_model*, void*, const void*, size_t);
+} ait_api;
 
 #endif /* AIT_ABI_VERSION */

@@ -3,11 +3,13 @@
 #include <stdio.h>
 #include <string.h>
 
+#include <atomic>
 #include <memory>
 #include <new>
 
+#include "runtime/allocator.h"
 #include "runtime/arguments.h"
-#include "runtime/backend.h"
+#include "runtime/mapped_weights.h"
 
 namespace ait {
 namespace {
@@ -36,35 +38,54 @@ ait_status read_options(const Options* given, Options* options) {
   return AIT_OK;
 }
 
+ait_status read_session_options(const ait_session_options* given, ait_session_options* options) {
+  AIT_TRY(read_options(given, options));
+  if (options->threads < 0 || options->threads > 1024)
+    return fail(AIT_BAD_OPTION, "threads must be from 0 to 1024, not %d", options->threads);
+  options->threads = backend::thread_count(options->threads);
+  return AIT_OK;
+}
+
 }  // namespace
+}  // namespace ait
 
-struct Model {
-  const Program& program;
-  backend::Device* device = nullptr;
+struct ait_model {
+  const ait::Program& program;
+  const ait::Variant& variant;
+  const ait::Allocator allocator;
+  ait::MappedWeights file = {};
+  ait::backend::Device* device = nullptr;
+  std::atomic<int> owners{1};  // the caller, and each session
 
-  ~Model() { backend::close(device); }
+  ~ait_model() { ait::backend::close(device); }
 };
 
-struct Session {
-  const Program& program;
-  std::unique_ptr<int64_t[]> dims = make_array<int64_t>(program.dims.count);
-  std::unique_ptr<ait_tensor[]> expected = make_array<ait_tensor>(program.outputs.count);
-  std::unique_ptr<void*[]> buffers = make_array<void*>(program.inputs.count + program.outputs.count);
-  std::unique_ptr<int64_t[]> bytes = make_array<int64_t>(program.inputs.count + program.outputs.count);
-  backend::Workspace* workspace = nullptr;
+struct ait_session {
+  const std::unique_ptr<ait_model, void (*)(ait_model*)> model;
+  const ait::Program& program = model->program;
+  const int buffer_count = program.info.input_count + program.info.output_count;
+  std::unique_ptr<int64_t[]> dims = ait::make_array<int64_t>(program.info.dim_count);
+  std::unique_ptr<ait_tensor[]> expected = ait::make_array<ait_tensor>(program.info.output_count);
+  std::unique_ptr<void*[]> buffers = ait::make_array<void*>(buffer_count);
+  std::unique_ptr<int64_t[]> bytes = ait::make_array<int64_t>(buffer_count);
+  ait::Allocator::Block memory = {};
+  ait::backend::Workspace* workspace = nullptr;
 
-  ~Session() { backend::destroy(workspace); }
+  explicit ait_session(ait_model* shared) : model(shared, ait::model_destroy) { ++shared->owners; }
+  ~ait_session() { ait::backend::destroy(workspace); }
 
   ait_status take_faults() {
     ait_status status = AIT_OK;
-    int32_t* flags = backend::faults(*workspace);
+    int32_t* flags = ait::backend::faults(*workspace);
     for (int i = program.faults.count - 1; i >= 0; --i) {
-      if (flags[i]) status = fail(AIT_INDEX_OUT_OF_RANGE, "%s", program.faults[i]);
+      if (flags[i]) status = ait::fail(AIT_INDEX_OUT_OF_RANGE, "%s", program.faults[i]);
       flags[i] = 0;
     }
     return status;
   }
 };
+
+namespace ait {
 
 ait_status fail(ait_status status, const char* format, ...) {
   va_list values;
@@ -85,27 +106,56 @@ ait_status model_create(const Program& program, const ait_model_options* given, 
   *result = nullptr;
   ait_model_options options;
   AIT_TRY(read_options(given, &options));
-  std::unique_ptr<Model> model(new (std::nothrow) Model{program});
+  if (!options.allocator.allocate != !options.allocator.release)
+    return fail(AIT_BAD_OPTION, "an allocator needs both allocate and release");
+  const Variant* variant;
+  AIT_TRY(backend::choose_variant(program, options.device, &variant));
+  std::unique_ptr<Model> model(new (std::nothrow) Model{program, *variant, {options.device, options.allocator}});
   if (!model) return out_of_memory();
-  AIT_TRY(backend::open(program, options.device, &model->device));
+  const bool is_in_file = options.weights_path || !program.weights;
+  if (is_in_file) AIT_TRY(model->file.open(program, options.weights_path));
+  const char* weights = is_in_file ? model->file.data() : *program.weights;
+  AIT_TRY(backend::open(program, *variant, model->allocator, weights, &model->device));
+  if (!backend::kIsHost) model->file.close();
   *result = model.release();
   return AIT_OK;
 }
 
-void model_destroy(Model* model) { delete model; }
+void model_destroy(Model* model) {
+  if (model && --model->owners == 0) delete model;
+}
+
+const char* model_target(const Model* model) { return model ? model->variant.target : ""; }
+
+ait_status workspace_size(const Model* model, const ait_session_options* given, size_t* bytes) {
+  AIT_TRY(require(model, "model"));
+  AIT_TRY(require(bytes, "bytes"));
+  ait_session_options options;
+  AIT_TRY(read_session_options(given, &options));
+  *bytes = backend::workspace_bytes(model->program, options.threads);
+  return AIT_OK;
+}
 
 ait_status session_create(Model* model, const ait_session_options* given, Session** result) {
   AIT_TRY(require(result, "session"));
   *result = nullptr;
   AIT_TRY(require(model, "model"));
   ait_session_options options;
-  AIT_TRY(read_options(given, &options));
-  if (options.threads < 0 || options.threads > 1024) {
-    return fail(AIT_BAD_OPTION, "threads must be from 0 to 1024, not %d", options.threads);
-  }
-  std::unique_ptr<Session> session(new (std::nothrow) Session{model->program});
+  AIT_TRY(read_session_options(given, &options));
+  std::unique_ptr<Session> session(new (std::nothrow) Session(model));
   if (!session || !session->dims || !session->expected || !session->buffers || !session->bytes) return out_of_memory();
-  AIT_TRY(backend::create(*model->device, options.threads, &session->workspace));
+  const size_t bytes = backend::workspace_bytes(model->program, options.threads);
+  char* memory = static_cast<char*>(options.workspace);
+  if (!memory) {
+    AIT_TRY(model->allocator.allocate(bytes, "the workspace", &session->memory));
+    memory = session->memory.get();
+  } else if (options.workspace_bytes < bytes) {
+    return fail(AIT_BAD_OPTION, "the workspace has %zu bytes, and %zu are needed", options.workspace_bytes, bytes);
+  } else if (reinterpret_cast<uintptr_t>(memory) % AIT_ALIGNMENT) {
+    return fail(AIT_MISALIGNED, "the workspace is not aligned to %d bytes", AIT_ALIGNMENT);
+  }
+  const bool is_borrowed = options.workspace || model->allocator.is_callers();
+  AIT_TRY(backend::create(*model->device, options.threads, memory, is_borrowed, &session->workspace));
   AIT_TRY(session_reset(session.get()));
   *result = session.release();
   return AIT_OK;
@@ -121,41 +171,46 @@ ait_status session_check(Session* session, void* stream) {
 
 ait_status session_reset(Session* session) {
   AIT_TRY(require(session, "session"));
-  return session->program.state_bytes ? backend::reset(*session->workspace) : AIT_OK;
+  return session->program.info.state_bytes ? backend::reset(*session->workspace) : AIT_OK;
 }
 
-ait_status output_shapes(const Model* model, List<ait_tensor> inputs, ait_tensor* outputs, int32_t output_count) {
+ait_status output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,
+                         int32_t output_count) {
   AIT_TRY(require(model, "model"));
-  AIT_TRY(check_count("outputs", outputs, output_count, model->program.outputs.count));
-  const auto dims = make_array<int64_t>(model->program.dims.count);
-  return dims ? infer(model->program, inputs, dims.get(), outputs) : out_of_memory();
+  AIT_TRY(check_count("outputs", outputs, output_count, model->program.info.output_count));
+  const auto dims = make_array<int64_t>(model->program.info.dim_count);
+  return dims ? infer(model->program, {inputs, input_count}, dims.get(), outputs) : out_of_memory();
 }
 
-ait_status run(Session* session, List<ait_tensor> inputs, List<ait_tensor> outputs, void* stream) {
+ait_status run(Session* session, const ait_tensor* inputs, int32_t input_count, const ait_tensor* outputs,
+               int32_t output_count, void* stream) {
   AIT_TRY(require(session, "session"));
   const Program& program = session->program;
-  AIT_TRY(infer(program, inputs, session->dims.get(), session->expected.get()));
-  AIT_TRY(check_outputs(program, outputs, session->expected.get()));
-  for (int i = 0; i < inputs.count + outputs.count; ++i) {
-    const ait_tensor& tensor = i < inputs.count ? inputs[i] : outputs[i - inputs.count];
+  AIT_TRY(infer(program, {inputs, input_count}, session->dims.get(), session->expected.get()));
+  AIT_TRY(check_outputs(program, {outputs, output_count}, session->expected.get()));
+  for (int i = 0; i < session->buffer_count; ++i) {
+    const ait_tensor& tensor = i < input_count ? inputs[i] : outputs[i - input_count];
     session->buffers[i] = tensor.data;
     session->bytes[i] = byte_count(tensor);
   }
-  AIT_TRY(check_buffers(program, session->buffers.get(), session->bytes.get()));
-  AIT_TRY(
-      backend::run(*session->workspace, {session->dims.get(), session->buffers.get(), session->bytes.get()}, stream));
-  return backend::kIsSynchronous ? session->take_faults() : AIT_OK;
+  const backend::Call call{session->dims.get(), session->buffers.get(), session->bytes.get()};
+  AIT_TRY(check_buffers(program, call.buffers, call.bytes));
+  AIT_TRY(backend::run(*session->workspace, call, stream));
+  return backend::kIsHost ? session->take_faults() : AIT_OK;
 }
 
 ait_status memory_allocate(const Model* model, size_t bytes, void** data) {
   AIT_TRY(require(data, "data"));
   *data = nullptr;
   AIT_TRY(require(model, "model"));
-  return bytes ? backend::allocate(*model->device, bytes, data) : AIT_OK;
+  Allocator::Block block;
+  if (bytes) AIT_TRY(model->allocator.allocate(bytes, "a buffer", &block));
+  *data = block.release();
+  return AIT_OK;
 }
 
 void memory_free(const Model* model, void* data) {
-  if (model && data) backend::release(*model->device, data);
+  if (model && data) model->allocator.release(data);
 }
 
 ait_status memory_copy(const Model* model, void* to, const void* from, size_t bytes) {
@@ -163,7 +218,7 @@ ait_status memory_copy(const Model* model, void* to, const void* from, size_t by
   if (!bytes) return AIT_OK;
   AIT_TRY(require(to, "to"));
   AIT_TRY(require(from, "from"));
-  return backend::copy(*model->device, to, from, bytes);
+  return backend::copy(model->allocator.device(), to, from, bytes);
 }
 
 }  // namespace ait

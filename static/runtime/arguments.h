@@ -5,24 +5,15 @@
 
 #include "runtime/program.h"
 #include "runtime/status.h"
+#include "runtime/types.h"
 
 namespace ait {
 
-struct DType {
-  const char* name;
-  int size;
-};
+using Port = ait_tensor_info;
 
-constexpr DType kTypes[] = {{"no known type", 1}, {"float32", 4}, {"float16", 2}, {"bfloat16", 2},
-                            {"int64", 8},         {"int32", 4},   {"bool", 1},    {"float64", 8},
-                            {"int16", 2},         {"int8", 1},    {"uint8", 1}};
-
-inline DType describe(int32_t dtype) { return kTypes[dtype >= AIT_FLOAT32 && dtype <= AIT_UINT8 ? dtype : 0]; }
-
-inline int64_t byte_count(const ait_tensor& tensor) {
-  int64_t bytes = describe(tensor.dtype).size;
-  for (int axis = 0; axis < tensor.rank; ++axis) bytes *= tensor.shape[axis];
-  return bytes;
+// Counting the inputs and then the outputs.
+inline const Port& port_of(const Program& program, int number) {
+  return number < program.info.input_count ? program.info.inputs[number] : program.info.outputs[number - program.info.input_count];
 }
 
 inline ait_status check_count(const char* role, const void* tensors, int given, int expected) {
@@ -46,9 +37,9 @@ inline ait_status check_size(const char* role, const Port& port, int axis, int64
 }
 
 inline ait_status bind_axis(const Program& program, const Port& port, int axis, int64_t size, int64_t* dims) {
-  const Extent& extent = port.shape[axis];
+  const ait_extent& extent = port.shape[axis];
   if (extent.dim < 0) return check_size("input", port, axis, size, extent.offset);
-  const DimRange& dim = program.dims[extent.dim];
+  const ait_dim_info& dim = program.info.dims[extent.dim];
   const int64_t least = extent.scale * dim.min + extent.offset, most = extent.scale * dim.max + extent.offset;
   const int64_t step = extent.scale * dim.multiple_of;
   if (size < least || size > most || (size - least) % step) {
@@ -67,27 +58,27 @@ inline ait_status bind_axis(const Program& program, const Port& port, int axis, 
 
 // Finds the dims from the inputs' shapes, and from them each output's type and shape.
 inline ait_status infer(const Program& program, List<ait_tensor> inputs, int64_t* dims, ait_tensor* outputs) {
-  AIT_TRY(check_count("inputs", inputs.items, inputs.count, program.inputs.count));
-  for (int dim = 0; dim < program.dims.count; ++dim) dims[dim] = -1;
+  AIT_TRY(check_count("inputs", inputs.items, inputs.count, program.info.input_count));
+  for (int dim = 0; dim < program.info.dim_count; ++dim) dims[dim] = -1;
   for (int i = 0; i < inputs.count; ++i) {
-    AIT_TRY(check_form("input", program.inputs[i], inputs[i]));
+    AIT_TRY(check_form("input", program.info.inputs[i], inputs[i]));
     for (int axis = 0; axis < inputs[i].rank; ++axis) {
-      AIT_TRY(bind_axis(program, program.inputs[i], axis, inputs[i].shape[axis], dims));
+      AIT_TRY(bind_axis(program, program.info.inputs[i], axis, inputs[i].shape[axis], dims));
     }
   }
-  for (int i = 0; i < program.outputs.count; ++i) {
-    outputs[i] = {outputs[i].data, program.outputs[i].dtype, program.outputs[i].rank, {}};
+  for (int i = 0; i < program.info.output_count; ++i) {
+    outputs[i] = {outputs[i].data, program.info.outputs[i].dtype, program.info.outputs[i].rank, {}};
   }
   program.output_shapes(dims, outputs);
   return AIT_OK;
 }
 
 inline ait_status check_outputs(const Program& program, List<ait_tensor> outputs, const ait_tensor* expected) {
-  AIT_TRY(check_count("outputs", outputs.items, outputs.count, program.outputs.count));
+  AIT_TRY(check_count("outputs", outputs.items, outputs.count, program.info.output_count));
   for (int i = 0; i < outputs.count; ++i) {
-    AIT_TRY(check_form("output", program.outputs[i], outputs[i]));
+    AIT_TRY(check_form("output", program.info.outputs[i], outputs[i]));
     for (int axis = 0; axis < outputs[i].rank; ++axis) {
-      AIT_TRY(check_size("output", program.outputs[i], axis, outputs[i].shape[axis], expected[i].shape[axis]));
+      AIT_TRY(check_size("output", program.info.outputs[i], axis, outputs[i].shape[axis], expected[i].shape[axis]));
     }
   }
   return AIT_OK;
@@ -95,11 +86,11 @@ inline ait_status check_outputs(const Program& program, List<ait_tensor> outputs
 
 // `buffers` and `bytes` hold the inputs and then the outputs. Those that are only read may overlap.
 inline ait_status check_buffers(const Program& program, void* const* buffers, const int64_t* bytes) {
-  const int inputs = program.inputs.count;
+  const int inputs = program.info.input_count;
   const auto role = [&](int i) { return i < inputs ? "input" : "output"; };
-  const auto port = [&](int i) -> const Port& { return i < inputs ? program.inputs[i] : program.outputs[i - inputs]; };
+  const auto port = [&](int i) -> const Port& { return port_of(program, i); };
   const auto start = [&](int i) { return reinterpret_cast<uintptr_t>(buffers[i]); };
-  for (int i = 0; i < inputs + program.outputs.count; ++i) {
+  for (int i = 0; i < inputs + program.info.output_count; ++i) {
     if (!bytes[i]) continue;
     if (!buffers[i]) return fail(AIT_NULL_POINTER, "%s '%s' has a null data pointer", role(i), port(i).name);
     if (start(i) % describe(port(i).dtype).size) {

@@ -3,6 +3,10 @@
 
 #include "runtime/program.h"
 
+namespace ait {
+class Allocator;
+}
+
 namespace ait::backend {
 
 struct Device;     // holds the weights
@@ -14,19 +18,26 @@ struct Call {
   const int64_t* bytes;  // of each buffer
 };
 
-// Whether `run` has finished, and its faults are known, when it returns.
-extern const bool kIsSynchronous;
+// If so, `run` has finished, and its faults are known, when it returns; and the weights are read where they lie.
+extern const bool kIsHost;
 
-ait_status open(const Program& program, int number, Device** device);
+ait_status choose_variant(const Program& program, int number, const Variant** variant);
+ait_status open(const Program& program, const Variant& variant, const Allocator& allocator, const char* weights,
+                Device** device);
 void close(Device* device);
-ait_status create(Device& device, int threads, Workspace** workspace);
+
+int thread_count(int wanted);
+size_t workspace_bytes(const Program& program, int threads);
+// `is_borrowed` says that the memory may be reused as soon as the workspace has been destroyed.
+ait_status create(Device& device, int threads, char* memory, bool is_borrowed, Workspace** workspace);
 void destroy(Workspace* workspace);
 ait_status reset(Workspace& workspace);
 ait_status run(Workspace& workspace, const Call& call, void* stream);
 ait_status wait(Workspace& workspace, void* stream);
 int32_t* faults(Workspace& workspace);
-ait_status allocate(const Device& device, size_t bytes, void** data);
-void release(const Device& device, void* data);
-ait_status copy(const Device& device, void* to, const void* from, size_t bytes);
+
+void* allocate(int device, size_t bytes);  // null if there is not that much
+void release(int device, void* data);
+ait_status copy(int device, void* to, const void* from, size_t bytes);
 
 }  // namespace ait::backend

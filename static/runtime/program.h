@@ -15,26 +15,6 @@ struct List {
   const T& operator[](int position) const { return items[position]; }
 };
 
-struct DimRange {
-  const char* name;
-  int64_t min, max, multiple_of;
-};
-
-// scale * dims[dim] + offset, or just the offset where dim is -1.
-struct Extent {
-  int dim;
-  int64_t scale, offset;
-};
-
-struct Port {
-  const char* name;
-  int32_t dtype;
-  int32_t rank;
-  int64_t largest_bytes;
-  bool is_written;
-  Extent shape[AIT_MAX_RANK];  // of inputs only
-};
-
 // One call's buffers. Dims count in units of their multiple_of.
 struct Frame {
   const Context* context;
@@ -49,35 +29,42 @@ struct Frame {
   void launch(Kernel* kernel, std::initializer_list<const void*> pointers, std::initializer_list<int64_t> sizes);
 };
 
-struct Program {
-  List<DimRange> dims;
-  List<Port> inputs;
-  List<Port> outputs;
-  List<const char*> faults;  // what it means when a kernel sets each flag
-  const char* const* weights;
-  int64_t weight_bytes;
-  int64_t arena_bytes;
-  int64_t state_bytes;         // at the start of the arena
-  int64_t stored_state_bytes;  // of those, the ones whose first value ends the weights; the rest start at zero
+// The kernels for one kind of machine.
+struct Variant {
+  const char* target;
   const char* (*missing_cpu_feature)();
   const char* architecture;  // of an AMD GPU
   int compute_capability;    // of an NVIDIA one
   bool runs_on_later;
-  void (*output_shapes)(const int64_t* dims, ait_tensor* outputs);
   void (*launch)(Frame& frame);
 };
 
-struct Model;
-struct Session;
+struct Program {
+  ait_model_info info;
+  List<const char*> faults;    // what it means when a kernel sets each flag
+  List<Variant> variants;      // the best first
+  const char* const* weights;  // null where they are in a file
+  const char* weight_layout;   // a digest of how they are packed
+  int64_t arena_bytes;         // it begins with the state
+  int64_t stored_state_bytes;  // the state whose first value ends the weights; the rest starts at zero
+  void (*output_shapes)(const int64_t* dims, ait_tensor* outputs);
+};
+
+using Model = ait_model;
+using Session = ait_session;
 
 ait_status model_create(const Program& program, const ait_model_options* options, Model** model);
 void model_destroy(Model* model);
+const char* model_target(const Model* model);
+ait_status workspace_size(const Model* model, const ait_session_options* options, size_t* bytes);
 ait_status session_create(Model* model, const ait_session_options* options, Session** session);
 void session_destroy(Session* session);
 ait_status session_check(Session* session, void* stream);
 ait_status session_reset(Session* session);
-ait_status output_shapes(const Model* model, List<ait_tensor> inputs, ait_tensor* outputs, int32_t output_count);
-ait_status run(Session* session, List<ait_tensor> inputs, List<ait_tensor> outputs, void* stream);
+ait_status output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,
+                         int32_t output_count);
+ait_status run(Session* session, const ait_tensor* inputs, int32_t input_count, const ait_tensor* outputs,
+               int32_t output_count, void* stream);
 ait_status memory_allocate(const Model* model, size_t bytes, void** data);
 void memory_free(const Model* model, void* data);
 ait_status memory_copy(const Model* model, void* to, const void* from, size_t bytes);

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -149,26 +150,34 @@ def test_only_the_c_api_is_global(built):
     assert shared == static and "model_run" in shared and all(name.startswith("model_") for name in shared)
 
 
-def test_two_static_libraries_link_into_one_c_program(tmp_path):
-    flags = []
+def test_two_models_link_into_one_c_program(tmp_path):
+    libraries = []
     for name, factor in (("first", 2.0), ("second", 3.0)):
         module = Function(lambda w, x: x @ w.weight, weight=torch.eye(2) * factor)
-        library = build(tmp_path / name, module, [spec("float32", 1, 2)], link=("shared", "static"), name=name).library
-        flags += [f"-I{library.parents[1] / 'include'}", library.with_suffix(".a")]
+        built = build(tmp_path / name, module, [spec("float32", 1, 2)], link=("shared", "static"), name=name)
+        libraries.append(built.library)
     (tmp_path / "main.c").write_text("""
         #include <stdio.h>
         #include "first.h"
         #include "second.h"
-        #define RUN(name, from, to) { name##_model* m; name##_session* s; \\
-          ait_tensor in = {from, AIT_FLOAT32, 2, {1, 2}}, out = {to, AIT_FLOAT32, 2, {1, 2}}; \\
-          if (name##_model_create(0, &m) || name##_session_create(m, 0, &s)) return 1; \\
-          if (name##_run(s, &in, 1, &out, 1, 0)) return 1; }
-        int main(void) { float x[2] = {1, 5}, y[2], z[2]; RUN(first, x, y) RUN(second, y, z)
-          printf("%g %g", z[0], z[1]); return 0; }
+        #define OPEN(name) name##_model* name##_m; name##_session* name##_s; \\
+          if (name##_model_create(0, &name##_m) || name##_session_create(name##_m, 0, &name##_s)) return 1;
+        int main(void) {
+          float x[2] = {1, 5}, y[2];
+          ait_tensor a = {x, AIT_FLOAT32, 2, {1, 2}}, b = {y, AIT_FLOAT32, 2, {1, 2}};
+          OPEN(first) OPEN(second)
+          for (int i = 0; i < 3; ++i)
+            if (first_run(first_s, &a, 1, &b, 1, 0) || second_run(second_s, &b, 1, &a, 1, 0)) return 1;
+          printf("%g %g", x[0], x[1]);
+          return 0;
+        }
     """)
-    command = ["cc", "-std=c99", "-pedantic", "-Werror", "main.c", *flags, "-lstdc++", "-lm", "-pthread", "-o", "main"]
-    subprocess.run(command, cwd=tmp_path, check=True)
-    assert subprocess.check_output(tmp_path / "main", text=True) == "6 30"
+    flags = [flag for path in libraries for flag in (f"-I{path.parents[1]}/include", f"-Wl,-rpath,{path.parent}")]
+    for language, suffixes in (("c99", (".a", ".a")), ("c99", (".so", ".so")), ("c++17", (".a", ".so"))):
+        source = [f"-std={language}", "-x", language[:-2], "main.c", "-x", "none"]
+        linked = [*map(Path.with_suffix, libraries, suffixes), "-lstdc++", "-lm", "-pthread"]
+        subprocess.run(["cc", "-pedantic", "-Werror", *flags, *source, *linked], cwd=tmp_path, check=True)
+        assert subprocess.check_output(tmp_path / "a.out", text=True) == "216 1080"
 
 
 def test_results_nest_as_eagers_do(tmp_path):

@@ -44,7 +44,7 @@ def test_an_input_that_changes_must_be_its_own_writable_memory(changing):
 def test_verification_covers_a_second_call_and_changed_inputs(tmp_path):
     module = Function(lambda w, x: w.total.add_(x.neg_().sum(0)) * 1, total=torch.ones(3))
     built = build(tmp_path, module, [spec("float32", "n", 3)], {"n": 4})
-    rows = compare_with_reference(built.library, next(tmp_path.rglob("reference.safetensors")), None)
+    rows = compare_with_reference(built.load(), next(tmp_path.rglob("reference.safetensors")), None)
     assert all(row.passed for row in rows)
     assert {(row.inputs, row.output) for row in rows} >= {("3x3, again", "output"), ("1x3", "x0, in place")}
     model = built.load()

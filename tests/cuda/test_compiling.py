@@ -1,5 +1,6 @@
 """What can be shown about CUDA libraries with nvcc and no GPU."""
 
+import json
 import re
 import subprocess
 from pathlib import Path
@@ -11,8 +12,9 @@ from aitbuild.cli.main import main
 from aitbuild.engine.machine import obstacle, resolve_target
 from tests.support.building import ROOT
 from tests.support.cases import build_case
+from tests.support.lookup import build_lookup, compile_program
 from tests.support.machine import needs_nvcc
-from tests.support.tools import disassemble
+from tests.support.tools import disassemble, global_symbols
 
 pytestmark = [needs_nvcc, pytest.mark.slow]
 
@@ -57,6 +59,15 @@ def test_float32_stays_off_the_tensor_cores(tmp_path):
 def test_other_kernels_compile(name, tmp_path):
     _, built = build_case(name, tmp_path, "cuda:sm_90", None, as_one_file=True)
     assert disassemble(built.library).count("Function :") == built.plan.kernels["kernels"].text.count('extern "C"')
+
+
+def test_one_static_library_holds_two_architectures_and_needs_no_toolkit(tmp_path):
+    built = build_lookup(tmp_path, "cuda:sm_80+sm_90", "float16", link=("shared", "static"))
+    assert all(text in disassemble(built.library) for text in ("HGMMA.64x", "HMMA.16816"))
+    assert global_symbols(built.library.with_suffix(".a")) == global_symbols(built.library)
+    assert compile_program("stress", built, static=True).exists()
+    needed = json.loads((built.prefix / "share/model/meta.json").read_text())["requires"]
+    assert needed["gpus"] == ["sm_80", "sm_90"] and needed["driver"] and needed["glibc"]
 
 
 def test_without_a_gpu_the_build_says_so_and_the_library_loads(tmp_path, capsys):

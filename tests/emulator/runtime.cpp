@@ -59,11 +59,16 @@ const char* AIT_GPU(GetErrorString)(Error) { return "an emulated error"; }
 
 Error AIT_GPU(Malloc)(void** data, size_t bytes) { return allocate(data, bytes); }
 Error AIT_GPU(Free)(void* data) { return free(data), kOk; }
-Error AIT_GPU(Memset)(void* to, int value, size_t bytes) { return memset(to, value, bytes), kOk; }
+Error AIT_GPU(MemsetAsync)(void* to, int value, size_t bytes, Stream) { return memset(to, value, bytes), kOk; }
 Error AIT_GPU(Memcpy)(void* to, const void* from, size_t bytes, AIT_GPU(MemcpyKind)) { return memcpy(to, from, bytes), kOk; }
 Error AIT_GPU(MemcpyAsync)(void* to, const void* from, size_t bytes, AIT_GPU(MemcpyKind), Stream) {
   return memcpy(to, from, bytes), kOk;
 }
+
+Error AIT_GPU(EventCreateWithFlags)(AIT_GPU(Event_t)* event, unsigned) { return give(event, malloc(1)); }
+Error AIT_GPU(EventDestroy)(AIT_GPU(Event_t) event) { return free(event), kOk; }
+Error AIT_GPU(EventRecord)(AIT_GPU(Event_t), Stream) { return kOk; }
+Error AIT_GPU(EventSynchronize)(AIT_GPU(Event_t)) { return kOk; }
 
 Error AIT_GPU(StreamCreateWithFlags)(Stream* stream, unsigned) { return give(stream, new Graph*()); }
 Error AIT_GPU(StreamDestroy)(Stream stream) { return delete reinterpret_cast<Graph**>(stream), kOk; }

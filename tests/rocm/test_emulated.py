@@ -16,6 +16,7 @@ from tests.support.building import ROOT, Function, build, spec
 from tests.support.cases import CASES, build_case, check_case
 from tests.support.emulating import EmulatedSession
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
+from tests.support.lookup import build_lookup, compile_program, run_silently
 from tests.support.machine import needs_emulator, needs_hipcc, needs_nvcc
 from tests.support.running import assert_matches, eager
 from tests.support.zoo import ZOO, seeded_checkpoint
@@ -67,6 +68,12 @@ def test_state_and_changed_inputs(tmp_path):
     state.check_changed_inputs(state.build_changing(tmp_path / "changing", MI100))
 
 
+def test_misuse_of_the_runtime(tmp_path):
+    program = compile_program("misuse", build_lookup(tmp_path, MI100, "float16"), "-fsanitize=address")
+    options = f"allocator_may_return_null=1:detect_stack_use_after_return=0:log_path={tmp_path}/log"
+    run_silently(program, EMULATED_GPU="gfx908", ASAN_OPTIONS=options)
+
+
 def test_a_small_resnet_with_a_dynamic_batch(tmp_path):
     entry = ZOO["resnet50"]
     checkpoint = seeded_checkpoint(tmp_path / "checkpoint", entry.architecture, entry.small)
@@ -103,5 +110,5 @@ def test_a_planted_error_is_found(file, right, wrong, finding, tmp_path, monkeyp
 def test_another_gpu_is_refused(tmp_path):
     _, built = build_case("changes_in_place", tmp_path, MI100, None, as_one_file=True)
     session = EmulatedSession(built.library, built.plan.metadata, gpu="gfx1100")
-    with pytest.raises(aitbuild.Error, match=r"built for gfx908, and GPU 0 is gfx1100$"), session:
+    with pytest.raises(aitbuild.Error, match=r"built for rocm:gfx908, and GPU 0 is gfx1100$"), session:
         pass

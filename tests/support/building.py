@@ -52,6 +52,14 @@ class Built:
             else Session(self.library, threads)
         )
 
+    @property
+    def prefix(self):
+        return self.library.parents[1]
+
+    @property
+    def runner(self):
+        return self.prefix / "bin" / f"{self.plan.metadata['name']}-run"
+
     def load(self, **options):
         return aitbuild.load(self.library, **options)
 
@@ -84,8 +92,20 @@ def plan(folder, module, inputs, dims=None, target="cpu", precision=None, **keys
     return Plan.read(step.outputs[0])
 
 
-def build(folder, module, inputs, dims=None, target="cpu", precision=None, link=("shared",), as_one_file=False, **keys):
-    job = export(folder, module, inputs, dims, target, options={"precision": precision, "link": list(link)}, **keys)
+def build(
+    folder,
+    module,
+    inputs,
+    dims=None,
+    target="cpu",
+    precision=None,
+    link=("shared",),
+    as_one_file=False,
+    options=None,
+    **keys,
+):
+    options = {"precision": precision, "link": list(link), **(options or {})}
+    job = export(folder, module, inputs, dims, target, options=options, **keys)
     return finish(job, as_one_file, str(target).startswith(emulating.PREFIX))
 
 
@@ -98,14 +118,23 @@ def finish(job, as_one_file, is_emulated=False):
         if as_one_file and stage is STAGES[-1]:
             _join_kernels(job.folders.work_for(part.target) / model_steps.PLAN)
         steps = stage(job, ledger.digests)
-        for kind in ("plan", "source", "pack", "compile", "embed", "link", "publish"):
-            with ThreadPoolExecutor(4) as pool:
-                list(pool.map(ledger.perform, [step for step in steps if step.kind == kind]))
+        for kind in ("plan", "source", "pack", "compile", "embed", "link", "metadata", "publish"):
+            with ThreadPoolExecutor(1 if kind == "link" else 4) as pool:
+                list(pool.map(ledger.perform, [step for step in steps if _phase(step) == kind]))
     work = job.folders.work_for(part.target)
-    return Built(job.folders.published(part.target)["shared"], work, Plan.read(work / model_steps.PLAN), is_emulated)
+    return Built(
+        job.folders.published(part.target)[min(job.project.manifest.options.link)],
+        work,
+        Plan.read(work / model_steps.PLAN),
+        is_emulated,
+    )
+
+
+def _phase(step):
+    return "metadata" if (step.kind, step.subject) == ("source", "meta.json") else step.kind
 
 
 def _join_kernels(path):
     plan = Plan.read(path)
     text = "".join(kernel.text for kernel in plan.kernels.values())
-    path.write_text(replace(plan, kernels={"kernels": PlannedKernel(text, [])} if text else {}).to_json())
+    path.write_text(replace(plan, kernels={"kernels": PlannedKernel(text, [], [0])} if text else {}).to_json())

@@ -48,13 +48,16 @@ class _EmulatingToolchain(Toolchain):
     def link_command(self, name, objects):
         return (*super().link_command(name, objects), *_SANITISED)
 
+    def runner_command(self, files):
+        return (*super().runner_command(files), *_SANITISED)
+
 
 def emulated(job):
     [part] = job.targets
-    real = part.toolchain
+    [real] = part.toolchains
     identity = Compiler((), "", tuple(sorted(EMULATOR.glob("*.[hc]*"))))
     toolchain = _EmulatingToolchain(real.target, real.cxx, identity, real.gpu_flags)
-    return replace(job, targets=(replace(part, toolchain=toolchain),))
+    return replace(job, targets=(replace(part, toolchains=(toolchain,)),))
 
 
 class EmulatedSession:

@@ -1,6 +1,7 @@
 """Skips, with their reasons."""
 
 import platform
+import shutil
 from pathlib import Path
 
 import pytest
@@ -26,3 +27,8 @@ _ALL_GPUS = runnable("cuda:sm_90", "cuda:sm_80", "rocm:gfx90a", "rocm:gfx908")
 # Those that run here; with no GPU, one that is skipped with its reason.
 GPU_TARGETS = [target for target in _ALL_GPUS if not target.marks[0].args[0]] or _ALL_GPUS[:1]
 NEWEST_GPU_TARGET = GPU_TARGETS[:1]
+
+
+def needs(*programs):
+    missing = [program for program in programs if shutil.which(program) is None]
+    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")

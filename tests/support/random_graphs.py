@@ -11,7 +11,7 @@ from tests.support.running import eager, random_inputs
 
 DIMS = {"a": {"min": 2, "max": 5}, "b": {"min": 3, "max": 40}}
 SIZES = [{"a": 2, "b": 3}, {"a": 5, "b": 37}, {"a": 3, "b": 16}]
-PROBES = [{"a": 3, "b": 7}, {"a": 4, "b": 11}]  # sizes that agree at both are the same expression
+PROBES = [{"a": 3, "b": 7}, {"a": 4, "b": 11}, {"a": 5, "b": 4}]  # sizes that agree at all are the same expression
 
 OTHER_TYPES = ("int64", "int32", "int16", "int8", "uint8", "bool", "float64")
 
@@ -38,6 +38,8 @@ def _unary(rng, x):
     sizes = {probe.shape[axis] for probe in x}
     fixed = min(sizes) if len(sizes) == 1 else None
     order, keep, shift = rng.sample(range(rank), rank), rng.random() < 0.6 or rank == 1, rng.randint(1, 3)
+    peak = max(float(probe.abs().max()) for probe in x[:2])
+    period = peak if peak > 100 else 1  # one rounding of a large number would show in its sine
     choices = [
         lambda t: t.permute(order),
         lambda t: t.transpose(axis, other).contiguous(),
@@ -54,7 +56,7 @@ def _unary(rng, x):
         lambda t: t.tanh() + 0.5,
         lambda t: F.gelu(t) * 2,
         lambda t: torch.where(t > 0, t, t * t),
-        lambda t: t.double().sin().float(),
+        lambda t: (t.double() / period).sin().float(),
         lambda t: t + (torch.arange(t.shape[-1]) % 3).to(torch.int8),
         lambda t: t.index_select(axis, (torch.arange(4) * shift) % t.shape[axis]),
     ]
@@ -147,4 +149,5 @@ def check_random_model(seed, folder, target, precision=None):
             values = random_inputs(inputs, sizes)
             for result, expected in zip(session.run(values), eager(module, values), strict=True):
                 assert result.shape == expected.shape
-                assert (result - expected).abs().max() <= tolerance * max(1, expected.abs().max()), sizes
+                error = float((result - expected).abs().max() / max(1, expected.abs().max()))
+                assert error <= tolerance, f"error {error:.1e} at {sizes}"

@@ -1,0 +1,94 @@
+"""The steps that fill a prefix: the files that describe a library, and the copies."""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from aitbuild import __version__, export_files
+from aitbuild.engine.job import Job, TargetJob
+from aitbuild.engine.step import Step, text_step
+from aitbuild.files import data_folder, replacing, write_text
+from aitbuild.loader.elf import newest_versions
+from aitbuild.measure.report import DEFAULT_TOLERANCES
+from aitbuild.plan import Plan
+
+_LEAST_NVIDIA_DRIVER = {"12": "525.60.13", "13": "580.65.06"}  # by the toolkit's major version
+
+
+def steps(
+    job: Job, part: TargetJob, plan: Plan, made: Mapping[str, Path], checks: Sequence[Step], code: dict[str, str]
+) -> Iterator[Step]:
+    manifest, folder, target = job.project.manifest, job.folders.work_for(part.target), part.target.folder_name
+    places = job.folders.published(part.target)
+    sources = {role: path for role, path in made.items() if role != "shared" or role in manifest.options.link}
+    for role, text in _package_files(job, part).items():
+        yield text_step(sources.setdefault(role, folder / places[role].name), text, target)
+
+    tolerance = manifest.verify.tolerance
+    described = plan.metadata | {
+        "tolerance": DEFAULT_TOLERANCES[plan.metadata["precision"]] if tolerance is None else tolerance,
+        "requires": _machine(part),
+    }
+    run = partial(_write_metadata, folder / "meta.json", described, made["shared"])
+    facts = code | {"the plan": json.dumps(described)}
+    yield Step(
+        "source", "meta.json", (folder / "meta.json",), run, {"the library": made["shared"]}, facts, target=target
+    )
+
+    sources |= {
+        "header": folder / "sources" / f"{manifest.name}.h",
+        "metadata": folder / "meta.json",
+        "reference": job.folders.export / export_files.REFERENCE,
+    }
+    after = (*made.values(), *(step.outputs[0] for step in checks))  # a failure leaves the last good prefix
+    for role, source in sources.items():
+        run = partial(_publish, source, places[role], is_program=role in ("shared", "runner"))
+        yield Step(
+            "publish", places[role].name, (places[role],), run, {source.name: source}, after=after, target=target
+        )
+
+
+def _package_files(job: Job, part: TargetJob) -> dict[str, str]:
+    """Filled in by hand, since a build with nothing to do should not pay for importing Jinja."""
+    link = job.project.manifest.options.link
+    vendors = (flag for flag in part.toolchains[0].runtime_libraries if not flag.startswith("-Wl"))
+    private = " ".join([*vendors, "-lstdc++ -lm -ldl -lrt -pthread"])
+    values = {
+        "NAME": job.project.manifest.name,
+        "VERSION": __version__,
+        "KINDS": " ".join(sorted(set(link))),
+        "PRIVATE": private,
+        "PUBLIC": "" if "shared" in link else private,
+    }
+    files = {"cmake": "Config.cmake.in", "pkgconfig": "library.pc.in"}
+    texts = {role: (data_folder("static") / "integration" / file).read_text() for role, file in files.items()}
+    return {role: re.sub(r"@(\w+)@", lambda match: values[match[1]], text) for role, text in texts.items()}
+
+
+def _machine(part: TargetJob) -> dict[str, Any]:
+    oldest, compiler = part.target.spec, part.toolchains[0].gpu_compiler
+    if oldest.kind == "cpu":
+        return {"machine": oldest.machine, "cpu_features": oldest.features}
+    needs: dict[str, Any] = {
+        "gpus": [variant.name.partition(":")[2] or variant.name for variant in part.target.variants]
+    }
+    if compiler and (release := re.search(r"release ((\d+)\.\d+)", compiler.description)) and oldest.kind == "cuda":
+        needs |= {"cuda": release[1], "driver": _LEAST_NVIDIA_DRIVER.get(release[2])}
+    return needs
+
+
+def _write_metadata(path: Path, described: dict[str, Any], library: Path) -> None:
+    requires = described["requires"] | newest_versions(library)
+    write_text(path, json.dumps(described | {"requires": requires}, indent=1) + "\n")
+
+
+def _publish(source: Path, destination: Path, is_program: bool) -> None:
+    """By renaming, so that a process that has the old file open keeps it."""
+    with replacing(destination) as temporary:
+        shutil.copyfile(source, temporary)
+        if is_program:
+            shutil.copymode(source, temporary)

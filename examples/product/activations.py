@@ -1,0 +1,5 @@
+import torch
+
+
+def activate(x: torch.Tensor) -> torch.Tensor:
+    return torch.relu(x)

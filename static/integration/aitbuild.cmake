@@ -1,0 +1,57 @@
+# aitbuild_add_model(NAME MANIFEST [STATIC] [TARGET target] [OPTIONS option...])
+#
+# Gives the library target NAME, which is built from the manifest whenever one of the model's files has changed.
+# OPTIONS go to aitbuild. NAME_PREFIX is set to the folder that holds the library, its header and its runner.
+include_guard(GLOBAL)
+cmake_policy(VERSION 3.20)
+
+find_program(AITBUILD_EXECUTABLE aitbuild REQUIRED)
+
+function(aitbuild_add_model name manifest)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "STATIC" "TARGET" "OPTIONS")
+  if(arg_UNPARSED_ARGUMENTS)
+    message(FATAL_ERROR "aitbuild_add_model does not take: ${arg_UNPARSED_ARGUMENTS}")
+  endif()
+  cmake_path(ABSOLUTE_PATH manifest NORMALIZE)
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/aitbuild")
+  set(prefix "${folder}/${name}")
+  if(arg_TARGET)
+    list(APPEND arg_OPTIONS --target "${arg_TARGET}")
+  endif()
+  if(CMAKE_VERSION VERSION_GREATER_EQUAL 3.28)
+    set(slots JOB_SERVER_AWARE TRUE)
+  endif()
+
+  if(arg_STATIC)
+    set(link static)
+    set(library "${prefix}/lib/lib${name}.a")
+    add_library(${name} STATIC IMPORTED GLOBAL)
+    target_link_libraries(${name} INTERFACE stdc++ m dl rt pthread)
+    if(arg_TARGET MATCHES "gfx|rocm")
+      target_link_libraries(${name} INTERFACE amdhip64)
+    endif()
+  else()
+    set(link shared)
+    set(library "${prefix}/lib/lib${name}.so")
+    add_library(${name} SHARED IMPORTED GLOBAL)
+    set_target_properties(${name} PROPERTIES IMPORTED_SONAME "lib${name}.so")
+  endif()
+  set_target_properties(${name} PROPERTIES IMPORTED_LOCATION "${library}")
+  file(MAKE_DIRECTORY "${prefix}/include")  # CMake requires it before the build
+  target_include_directories(${name} INTERFACE "${prefix}/include")
+
+  # The library is a byproduct, since it keeps its time when its content stays the same.
+  add_custom_command(
+    OUTPUT "${folder}/${name}.stamp"
+    BYPRODUCTS "${library}" "${prefix}/include/${name}.h"
+    COMMAND "${AITBUILD_EXECUTABLE}" "${manifest}" --set "name=${name}" --set "options.link=${link}"
+            --build-dir aitbuild --prefix "aitbuild/${name}"
+            --stamp "aitbuild/${name}.stamp" --depfile "aitbuild/${name}.d" ${arg_OPTIONS}
+    DEPENDS "${manifest}"
+    DEPFILE "${folder}/${name}.d"
+    COMMENT "Building the model ${name}"
+    VERBATIM ${slots})
+  add_custom_target(${name}_model ALL DEPENDS "${folder}/${name}.stamp")
+  add_dependencies(${name} ${name}_model)
+  set(${name}_PREFIX "${prefix}" PARENT_SCOPE)
+endfunction()

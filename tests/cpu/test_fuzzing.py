@@ -1,0 +1,52 @@
+"""The readers of files and requests, under libFuzzer. AITBUILD_TEST_FUZZ_SECONDS says for how long each runs."""
+
+import os
+import shutil
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from aitbuild.weight_file import write_weight_file
+from tests.support.building import ROOT
+
+CLANG = next(filter(None, map(shutil.which, ("clang++-15", "clang++"))), None)
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(CLANG is None, reason="clang is not installed")]
+WORDS = [
+    "dtype",
+    "shape",
+    "data_offsets",
+    "__metadata__",
+    "BF16",
+    "BOOL",
+    "describe",
+    "reset",
+    r"\\ud83d\\ude00",
+    "9" * 18,
+]
+
+
+def seeds(reader, folder):
+    arrays = {"a": np.ones((2, 3), np.float32), "b\né": np.array(True), "c": np.zeros((0, 9), np.int64)}
+    tensors = safetensors.numpy.save(arrays, {"made": "here"})
+    (folder / "blob").write_bytes(bytes(range(256)))
+    write_weight_file(folder / "weights", folder / "blob", "a" * 64)
+    requests = struct.pack("<8sQ", b"run", len(tensors)) + tensors + struct.pack("<8sQ", b"reset", 0)
+    return {"tensors": tensors, "requests": requests, "weights": (folder / "weights").read_bytes()}[reader]
+
+
+@pytest.mark.parametrize("reader", ["tensors", "requests", "weights"])
+def test_a_reader_survives(reader, tmp_path):
+    (tmp_path / "corpus").mkdir()
+    (tmp_path / "corpus/seed").write_bytes(seeds(reader, tmp_path))
+    (tmp_path / "words").write_text("".join(f'"{word}"\n' for word in WORDS))
+    options = ["-std=c++17", "-O1", "-fsanitize=fuzzer,address,undefined", "-fno-sanitize-recover=all"]
+    source = ROOT / "tests/fuzz" / f"{reader}.cpp"
+    subprocess.run([CLANG, *options, f"-I{ROOT / 'static'}", source, "-o", tmp_path / "fuzzer"], check=True)
+    seconds = os.environ.get("AITBUILD_TEST_FUZZ_SECONDS", "3")
+    command = ["./fuzzer", f"-max_total_time={seconds}", "-max_len=8192", "-timeout=20", "-dict=words", "corpus"]
+    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert finished.returncode == 0, finished.stderr[-4000:]
+    print(reader, finished.stderr.splitlines()[-1])

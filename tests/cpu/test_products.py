@@ -1,0 +1,90 @@
+"""examples/product under each build tool, in a folder with an awkward name."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from tests.support.building import ROOT
+from tests.support.machine import needs
+
+pytestmark = pytest.mark.slow
+AWKWARD = "a b,c$d#é"
+CMAKE = ["cmake", "--build", "build"]
+
+
+def run(command, folder, **variables):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("MAKE", "MFLAGS"))}
+    environment |= {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", **variables}
+    finished = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished.stdout + finished.stderr
+
+
+def copy_product(folder):
+    return Path(shutil.copytree(ROOT / "examples/product", folder, ignore=shutil.ignore_patterns("build", "__*", ".*")))
+
+
+def times(folder):
+    files = (path for name in ("product", "libnet.*", "*.stamp", "main*.o") for path in folder.rglob(name))
+    return {path: path.stat().st_mtime_ns for path in files}
+
+
+@pytest.mark.parametrize(
+    ("name", "generator", "command"),
+    [
+        pytest.param(AWKWARD, None, ["make", "-j2"], id="make"),
+        pytest.param(AWKWARD, None, ["scons"], id="scons"),
+        pytest.param(AWKWARD, "Unix Makefiles", CMAKE, id="cmake-make", marks=needs("cmake")),
+        pytest.param(AWKWARD, "Ninja", CMAKE, id="cmake-ninja", marks=needs("cmake", "ninja")),
+    ],
+)
+def test_a_product_follows_its_model_and_otherwise_rests(name, generator, command, tmp_path):
+    folder = copy_product(tmp_path / name)
+    if generator:
+        run(["cmake", "-B", "build", "-G", generator], folder)
+
+    def rebuilt(expected):
+        before = times(folder)
+        run(command, folder)
+        assert run([folder / "build/product"], "/").strip() == expected
+        after = times(folder)
+        run(command, folder)
+        assert times(folder) == after, "the second build did something"
+        return {path.name for path in after if after[path] != before.get(path)}
+
+    rebuilt("5.5 0")
+    module = folder / "activations.py"
+    module.write_text(module.read_text().replace("relu", "abs"))
+    assert "product" in rebuilt("5.5 11")
+    weights = {"weight": np.eye(2, dtype=np.float32), "bias": np.ones(2, np.float32)}
+    safetensors.numpy.save_file(weights, folder / "net.safetensors")
+    assert "product" in rebuilt("2 3")
+    module.touch()
+    assert rebuilt("2 3") == {"net.stamp"}
+
+
+def test_make_shares_its_job_slots_and_runs_nothing_when_only_asked(tmp_path):
+    folder, log = copy_product(tmp_path / "product"), tmp_path / "log"
+    makefile = (
+        (folder / "Makefile")
+        .read_text()
+        .replace("aitbuild_model,net,build.yaml", "aitbuild_static_model,net,build.yaml,-j8 --no-cache")
+    )
+    (folder / "Makefile").write_text(makefile)
+    (tmp_path / "launcher").write_text(f'#!/bin/sh\necho 1 >>{log}\n"$@"\nstatus=$?\necho -1 >>{log}\nexit $status\n')
+    (tmp_path / "launcher").chmod(0o755)
+    assert "--stamp" in run(["make", "-n"], folder) and not (folder / "build").exists()
+
+    run(["make", "-j2"], folder, AITBUILD_LAUNCHER=str(tmp_path / "launcher"))
+    assert max(np.cumsum(list(map(int, log.read_text().split())))) == 2
+    assert run([folder / "build/product"], "/").strip() == "5.5 0"
+    run(["make", "-q"], folder)
+    (folder / "build/net/lib/libnet.a").unlink()
+    run(["make"], folder)
+    assert (folder / "build/net/lib/libnet.a").exists()

@@ -1,0 +1,191 @@
+/* The C part of a header of ABI version 1. Never change it. */
+#ifndef AIT_MODEL_model_H
+#define AIT_MODEL_model_H
+
+#ifndef AIT_ABI_VERSION
+#define AIT_ABI_VERSION 1
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define AIT_MAX_RANK 8
+#define AIT_ALIGNMENT 256 /* of a workspace, and of what an allocator gives */
+
+typedef int32_t ait_status; /* values are only ever added */
+enum {
+  AIT_OK = 0,
+  AIT_NULL_POINTER = 1,
+  AIT_WRONG_COUNT = 2,
+  AIT_WRONG_DTYPE = 3,
+  AIT_WRONG_RANK = 4,
+  AIT_WRONG_SIZE = 5,
+  AIT_DIM_OUT_OF_RANGE = 6,
+  AIT_DIMS_DISAGREE = 7,
+  AIT_OVERLAP = 8,
+  AIT_MISALIGNED = 9,
+  AIT_INDEX_OUT_OF_RANGE = 10,
+  AIT_BAD_OPTION = 11,
+  AIT_OUT_OF_MEMORY = 12,
+  AIT_NO_DEVICE = 13,
+  AIT_WRONG_DEVICE = 14,
+  AIT_UNSUPPORTED_CPU = 15,
+  AIT_DEVICE_ERROR = 16,
+  AIT_BAD_WEIGHTS = 17,  /* the weights file is missing or damaged */
+  AIT_WRONG_WEIGHTS = 18 /* it was packed for another library */
+};
+
+enum {
+  AIT_FLOAT32 = 1,
+  AIT_FLOAT16 = 2,
+  AIT_BFLOAT16 = 3,
+  AIT_INT64 = 4,
+  AIT_INT32 = 5,
+  AIT_BOOL = 6, /* one byte, 0 or 1 */
+  AIT_FLOAT64 = 7,
+  AIT_INT16 = 8,
+  AIT_INT8 = 9,
+  AIT_UINT8 = 10
+};
+
+/* Dense and row-major, on the model's device, aligned to its element size. */
+typedef struct ait_tensor {
+  void* data;
+  int32_t dtype;
+  int32_t rank;
+  int64_t shape[AIT_MAX_RANK];
+} ait_tensor;
+
+/* Memory on the model's device. `allocate` gives NULL if it has none. Any thread may call either. */
+typedef struct ait_allocator {
+  void* (*allocate)(void* context, size_t bytes);
+  void (*release)(void* context, void* data);
+  void* context;
+} ait_allocator;
+
+/* In options, set struct_size to sizeof the struct. Zero in any other field means the default. */
+typedef struct ait_model_options {
+  size_t struct_size;
+  int32_t device;           /* the GPU's number */
+  const char* weights_path; /* by default the embedded weights, or else the file beside the library */
+  ait_allocator allocator;  /* for the weights on a GPU, for workspaces, and for memory_allocate */
+} ait_model_options;
+
+typedef struct ait_session_options {
+  size_t struct_size;
+  int32_t threads; /* on a CPU, counting the caller's; by default the cores available */
+  void* workspace; /* the caller's memory, which is the session's alone until it is destroyed */
+  size_t workspace_bytes;
+} ait_session_options;
+
+typedef struct ait_dim_info {
+  const char* name;
+  int64_t min, max, multiple_of;
+} ait_dim_info;
+
+/* A size: scale * dims[dim] + offset, or offset alone where dim is negative. */
+typedef struct ait_extent {
+  int32_t dim;
+  int64_t scale, offset;
+} ait_extent;
+
+typedef struct ait_tensor_info {
+  const char* name;
+  int32_t dtype;
+  int32_t rank;
+  int32_t is_written;                  /* an output, or an input that the model changes in place */
+  int64_t largest_shape[AIT_MAX_RANK]; /* no call has more on any axis */
+  ait_extent shape[AIT_MAX_RANK];      /* of an input; for an output, ask output_shapes */
+} ait_tensor_info;
+
+/* Fields are only ever added, at the end. */
+typedef struct ait_model_info {
+  size_t struct_size;
+  int32_t abi_version;
+  const char* aitbuild_version;
+  const char* name;
+  const char* target;
+  int32_t dim_count, input_count, output_count;
+  const ait_dim_info* dims;
+  const ait_tensor_info* inputs;
+  const ait_tensor_info* outputs;
+  int64_t weight_bytes;
+  int64_t state_bytes; /* of each session; a part of its workspace */
+} ait_model_info;
+
+/* A library's functions without its name in them, for code that serves any model. They are only ever added. */
+typedef struct ait_model ait_model;
+typedef struct ait_session ait_session;
+typedef struct ait_api {
+  size_t struct_size;
+  const ait_model_info* (*info)(void);
+  const char* (*metadata)(void);
+  const char* (*last_error)(void);
+  ait_status (*model_create)(const ait_model_options*, ait_model**);
+  void (*model_destroy)(ait_model*);
+  const char* (*model_target)(const ait_model*);
+  ait_status (*workspace_size)(const ait_model*, const ait_session_options*, size_t*);
+  ait_status (*session_create)(ait_model*, const ait_session_options*, ait_session**);
+  void (*session_destroy)(ait_session*);
+  ait_status (*session_check)(ait_session*, void*);
+  ait_status (*session_reset)(ait_session*);
+  ait_status (*output_shapes)(const ait_model*, const ait_tensor*, int32_t, ait_tensor*, int32_t);
+  ait_status (*run)(ait_session*, const ait_tensor*, int32_t, const ait_tensor*, int32_t, void*);
+  ait_status (*memory_allocate)(const ait_model*, size_t, void**);
+  void (*memory_free)(const ait_model*, void*);
+  ait_status (*memory_copy)(const ait_model*, void*, const void*, size_t);
+} ait_api;
+
+#endif /* AIT_ABI_VERSION */
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A model owns the weights on one device, and may be shared between threads. */
+typedef struct model_model model_model;
+/* A session owns workspace and state, and serves one call at a time. It keeps its model alive. */
+typedef struct model_session model_session;
+
+/* Names, types, sizes and versions. It needs no model and no device. */
+const ait_model_info* model_info(void);
+/* For the C++ wrapper: aitbuild::Model model(model_api()); */
+const ait_api* model_api(void);
+
+/* Options may be NULL. */
+ait_status model_model_create(const ait_model_options* options, model_model** model);
+void model_model_destroy(model_model* model);
+/* Which of the library's targets the model runs. */
+const char* model_model_target(const model_model* model);
+/* What a session with these options needs. */
+ait_status model_workspace_size(const model_model* model, const ait_session_options* options, size_t* bytes);
+ait_status model_session_create(model_model* model, const ait_session_options* options, model_session** session);
+void model_session_destroy(model_session* session);
+
+/* Fills in each output's dtype, rank and shape. No data pointer is read or changed. */
+ait_status model_output_shapes(const model_model* model, const ait_tensor* inputs, int32_t input_count,
+    ait_tensor* outputs, int32_t output_count);
+
+/* On a GPU this only enqueues work on `stream`, and can be captured in a graph. A CPU ignores `stream`. */
+ait_status model_run(model_session* session, const ait_tensor* inputs, int32_t input_count,
+    const ait_tensor* outputs, int32_t output_count, void* stream);
+
+/* Waits for `stream`, then returns and clears what the device found, such as an index out of range. */
+ait_status model_session_check(model_session* session, void* stream);
+/* Gives the session's state its first value again. On a GPU it waits for the session's last call. */
+ait_status model_session_reset(model_session* session);
+
+/* Memory on the model's device, for programs that do not use its toolkit. A copy goes either way, and waits. */
+ait_status model_memory_allocate(const model_model* model, size_t bytes, void** data);
+void model_memory_free(const model_model* model, void* data);
+ait_status model_memory_copy(const model_model* model, void* to, const void* from, size_t bytes);
+
+/* The message of this thread's last failure. */
+const char* model_last_error(void);
+/* The model's description in JSON: meta.json, but for its `requires` and `tolerance`. */
+const char* model_metadata(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
