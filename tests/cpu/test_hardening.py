@@ -42,6 +42,10 @@ def test_threads_are_clean_under_thread_sanitizer(tmp_path):
     run_silently(*fixed_addresses * bool(can_fix), compile_program("stress", *sanitised(tmp_path, "thread")), 8, 10_000)
 
 
+def test_misuse_gives_statuses_and_prints_nothing(built):
+    run_silently(compile_program("misuse", built))
+
+
 def test_a_forked_child_can_use_old_and_new_sessions(built):
     run_silently(compile_program("stress", built, static=True), 2, 500, "fork")
 

@@ -15,6 +15,7 @@ from tests.support.machine import needs
 
 pytestmark = pytest.mark.slow
 AWKWARD = "a b,c$d#é"
+FOR_CMAKE = AWKWARD.replace("#", "")  # CMake allows none in the path of what a command makes
 CMAKE = ["cmake", "--build", "build"]
 
 
@@ -40,8 +41,8 @@ def times(folder):
     [
         pytest.param(AWKWARD, None, ["make", "-j2"], id="make"),
         pytest.param(AWKWARD, None, ["scons"], id="scons"),
-        pytest.param(AWKWARD, "Unix Makefiles", CMAKE, id="cmake-make", marks=needs("cmake")),
-        pytest.param(AWKWARD, "Ninja", CMAKE, id="cmake-ninja", marks=needs("cmake", "ninja")),
+        pytest.param(FOR_CMAKE, "Unix Makefiles", CMAKE, id="cmake-make", marks=needs("cmake")),
+        pytest.param(FOR_CMAKE, "Ninja", CMAKE, id="cmake-ninja", marks=needs("cmake", "ninja")),
     ],
 )
 def test_a_product_follows_its_model_and_otherwise_rests(name, generator, command, tmp_path):
