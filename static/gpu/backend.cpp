@@ -53,6 +53,11 @@ struct Releaser {
 template <class Handle, auto kRelease>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>;
 
+void release_flags(void* data) {
+  const std::lock_guard<std::mutex> alone(GraphCache::capturing);
+  vendor::release_flags(data);
+}
+
 ait_status copy_and_wait(void* to, const void* from, size_t bytes) {
   AIT_TRY(check(AIT_GPU(Memcpy)(to, from, bytes, AIT_GPU(MemcpyDefault)), "copying"));
   return check(AIT_GPU(StreamSynchronize)(nullptr), "copying");  // a copy from pageable memory may return early
@@ -81,7 +86,7 @@ struct Workspace {
   char* const arena;
   const Program& program = device.program;
   const int buffer_count = program.info.input_count + program.info.output_count;
-  Owned<int32_t*, vendor::release_flags> faults = nullptr;
+  Owned<int32_t*, release_flags> faults = nullptr;
   Owned<Stream, AIT_GPU(StreamDestroy)> own_stream = nullptr;
   Owned<AIT_GPU(Event_t), AIT_GPU(EventDestroy)> last_call = nullptr;  // only where something will wait for it
   std::vector<void*> buffers = std::vector<void*>(buffer_count);

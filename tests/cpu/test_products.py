@@ -16,6 +16,7 @@ from tests.support.machine import needs
 pytestmark = pytest.mark.slow
 AWKWARD = "a b,c$d#é"
 FOR_CMAKE = AWKWARD.replace("#", "")  # CMake allows none in the path of what a command makes
+FOR_NINJA = FOR_CMAKE.replace("$", "")  # CMake 3.25 does not escape it in the path of a depfile
 CMAKE = ["cmake", "--build", "build"]
 
 
@@ -42,7 +43,7 @@ def times(folder):
         pytest.param(AWKWARD, None, ["make", "-j2"], id="make"),
         pytest.param(AWKWARD, None, ["scons"], id="scons"),
         pytest.param(FOR_CMAKE, "Unix Makefiles", CMAKE, id="cmake-make", marks=needs("cmake")),
-        pytest.param(FOR_CMAKE, "Ninja", CMAKE, id="cmake-ninja", marks=needs("cmake", "ninja")),
+        pytest.param(FOR_NINJA, "Ninja", CMAKE, id="cmake-ninja", marks=needs("cmake", "ninja")),
     ],
 )
 def test_a_product_follows_its_model_and_otherwise_rests(name, generator, command, tmp_path):

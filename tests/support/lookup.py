@@ -69,6 +69,7 @@ def check_memory_stays_flat(model, device):
         return resident_bytes("VmRSS")
 
     before, after = call(5_000), call(100_000)
+    print(f"resident memory grew by {after - before} bytes")
     assert after - before < 2 << 20
 
 
