@@ -23,12 +23,16 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
 
 def read_array(path: Path, name: str) -> Array:
     with safetensors.safe_open(path, framework="numpy") as file:
-        if file.get_slice(name).get_dtype() == "BF16":
-            numpy_type(BFLOAT16)  # which teaches NumPy the name
-        array: Array = file.get_tensor(name)
-    return array
+        return _tensor(file, name)
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
     with safetensors.safe_open(path, framework="numpy") as file:
-        return {name: read_array(path, name) for name in file.offset_keys()}
+        return {name: _tensor(file, name) for name in file.offset_keys()}
+
+
+def _tensor(file: Any, name: str) -> Array:
+    if file.get_slice(name).get_dtype() == "BF16":
+        numpy_type(BFLOAT16)  # which teaches NumPy the name
+    array: Array = file.get_tensor(name)
+    return array

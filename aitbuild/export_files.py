@@ -6,3 +6,4 @@ TRACE = "trace.json"
 WEIGHTS = "weights.safetensors"
 REFERENCE = "reference.safetensors"
 ALL = (GRAPH, ORIGINS, TRACE, WEIGHTS, REFERENCE)
+TAPS = "taps.json"  # only for `diagnose`

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from aitbuild.errors import Error
+
 PACKAGE = Path(__file__).resolve().parent
 
 
@@ -31,3 +33,11 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as temporary:
         temporary.write_text(text, encoding="utf-8")
+
+
+@contextlib.contextmanager
+def file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Error(f"{error.filename}: {error.strerror}" if error.filename else str(error)) from None

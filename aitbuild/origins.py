@@ -1,8 +1,10 @@
 """Where in the user's model a node came from."""
 
+import itertools
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 
@@ -18,8 +20,33 @@ class Origin:
     def layer(self) -> str:
         return self.module or "the model's forward"
 
+    @property
+    def modules(self) -> list[str]:
+        """Its module, and those that hold it."""
+        return list(itertools.accumulate(self.module.split("."), "{}.{}".format)) if self.module else []
+
+    def lies_in(self, pattern: str) -> bool:
+        return any(module == pattern or fnmatchcase(module, pattern) for module in self.modules)
+
     def __str__(self) -> str:
         return f"in {self.layer}" + f", {self.file}:{self.line}: {self.code}" * bool(self.file)
+
+
+@dataclass(frozen=True)
+class Tap:
+    """An operator whose result `diagnose` looks at."""
+
+    origin: Origin
+    sources: list[int]  # the taps that it reads
+    feeds_a_result: bool = False
+
+
+def taps_to_json(taps: Iterable[Tap]) -> str:
+    return json.dumps([astuple(tap) for tap in taps])
+
+
+def read_taps(path: Path) -> list[Tap]:
+    return [Tap(Origin(*origin), *rest) for origin, *rest in json.loads(path.read_text())]
 
 
 def origins_to_json(origins: Iterable[Origin]) -> str:
@@ -28,3 +55,7 @@ def origins_to_json(origins: Iterable[Origin]) -> str:
 
 def read_origins(path: Path) -> list[Origin]:
     return [Origin(*row) for row in json.loads(path.read_text())]
+
+
+def layers_of(origins: Sequence[Origin], numbers: Iterable[int]) -> list[str]:
+    return list(dict.fromkeys(origins[number].layer for number in numbers if number < len(origins)))

@@ -19,6 +19,7 @@ class Plan:
     files: dict[str, str]  # the other generated sources, by file name
     metadata: dict[str, Any]
     weight_layout: str  # a digest of how the weights are packed
+    untuned: list[str]  # the entries that the lock file lacks
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1)
@@ -27,7 +28,7 @@ class Plan:
     def read(path: Path) -> "Plan":
         data = json.loads(path.read_text())
         kernels = {name: PlannedKernel(**kernel) for name, kernel in data["kernels"].items()}
-        return Plan(kernels, data["files"], data["metadata"], data["weight_layout"])
+        return Plan(kernels, data["files"], data["metadata"], data["weight_layout"], data["untuned"])
 
 
 def launcher_name(variant: int) -> str:

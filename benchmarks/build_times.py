@@ -23,11 +23,12 @@ from tabulate import tabulate
 from benchmarks.common import EXAMPLES
 
 PEER = """
-import sys, torch, transformers
-from benchmarks.common import HiddenStates, text_inputs
-model = HiddenStates(transformers.AutoModel.from_pretrained(sys.argv[1])).eval()
+import sys, torch
+from dataclasses import replace
+from benchmarks.cases import bert
+case = replace(bert(1), checkpoint=sys.argv[1])
 with torch.no_grad():
-    program = torch.export.export(model, text_inputs(1, 128, "cpu"))
+    program = torch.export.export(case.load(), tuple(case.inputs().values()))
     torch._inductor.aoti_compile_and_package(program, package_path=sys.argv[2], inductor_configs={"freezing": True})
 """
 

@@ -1,62 +1,123 @@
-"""Pretrained text encoders in float32 on this machine's CPU, beside eager PyTorch.
+"""Pretrained models in float32 on this machine's CPU, beside OpenVINO, ONNX Runtime and AOTInductor.
 
-python -m benchmarks.cpu [--examples minilm bert] [--threads 2]
+pip install -e '.[benchmarks]'
+python -m benchmarks.cpu [--threads 2] [--folder KEPT] [--cases MiniLM BERT ResNet]
 """
 
 import argparse
+import re
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
-import transformers
-import yaml
 from tabulate import tabulate
 
-import aitbuild
-from benchmarks.common import EXAMPLES, HiddenStates, build_example, interleaved_medians, require_close, text_inputs
+from benchmarks import cases
+from benchmarks.common import Peaks, interleaved_medians, require_close
 
-LENGTH, CALLS, ROUNDS, TOLERANCE = 128, 5, 15, 1e-4
+CASES = (cases.MINILM, cases.bert(1), cases.resnet(1))
+PEERS = ("OpenVINO", "ONNX Runtime", "AOTInductor")
+CALLS, ROUNDS, TOLERANCE = 7, 11, 1e-4
 
 
-def milliseconds(call: Callable[[], object]) -> float:
-    time.sleep(0.25)  # until the other contender's threads have stopped spinning
-    times = []
-    for _ in range(CALLS):
+class Worker:
+    def __init__(self, kind: str, path: Path, threads: int, folder: Path) -> None:
+        files = (folder / "inputs.npz", folder / "result.npy")
+        command = [sys.executable, "-m", "benchmarks.cpu_worker", kind, path, str(threads), *files]
         start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times) * 1e3
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        if self.process.stdout.readline() != "ready\n":
+            raise SystemExit(f"{kind} failed")
+        self.seconds_to_first_result = time.perf_counter() - start
+        self.result = np.load(files[1])
+
+    def milliseconds(self) -> float:
+        time.sleep(0.25)  # until the last contender's threads have stopped spinning
+        print(CALLS, file=self.process.stdin)
+        return float(self.process.stdout.readline())
+
+    def peak_megabytes(self) -> float:
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+def cpu_peaks(threads: int) -> Peaks:
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("peaks.cpp"), Path(folder, "peaks")
+        subprocess.run(["c++", "-O3", "-march=native", "-pthread", source, "-o", program], check=True)
+        return Peaks(*map(float, subprocess.check_output([program, str(threads)]).split()))
+
+
+@torch.no_grad()
+def convert_for_peers(case: cases.Case, folder: Path) -> dict[str, tuple[str, Path]]:
+    """Each with fixed shapes, by the way that its own documentation gives. One that is there already is kept."""
+    import openvino
+
+    model, inputs = case.load(), tuple(case.inputs().values())
+    files = [folder / name for name in ("openvino.xml", "model.onnx", "aotinductor.pt2")]
+    if not files[0].exists():
+        converted = openvino.convert_model(model, example_input=inputs, input=[list(x.shape) for x in inputs])
+        openvino.save_model(converted, files[0], compress_to_fp16=False)
+    if not files[1].exists():
+        torch.onnx.export(model, inputs, files[1], verbose=False)
+    if not files[2].exists():
+        program = torch.export.export(model, inputs)
+        torch._inductor.aoti_compile_and_package(
+            program, package_path=str(files[2]), inductor_configs={"freezing": True}
+        )
+    np.savez(folder / "inputs.npz", *inputs)
+    np.save(folder / "expected.npy", model(*inputs))
+    return dict(zip(PEERS, zip(("openvino", "onnxruntime", "aotinductor"), files, strict=True), strict=True))
+
+
+def measure(case: cases.Case, folder: Path, threads: int, peaks: Peaks) -> float:
+    """Prints the case's table. Returns the best peer's latency over ours."""
+    manifest, options = case.manifest("float32"), ("--threads", str(threads))
+    ours = cases.build(manifest, folder / "native", "cpu", *options)
+    narrow = cases.build(manifest, folder / "avx2", "cpu:x86-64-v3", *options)
+    contenders = {
+        "aitbuild": ("aitbuild", ours.tuned, threads),
+        "aitbuild, untuned": ("aitbuild", ours.untuned, threads),
+        "aitbuild, AVX2": ("aitbuild", narrow.tuned, threads),
+        "aitbuild, one thread": ("aitbuild", ours.tuned, 1),
+    } | {name: (*peer, threads) for name, peer in convert_for_peers(case, folder).items()}
+    for contender in contenders.values():  # so that every one's files are in the page cache
+        Worker(*contender, folder).process.communicate()
+    workers = {name: Worker(*contender, folder) for name, contender in contenders.items()}
+    expected = np.load(folder / "expected.npy")
+    errors = {name: require_close(name, worker.result, expected, TOLERANCE) for name, worker in workers.items()}
+    times = interleaved_medians({name: worker.milliseconds for name, worker in workers.items()}, ROUNDS)
+    best = min(times[peer] for peer in PEERS)
+    rows = [
+        (name, times[name], best / times[name], x.peak_megabytes(), x.seconds_to_first_result, errors[name])
+        for name, x in workers.items()
+    ]
+    for worker in workers.values():
+        worker.process.communicate()
+    rows.append(("the floor", peaks.floor_ms(ours.operations, ours.weight_bytes)))
+    headers = (case.name, "ms", "best peer / this", "peak MB", "s to first result", "relative error")
+    print(tabulate(rows, headers, floatfmt=("", ".1f", ".2f", ".0f", ".2f", ".1e")))
+    print(f"{threads} threads give {times['aitbuild, one thread'] / times['aitbuild']:.2f} times one\n", flush=True)
+    return best / times["aitbuild"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--examples", nargs="+", default=["minilm", "bert"])
+    parser.add_argument("--cases", nargs="+", default=[""], help="the starts of their names")
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--folder", type=Path, help="in which to keep the peers' builds for another run")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
-
-    rows = []
-    for example in args.examples:
-        name = yaml.safe_load((EXAMPLES / example / "build.yaml").read_text())["model"]["huggingface"]
-        eager = HiddenStates(transformers.AutoModel.from_pretrained(name)).eval()
-        with tempfile.TemporaryDirectory() as folder:
-            ours = aitbuild.load(build_example(example, Path(folder), "cpu"), threads=args.threads)
-        inputs = text_inputs(1, LENGTH, "cpu")
-        with torch.inference_mode():
-            error = require_close("aitbuild", ours(*inputs)["last_hidden_state"], eager(*inputs), TOLERANCE)
-            timers = {
-                key: partial(milliseconds, partial(model, *inputs)) for key, model in (("ours", ours), ("eager", eager))
-            }
-            times = interleaved_medians(timers, ROUNDS)
-        rows.append((f"{example}, 1x{LENGTH}", times["ours"], times["eager"], times["eager"] / times["ours"], error))
-
-    print(f"{torch.backends.cpu.get_cpu_capability()}, {args.threads} threads, torch {torch.__version__}")
-    headers = ("", "aitbuild, ms", "eager, ms", "eager / aitbuild", "relative error")
-    print(tabulate(rows, headers, floatfmt=("", ".1f", ".1f", ".2f", ".1e")))
+    peaks = cpu_peaks(args.threads)
+    print(f"{torch.backends.cpu.get_cpu_capability()}, {args.threads} threads, {peaks}, torch {torch.__version__}\n")
+    with tempfile.TemporaryDirectory() as scratch:
+        chosen = (case for case in CASES if case.name.startswith(tuple(args.cases)))
+        ratios = [measure(x, (args.folder or Path(scratch)).absolute() / x.title, args.threads, peaks) for x in chosen]
+    print(f"geometric mean of the best peer over aitbuild: {statistics.geometric_mean(ratios):.2f}")
 
 
 if __name__ == "__main__":

@@ -2,70 +2,100 @@
 
 import argparse
 import contextlib
+import difflib
+import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from aitbuild import __version__
 
+# What each does, and examples of it.
 _COMMANDS = {
-    "build": "Compile the model that a manifest names into a C library, and check it against PyTorch.",
-    "verify": "Check the library that was built against eager PyTorch's results.",
-    "clean": "Remove what a manifest's builds made. The cache stays.",
-    "paths": "Print where the files for make, CMake and SCons are.",
+    "build": (
+        "Compile the model that a manifest names into a C library, and check it against PyTorch.",
+        ("", "build.yaml -t cuda:sm_90 -t cpu --set options.precision=float16", "--dry-run --explain"),
+    ),
+    "init": (
+        "Write a first manifest for a model.",
+        ("sentence-transformers/all-MiniLM-L6-v2", "model.py:Net --set model.weights=net.pt", "model.pt2"),
+    ),
+    "verify": (
+        "Check a library that was built against eager PyTorch's results.",
+        ("--full", "-t cuda:sm_90 --via 'ssh gpu-host' --runner /opt/net/bin/net-run"),
+    ),
+    "diagnose": ("Find the first layer that departs from eager PyTorch, or gives NaN or infinity.", ("",)),
+    "tune": (
+        "Time each kernel's candidates, write the winners to a lock file, and build.",
+        ("", "-t cuda:sm_90 --via 'ssh gpu-host' --budget 120"),
+    ),
+    "bench": ("Time the library beside eager PyTorch.", ("", "--dims batch=8,seq=64 --threads 2")),
+    "profile": ("Time each kernel, and write a trace for Perfetto.", ("", "--dims batch=8 --trace net.json")),
+    "inspect": ("Show the signature, the kernels with their layers, and the memory.", ("", "--html net.html")),
+    "clean": ("Remove what a manifest's builds made. The cache stays.", ("", "-t cpu")),
+    "doctor": ("Show the toolchains and devices found, and how to get the missing ones.", ("",)),
+    "schema": ("Print the manifest's JSON Schema, for editors.", ("> aitbuild.schema.json",)),
+    "paths": ("Print where the files for make, CMake and SCons are.", ("cmake",)),
 }
-_EXAMPLES = """other commands:
-  aitbuild verify [MANIFEST]   check a library that was built, perhaps on another machine
-  aitbuild clean [MANIFEST]    remove what was built
-  aitbuild paths [TOOL]        print where the files for make, cmake and scons are
-
-examples:
-  aitbuild build.yaml
-  aitbuild build.yaml -t cuda:sm_90 -t cpu --set options.precision=float16
-  aitbuild verify build.yaml --full
-"""
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if (seconds := float(text)) > 0:
-            return seconds
-    raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     is_named = bool(argv) and argv[0] in _COMMANDS
     command = argv[0] if is_named else "build"
+    program = "aitbuild" if command == "build" else f"aitbuild {command}"
+    description, examples = _COMMANDS[command]
+    others = [f"  {name:10}{text}" for name, (text, _) in _COMMANDS.items() if name != "build"]
+    epilog = ["other commands, each with its own --help:", *others, ""] * (command == "build")
     parser = argparse.ArgumentParser(
-        prog="aitbuild" if command == "build" else f"aitbuild {command}",
-        description=_COMMANDS[command],
-        epilog=_EXAMPLES if command == "build" else None,
+        prog=program,
+        description=description,
+        epilog="\n".join([*epilog, "examples:", *(f"  {program} {example}".rstrip() for example in examples)]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.set_defaults(command=command, jobs=None, cache_dir=None, no_cache=False, explain=False, no_verify=False)
+    parser.set_defaults(command=command, json=False, explain=False, no_verify=False, locked=False)
+    parser.set_defaults(jobs=None, cache_dir=None, no_cache=False, prefix=None)
+    if not is_named and argv and argv[0].isalpha() and not os.path.exists(argv[0]):
+        close = difflib.get_close_matches(argv[0], _COMMANDS, n=1)
+        parser.error(f"'{argv[0]}' is no command and no file" + "".join(f"; did you mean '{x}'?" for x in close))
+    _add_options(parser, command)
+    return parser.parse_args(argv[is_named:])
+
+
+def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     add = parser.add_argument
     if command == "paths":
         add("tool", nargs="?", choices=["make", "cmake", "scons"])
-        return parser.parse_args(argv[1:])
-    add("manifest", nargs="?", type=Path, default=Path("build.yaml"), metavar="MANIFEST", help="default: build.yaml")
-    add("-t", "--target", action="append", default=[], help="in place of the manifest's; may be repeated")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="override a manifest key; may be repeated")
-    add("--build-dir", type=Path, metavar="DIR", help="default: build/ beside the manifest")
-    add("--prefix", type=Path, metavar="DIR", help="for include/, lib/ and bin/; default: <build-dir>/<name>/<target>")
-    add("--json", action="store_true", help="print the result as JSON, and progress to standard error")
-    if command != "clean":
-        add("-j", "--jobs", type=int, metavar="N", help="steps to run at once; default: the cores available")
-        caching = parser.add_mutually_exclusive_group()
-        caching.add_argument(
-            "--cache-dir", type=Path, metavar="DIR", help="default: $AITBUILD_CACHE_DIR or ~/.cache/aitbuild"
-        )
-        caching.add_argument("--no-cache", action="store_true", help="neither read nor write the cache")
+    elif command == "init":
+        add("model", metavar="MODEL", help="a Hugging Face name or folder, a .pt2 file, or FILE.py:NAME")
+        add("-o", "--output", type=Path, default=Path("build.yaml"), metavar="FILE", help="default: build.yaml")
+        add("--set", action="append", default=[], metavar="KEY=VALUE", help="name, or a key under model")
+        add("--force", action="store_true", help="replace the file if it exists")
+    elif command not in ("doctor", "schema"):
+        _add_manifest_options(parser, command)
+    if command not in ("paths", "schema"):
+        add("--json", action="store_true", help="print the result as JSON, and progress to standard error")
+    if command in ("verify", "diagnose", "tune", "profile"):
+        add("--via", type=shlex.split, default=[], metavar="COMMAND", help="what reaches the device, as 'ssh HOST'")
+    if command in ("tune", "profile", "bench"):
+        add("--threads", type=_positive(int), default=0, metavar="N", help="on a CPU; default: the cores available")
+    if command in ("profile", "bench"):
+        add("--dims", action="append", default=[], metavar="NAME=SIZE,...", help="default: the typical sizes")
     if command == "verify":
         add("--full", action="store_true", help="also at each typical size and each range's end; needs torch")
-        add("--via", type=shlex.split, default=[], metavar="COMMAND", help="what goes before the runner, as 'ssh HOST'")
         add("--runner", metavar="PATH", help="the runner's path on that machine; default: its path on this one")
-        add("--timeout", type=_seconds, metavar="SECONDS", help="for each of the runner's answers; default: 600")
+        add("--timeout", type=_positive(float), metavar="SECONDS", help="for each of its answers; default: 600")
+    if command == "tune":
+        add("--budget", type=_positive(float), default=600, metavar="SECONDS", help="for timing; default: 600")
+        add("--timeout", type=_positive(float), metavar="SECONDS", help="after which a candidate counts as hung")
+    if command == "bench":
+        add("--calls", type=_positive(int), default=100, metavar="N", help="default: 100, or fewer if they are slow")
+    if command == "profile":
+        add("--trace", type=Path, metavar="FILE", help="default: in the build folder")
+    if command == "inspect":
+        add(
+            "--html", nargs="?", const="", metavar="FILE", help="write one page; default: NAME.html in the build folder"
+        )
     if command == "build":
         add("--dry-run", action="store_true", help="list the steps that would run")
         add("--explain", action="store_true", help="say why each step runs")
@@ -73,4 +103,35 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         add("--depfile", type=Path, metavar="FILE", help="write the files that the libraries depend on, for make")
         add("--stamp", type=Path, metavar="FILE", help="touch it on success, and make it the depfile's target")
         add("--version", action="version", version=f"aitbuild {__version__}")
-    return parser.parse_args(argv[is_named:])
+    if command in ("build", "verify", "bench"):
+        add("--locked", action="store_true", help="fail if the tuning lock lacks an entry")
+
+
+def _add_manifest_options(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument
+    add("manifest", nargs="?", type=Path, default=Path("build.yaml"), metavar="MANIFEST", help="default: build.yaml")
+    add("-t", "--target", action="append", default=[], help="in place of the manifest's; may be repeated")
+    add("--set", action="append", default=[], metavar="KEY=VALUE", help="override a manifest key; may be repeated")
+    add("--build-dir", type=Path, metavar="DIR", help="default: build/ beside the manifest")
+    if command not in ("diagnose", "profile", "inspect"):
+        add(
+            "--prefix",
+            type=Path,
+            metavar="DIR",
+            help="for include/, lib/ and bin/; default: <build-dir>/<name>/<target>",
+        )
+    if command != "clean":
+        add("-j", "--jobs", type=int, metavar="N", help="steps to run at once; default: the cores available")
+        caching = parser.add_mutually_exclusive_group().add_argument
+        caching("--cache-dir", type=Path, metavar="DIR", help="default: $AITBUILD_CACHE_DIR or ~/.cache/aitbuild")
+        caching("--no-cache", action="store_true", help="neither read nor write the cache")
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if 0 < (value := kind(text)) < 1e9:
+                return value
+        raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
+
+    return convert

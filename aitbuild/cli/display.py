@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, TextIO
 
+from aitbuild.cli.formats import some
 from aitbuild.engine.events import Listener, StepRun
 from aitbuild.measure.report import Comparison, table
 
@@ -16,16 +17,9 @@ def describe(run: StepRun, explain: bool) -> str:
     line = f"{run.kind:8}{f'{run.target}: ' if run.target else ''}{run.subject}"
     line += " (cached)" if run.is_cached else f" ({run.seconds:.1f} s)" if run.seconds else ""
     if explain:
-        line += f"\n          because {_some(run.reasons)}" + (
-            f"\n          for {_some(run.layers)}" if run.layers else ""
-        )
+        line += f"\n          because {some(run.reasons, _MOST_SHOWN, '; ')}"
+        line += f"\n          for {some(run.layers, _MOST_SHOWN, '; ')}" * bool(run.layers)
     return line
-
-
-def _some(items: list[str]) -> str:
-    return "; ".join(items[:_MOST_SHOWN]) + (
-        f"; and {len(items) - _MOST_SHOWN} more" if len(items) > _MOST_SHOWN else ""
-    )
 
 
 class Display(Listener):
@@ -53,9 +47,11 @@ class Display(Listener):
         if self._explain or (self._bar is None and run.kind not in _QUIET_KINDS):
             self.note(describe(run, self._explain))
 
+    def left_out(self, candidate: str, reason: str) -> None:
+        self.note(f"left out {candidate}: {reason}")
+
     def verified(self, target: str, comparisons: list[Comparison]) -> None:
-        self.close()
-        self.note(f"\n{target} against eager PyTorch:\n{table(comparisons)}\n")
+        self.result(f"\n{target} against eager PyTorch:\n{table(comparisons)}\n")
 
     def note(self, message: str) -> None:
         if self._bar is not None:
@@ -63,10 +59,14 @@ class Display(Listener):
         else:
             print(message, file=self._stream, flush=True)
 
+    def result(self, text: str) -> None:
+        self.close()
+        self.note(text)
+
     def close(self) -> None:
         if self._bar is not None:
             self._bar.stop()
-            self._bar = None
+            self._bar, self._done = None, 0
 
     def _update_bar(self) -> None:
         if self._bar is not None:

@@ -1,14 +1,14 @@
 """CPU kernels: scalar loops along columns, written so that the C++ compiler vectorises them."""
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
-from aitbuild.codegen.source import Generated, Variant, anchor_values, finish, sizes_of
+from aitbuild.codegen.source import Generated, anchor_values, finish, sizes_of
 from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec
 
 _ANCHORS = {MatmulSpec: "matmul", DepthwiseSpec: "depthwise", AttentionSpec: "attention"}
 
 
 def generate(spec: LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec) -> Generated:
-    symbols = Symbols(accumulator="sums[column - begin]")
+    symbols = Symbols(accumulator="sums[column - begin]", blends=True)
     row = Scope(symbols)
     if isinstance(spec, LoopSpec):
         template, values = "loop", {"sizes": sizes_of(spec.domain, symbols), "whole_rows": bool(spec.reductions)}
@@ -24,8 +24,8 @@ def generate(spec: LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec) -> Gen
     if column.lines:
         row.lines.append("#pragma omp simd")
         row.add_block("for (index column = begin; column < end; ++column) {", column)
-    source = finish(f"cpu/{template}.cpp", symbols, narrow_indices=False, body=row.text, **values)
-    return Generated(symbols, (Variant(None, source),))
+    values["body"] = row.text
+    return Generated(symbols, lambda x: finish(f"cpu/{template}.cpp", symbols, False, candidate=x, **values))
 
 
 def _add_reductions(spec: LoopSpec, row: Scope) -> None:
@@ -33,7 +33,7 @@ def _add_reductions(spec: LoopSpec, row: Scope) -> None:
         column = row.loop(spec.domain.column)
         result = column.value(reduction.value)
         column.lines.append(f"return {result};")
-        call = f"ait::reduce_row<ait::{reduction.kind.title()}, {c_type(reduction.value.dtype)}>"
+        call = f"ait::reduce_row<ait::{reduction.kind.title()}, {c_type(reduction.value.dtype)}, kLanes>"
         row.add_block(f"const auto r{number} = {call}(end, [&](index column) AIT_LAMBDA {{", column, "});")
     for store in spec.row_stores:
         row.store(store.target, store.offset, store.value)

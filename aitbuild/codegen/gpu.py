@@ -2,44 +2,45 @@
 
 from aitbuild.codegen.lanes import Lanes
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
-from aitbuild.codegen.source import Generated, Source, Variant, anchor_values, finish, sizes_of
+from aitbuild.codegen.source import Generated, Source, anchor_values, finish, sizes_of
 from aitbuild.ir.graph import Packed
 from aitbuild.manifest.target import GpuTarget
-from aitbuild.schedule import tilings
+from aitbuild.schedule.candidates import MOST_KEPT_CHUNKS, Team
 from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec
+from aitbuild.schedule.tilings import Tiling
 
 ChunkedSpec = LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec
 
-_MOST_THREADS = 512
-_MOST_KEPT_CHUNKS = 4
 
-
-def generate(spec: ChunkedSpec, target: GpuTarget, typical: tilings.Typical) -> Generated:
+def generate(spec: ChunkedSpec, target: GpuTarget) -> Generated:
     symbols = Symbols(accumulator="sums[lane]")
+    if isinstance(spec, MatmulSpec):
+        return _matmul(spec, symbols, target)
+    if isinstance(spec, LoopSpec) and spec.reductions:
+        return _rows(spec, symbols)
     if isinstance(spec, LoopSpec):
-        template, values = _rows(spec, symbols, target.wave_width) if spec.reductions else _pointwise(spec, symbols)
+        widest = min(16 // store.target.dtype.size for store in spec.stores)
+        template, values = "pointwise", {"sizes": sizes_of(spec.domain, symbols), **_stores(spec, symbols, widest)}
     elif isinstance(spec, AttentionSpec):
         template, values = "attention", anchor_values(spec, symbols) | {"skeleton": _skeleton("attention", target)}
         values |= _stores(spec, symbols, widest=2 if target.kind == "cuda" else 4)
-    elif isinstance(spec, DepthwiseSpec):
+    else:
         widest = 16 // spec.a.source.dtype.size
         template, values = "depthwise", anchor_values(spec, symbols) | _stores(spec, symbols, widest)
-    else:
-        return Generated(symbols, _matmuls(spec, symbols, target, typical))
-    return Generated(symbols, (Variant(None, finish(f"gpu/{template}", symbols, narrow_indices=True, **values)),))
+    return Generated(symbols, lambda x: finish(f"gpu/{template}", symbols, narrow_indices=True, candidate=x, **values))
 
 
-def _matmuls(spec: MatmulSpec, symbols: Symbols, target: GpuTarget, typical: tilings.Typical) -> tuple[Variant, ...]:
+def _matmul(spec: MatmulSpec, symbols: Symbols, target: GpuTarget) -> Generated:
     widest = 2 if target.kind == "cuda" and not spec.dtype.is_half else 8
     values = anchor_values(spec, symbols) | _stores(spec, symbols, widest)
     values["b_is_constant"] = isinstance(spec.b.source.op, Packed)
     values["extents"] = {"a": symbols.size(spec.a.source.size), "b": symbols.size(spec.b.source.size)}
 
-    def source(tiling: tilings.Tiling) -> Source:
+    def write(tiling: Tiling) -> Source:
         skeleton = _skeleton(f"matmul_{tiling.unit}", target)
         return finish("gpu/matmul", symbols, narrow_indices=True, tiling=tiling, skeleton=skeleton, **values)
 
-    return tuple(Variant(choice.most_rows, source(choice.tiling)) for choice in tilings.choose(spec, target, typical))
+    return Generated(symbols, write)
 
 
 def _skeleton(name: str, target: GpuTarget) -> str:
@@ -52,12 +53,7 @@ def _stores(spec: ChunkedSpec, symbols: Symbols, widest: int) -> dict[str, objec
     return {"body": scope.text, **lanes.template_values()}
 
 
-def _pointwise(spec: LoopSpec, symbols: Symbols) -> tuple[str, dict[str, object]]:
-    widest = min(16 // store.target.dtype.size for store in spec.stores)
-    return "pointwise", {"sizes": sizes_of(spec.domain, symbols), **_stores(spec, symbols, widest)}
-
-
-def _rows(spec: LoopSpec, symbols: Symbols, wave: int) -> tuple[str, dict[str, object]]:
+def _rows(spec: LoopSpec, symbols: Symbols) -> Generated:
     sizes = sizes_of(spec.domain, symbols)
     lanes, row = Lanes(spec.domain, symbols, widest=8), Scope(symbols)
     for number, reduction in enumerate(spec.reductions):
@@ -75,11 +71,11 @@ def _rows(spec: LoopSpec, symbols: Symbols, wave: int) -> tuple[str, dict[str, o
         for store in spec.row_stores:
             leader.store(store.target, store.offset, store.value)
         row.add_block("if (team.is_leader()) {", leader)
+    values = {"sizes": sizes, "body": row.text, **lanes.template_values()}
 
-    # A team is as small as can keep the longest row in registers.
-    chunks = max(lanes.chunk.extent.high, 1)
-    fitting = (n for n in (4, 8, 16, 32, 64, 128, 256) if chunks <= n * (_MOST_KEPT_CHUNKS if n >= wave else 1))
-    threads = next(fitting, _MOST_THREADS)
-    kept = -(-chunks // threads)
-    team = {"threads": threads, "kept_chunks": kept if kept <= _MOST_KEPT_CHUNKS else 0}
-    return "rows", {"sizes": sizes, "body": row.text, **team, **lanes.template_values()}
+    def write(team: Team) -> Source:
+        kept = -(-max(lanes.chunk.extent.high, 1) // team.lanes)
+        shape = {"threads": team.lanes, "kept_chunks": kept if kept <= MOST_KEPT_CHUNKS else 0}
+        return finish("gpu/rows", symbols, narrow_indices=True, **shape, **values)
+
+    return Generated(symbols, write)

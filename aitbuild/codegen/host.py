@@ -1,130 +1,111 @@
-"""The files that are particular to one model: its header, its launch sequence, and the stub that embeds its weights."""
+"""The files that are particular to one model: its header, its description and its launch sequence."""
 
 import itertools
 import json
-import operator
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aitbuild import __version__
+from aitbuild.codegen.program import Launch, Program
 from aitbuild.codegen.renderer import Symbols
-from aitbuild.codegen.source import Generated
 from aitbuild.codegen.templates import render
 from aitbuild.files import data_folder
 from aitbuild.ir.graph import Input, Node, Packed, State
 from aitbuild.ir.module import describe_size, dim_atom
 from aitbuild.ir.scalar import Indirect, loads
-from aitbuild.manifest.target import Target
 from aitbuild.plan import launcher_name
-from aitbuild.schedule.kernels import Schedule
-from aitbuild.schedule.memory import Arena, largest_bytes
+from aitbuild.schedule.dispatch import rows_of
+from aitbuild.schedule.memory import largest_bytes
 from aitbuild.signature import Signature
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where every tensor of a schedule lies."""
-
-    schedule: Schedule
-    arena: Arena
-    weight_offsets: Sequence[int]
-    weight_bytes: int
-    weight_digest: str
-    states: Sequence[Node]
-
-    @property
-    def state_bytes(self) -> int:
-        return sum(map(largest_bytes, self.states))
-
-    @property
-    def stored_state_bytes(self) -> int:
-        return sum(largest_bytes(x) for x in self.states if isinstance(x.op, State) and not x.op.starts_at_zero)
-
-    def address(self, node: Node) -> str:
-        node = self.schedule.home(node)
-        if isinstance(node.op, Input):
-            return f"frame.inputs[{node.op.position}]"
-        if isinstance(node.op, Packed):
-            return f"frame.weights + {self.weight_offsets[node.op.number]}"
-        if node in self.schedule.outputs:
-            return f"frame.outputs[{self.schedule.outputs.index(node)}]"
-        return f"frame.arena + {self.arena.offsets.get(node, 0)}"  # an empty tensor has no place
+def header(program: Program, output_shapes: Sequence[Sequence[str]]) -> str:
+    shared = {x: (data_folder("static") / "runtime" / f"{x}.h").read_text().rstrip() for x in ("abi", "wrapper")}
+    name, signature = program.request.name, program.module.signature
+    return render(
+        "header.h", name=name, signature=signature, output_shapes=output_shapes, has_state=program.states, **shared
+    )
 
 
-def host_files(
-    signature: Signature,
-    variants: Mapping[str, Target],
-    layout: Layout,
-    kernels: Sequence[Sequence[Generated]],
-    metadata: Mapping[str, Any],
-) -> dict[str, str]:
-    """`kernels` has those of each variant."""
-    symbols = Symbols()
-    symbols.dims = {dim_atom(dim): f"d{number}" for number, dim in enumerate(signature.dims)}
-    symbols.dims |= {kernel.loop.step: "step" for kernel in layout.schedule.kernels if kernel.loop}
-    faults: dict[str, int] = {}
-    launchers = {
-        launcher_name(number): _launcher(launcher_name(number), signature, layout, generated, symbols, faults)
-        for number, generated in enumerate(kernels)
-    }
-    text = json.dumps(metadata)
-    most = {dim.name: dim.max for dim in signature.dims}
-    host = render(
+def description(program: Program, metadata: Mapping[str, Any], embeds_weights: bool) -> str:
+    signature, outputs, symbols = program.module.signature, program.schedule.outputs, _symbols(program)
+    text, most = json.dumps(metadata), {dim.name: dim.max for dim in signature.dims}
+    stored = [x for x in program.states if isinstance(x.op, State) and not x.op.starts_at_zero]
+    return render(
         "host.cpp",
-        name=metadata["name"],
+        name=program.request.name,
         version=__version__,
         signature=signature,
-        target_name=metadata["target"],
-        variants=dict(zip(launchers, variants.items(), strict=True)),
-        embeds_weights=metadata["weights"] == "embedded",
-        layout=layout,
+        target_name=program.request.target_name,
+        variants={launcher_name(number): (x.name, x.target) for number, x in enumerate(program.request.variants)},
+        embeds_weights=embeds_weights,
+        program=program,
+        state_bytes=sum(map(largest_bytes, program.states)),
+        stored_state_bytes=sum(map(largest_bytes, stored)),
         dim_numbers={dim.name: number for number, dim in enumerate(signature.dims)},
-        output_shapes=[[symbols.size(size) for size in node.shape] for node in layout.schedule.outputs],
+        output_shapes=[[symbols.size(size) for size in node.shape] for node in outputs],
         largest_inputs=[[extent.size(most) for extent in port.shape] for port in signature.inputs],
-        largest_outputs=[[size.high for size in node.shape] for node in layout.schedule.outputs],
-        faults=list(faults),
+        largest_outputs=[[size.high for size in node.shape] for node in outputs],
+        faults=_faults(program),
         metadata=[text[start : start + 100] for start in range(0, len(text), 100)],
     )
-    if len(launchers) == 1:
-        return {"host.cpp": "\n".join([host, *launchers.values()])}
-    return {"host.cpp": host} | {f"{name}.cpp": source for name, source in launchers.items()}
 
 
-def _launcher(
-    function: str,
-    signature: Signature,
-    layout: Layout,
-    kernels: Sequence[Generated],
-    symbols: Symbols,
-    faults: dict[str, int],
-) -> str:
-    launches = []
-    for kernel, generated in zip(layout.schedule.kernels, kernels, strict=True):
-        used = generated.symbols
-        pointers = [layout.address(node) for node in (*used.reads, *used.writes)]
+def launcher(program: Program, variant: int) -> str:
+    launches, symbols = program.launches[variant], _symbols(program)
+
+    def call(number: int) -> str:
+        *small, (_, large) = launches[number].table
+        rows = symbols.size(rows_of(launches[number].kernel.spec))
+        return "frame.launch(" + "".join(f"{rows} <= {most} ? {source.name} : " for most, source in small) + large.name
+
+    names = dict.fromkeys(source.name for launch in launches for _, source in launch.table)
+    values = {"function": launcher_name(variant), "kernels": names, "stretches": _stretches(program, launches, call)}
+    return render("launch.cpp", signature=program.module.signature, **values)
+
+
+def recorder(program: Program, kernels: Sequence[str]) -> str:
+    """In place of the launcher: it only tells static/probe what each launch's arguments are."""
+    stretches = _stretches(program, program.launches[0], lambda number: f"probe::record({number}")
+    return render("record.cpp", signature=program.module.signature, kernels=kernels, stretches=stretches)
+
+
+def _symbols(program: Program) -> Symbols:
+    symbols = Symbols()
+    symbols.dims = {dim_atom(dim): f"d{number}" for number, dim in enumerate(program.module.signature.dims)}
+    symbols.dims |= {kernel.loop.step: "step" for kernel in program.schedule.kernels if kernel.loop}
+    return symbols
+
+
+def _stretches(program: Program, launches: Sequence[Launch], call: Callable[[int], str]) -> list[Any]:
+    """Each is a number of steps, or None outside a loop, and the launches of one step."""
+    symbols, faults = _symbols(program), _faults(program)
+
+    def arguments(number: int) -> tuple[str, list[str], list[str]]:
+        used = launches[number].generated.symbols
+        pointers = [_address(program, node) for node in launches[number].tensors]
         if used.checks:
-            pointers.append(f"frame.faults + {faults.setdefault(_fault(used.checks, signature), len(faults))}")
-        rows = symbols.size(kernel.spec.domain.rows)
-        *small, large = generated.variants
-        choice = "".join(f"{rows} <= {variant.most_rows} ? {variant.source.name} : " for variant in small)
-        dims = [symbols.dims[dim] for dim in used.dims]
-        launches.append((kernel.loop, (choice + large.source.name, pointers, dims)))
-    stretches = [
-        (loop and symbols.size(loop.steps), [launch for _, launch in same])
-        for loop, same in itertools.groupby(launches, key=operator.itemgetter(0))
-    ]
-    names = dict.fromkeys(variant.source.name for kernel in kernels for variant in kernel.variants)
-    return render("launch.cpp", function=function, signature=signature, kernels=names, stretches=stretches)
+            pointers.append(f"frame.faults + {faults.index(_fault(used.checks, program.module.signature))}")
+        return call(number), pointers, [symbols.dims[dim] for dim in used.dims]
+
+    by_loop = itertools.groupby(range(len(launches)), key=lambda number: launches[number].kernel.loop)
+    return [(loop and symbols.size(loop.steps), list(map(arguments, same))) for loop, same in by_loop]
 
 
-def header_file(name: str, signature: Signature, output_shapes: Sequence[Sequence[str]], has_state: bool) -> str:
-    shared = {
-        part: (data_folder("static") / "runtime" / f"{part}.h").read_text().rstrip() for part in ("abi", "wrapper")
-    }
-    return render(
-        "header.h", name=name, signature=signature, output_shapes=output_shapes, has_state=has_state, **shared
-    )
+def _address(program: Program, node: Node) -> str:
+    node, outputs = program.schedule.home(node), program.schedule.outputs
+    if isinstance(node.op, Input):
+        return f"frame.inputs[{node.op.position}]"
+    if isinstance(node.op, Packed):
+        return f"frame.weights + {program.weight_offsets[node.op.number]}"
+    if node in outputs:
+        return f"frame.outputs[{outputs.index(node)}]"
+    return f"frame.arena + {program.arena.offsets.get(node, 0)}"  # an empty tensor has no place
+
+
+def _faults(program: Program) -> list[str]:
+    checks = (launch.generated.symbols.checks for launches in program.launches for launch in launches)
+    return list(dict.fromkeys(_fault(same, program.module.signature) for same in checks if same))
 
 
 def _fault(checks: Sequence[Indirect], signature: Signature) -> str:

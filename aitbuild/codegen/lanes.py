@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from aitbuild.codegen.renderer import Scope, Symbols, c_type, narrowed, widened
 from aitbuild.ir.index import Coord, Index, const, is_multiple
 from aitbuild.ir.scalar import Accumulator, Expr, Guard, Load, Reduced, Substitution, coords_of, walk
+from aitbuild.schedule.candidates import chunk_width
 from aitbuild.schedule.specs import Domain, Store
 
 
@@ -12,7 +13,7 @@ class Lanes:
     """Writes a column as `chunk * width + lane`. Contiguous loads go into a `Packs` struct, read up front."""
 
     def __init__(self, domain: Domain, symbols: Symbols, widest: int) -> None:
-        self.width = next(n for n in (8, 4, 2, 1) if n <= widest and is_multiple(domain.columns, n))
+        self.width = chunk_width(domain, widest)
         self.chunk = Coord(domain.columns // self.width, "chunk")
         self.lane = Coord(const(self.width), "lane")
         self.coords = (self.chunk, self.lane)

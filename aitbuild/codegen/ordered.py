@@ -3,7 +3,7 @@
 from typing import Any
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type, narrowed
-from aitbuild.codegen.source import Generated, Variant, finish, sizes_of
+from aitbuild.codegen.source import Generated, finish, sizes_of
 from aitbuild.manifest.target import Target
 from aitbuild.schedule.specs import ScanSpec, ScatterSpec, SortSpec
 
@@ -23,7 +23,7 @@ def generate(spec: OrderedSpec, target: Target) -> Generated:
         kind, values = "sort", _sort(spec, symbols)
     skeleton = f"{'gpu' if on_gpu else 'cpu'}/{kind}.h"
     source = finish(kind, symbols, narrow_indices=on_gpu, skeleton=skeleton, sizes=sizes, **values)
-    return Generated(symbols, (Variant(None, source),))
+    return Generated(symbols, lambda _: source)
 
 
 def _scan(spec: ScanSpec, symbols: Symbols, wave: int) -> dict[str, Any]:

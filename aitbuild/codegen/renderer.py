@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from aitbuild.dtypes import DType
+from aitbuild.dtypes import FLOAT32, DType
 from aitbuild.ir import scalar
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Atom, Binary, Coord, Dim, Index, is_nonnegative, term_interval
@@ -46,7 +46,8 @@ def literal(value: scalar.Number, dtype: DType) -> str:
 class Symbols:
     """A kernel's parameters, named in order of first use, so that equal layers give equal text."""
 
-    def __init__(self, accumulator: str = "") -> None:
+    def __init__(self, accumulator: str = "", blends: bool = False) -> None:
+        self.blends = blends  # whether a choice that is the same throughout a loop is made with a mask
         self.accumulator = accumulator  # how an epilogue reads the anchor's result
         self.reads: dict[Node, str] = {}
         self.writes: dict[Node, str] = {}
@@ -172,6 +173,9 @@ class Scope:
             case scalar.Cast():
                 converted = f"ait::convert<{c_type(expr.dtype)}>({self.value(expr.value)})"
                 return widened(narrowed(converted, expr.target), expr.target)
+            case scalar.Apply(primitive="where", args=(condition, chosen, other)) if self._blends(expr, condition):
+                mask = self._home(condition.coords)._define("uint32_t", f"ait::mask_of({self.value(condition)})")
+                return f"ait::blend({mask}, {self.value(chosen)}, {self.value(other)})"
             case scalar.Apply():
                 args = [self.value(arg) for arg in expr.args]
                 infix = _FLOAT_INFIX if expr.args[0].dtype.kind == "float" else _INFIX
@@ -183,6 +187,9 @@ class Scope:
                     else f"ait::{expr.primitive}({', '.join(args)})"
                 )
         raise TypeError(f"{expr} has no meaning in this kernel")
+
+    def _blends(self, choice: Expr, condition: Expr) -> bool:
+        return self.symbols.blends and choice.dtype == FLOAT32 and self._home(condition.coords) is not self
 
     def _branch(self, guard: scalar.Guard) -> str:
         condition = " && ".join(f"{self.index(value)} >= 0" for value in guard.conditions)

@@ -1,6 +1,7 @@
 """What the back ends share: the parts of a kernel's text that do not depend on how it loops."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,15 +24,11 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Variant:
-    most_rows: int | None  # it serves calls with at most this many rows that no earlier variant serves
-    source: Source
-
-
-@dataclass(frozen=True)
 class Generated:
+    """A kernel whose candidate is still open. All its candidates take the same arguments."""
+
     symbols: Symbols
-    variants: tuple[Variant, ...]
+    write: Callable[[Any], Source]  # given one of its candidates, or None if it has none
 
 
 def finish(template: str, symbols: Symbols, narrow_indices: bool, **values: Any) -> Source:
@@ -81,6 +78,7 @@ def anchor_values(spec: MatmulSpec | DepthwiseSpec | AttentionSpec, symbols: Sym
         "head": spec.head,
         "value_head": int(spec.domain.columns),
         "scale": literal(constant(spec.scale, FLOAT32).value, FLOAT32),
+        "queries_share_bias": spec.scores.row not in spec.bias.coords,
         "bias": Scope(symbols).returning(cast(spec.bias, FLOAT32)),
     }
 

@@ -30,6 +30,10 @@ class Cache:
             raise UsageError(f"AITBUILD_CACHE_SIZE must be a size such as 500M or 2G, not '{size}'")
         return Cache(chosen.expanduser().absolute() / "objects-1", int(float(match[1]) * _UNITS[match[2]]))
 
+    @property
+    def timings(self) -> Path:
+        return self.folder.with_name("timings-1.sqlite")
+
     def fetch(self, key: str, destination: Path) -> bool:
         try:
             entry = self._path(key).read_bytes()

@@ -30,6 +30,9 @@ class Listener:
     def finished(self, run: StepRun) -> None:
         pass
 
+    def left_out(self, candidate: str, reason: str) -> None:
+        """Tuning goes on without it."""
+
     def verified(self, target: str, comparisons: list[Comparison]) -> None:
         pass
 

@@ -7,6 +7,8 @@ from aitbuild.engine.cache import Cache
 from aitbuild.engine.ledger import Ledger
 from aitbuild.engine.machine import NamedTarget
 from aitbuild.engine.toolchain import Toolchain
+from aitbuild.errors import UsageError
+from aitbuild.manifest.lock import Lock
 from aitbuild.manifest.project import Project
 
 
@@ -60,6 +62,13 @@ class Job:
     folders: Folders
     targets: tuple[TargetJob, ...]
     cache: Cache | None
+    lock: Lock
+    has_taps: bool = False  # every operator's result is an output
+
+    def only_target(self, command: str) -> TargetJob:
+        if len(self.targets) > 1:
+            raise UsageError(f"{command} takes one target; choose it with -t")
+        return self.targets[0]
 
     def ledger(self) -> Ledger:
         return Ledger(self.folders.work, self.cache, self.project.folder)

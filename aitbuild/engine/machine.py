@@ -1,8 +1,10 @@
 """What this machine can run, and which target a name means here."""
 
 import ctypes
+import os
 import platform
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -10,9 +12,18 @@ from pathlib import Path
 from aitbuild.children import call_in_child
 from aitbuild.engine.gpu_probe import amd_architectures
 from aitbuild.engine.toolchain import find_hipcc, find_nvcc
-from aitbuild.errors import UsageError
+from aitbuild.errors import Error, UsageError
+from aitbuild.manifest.consistency import resolve
 from aitbuild.manifest.document import suggestion
-from aitbuild.manifest.target import CpuTarget, RocmTarget, Target, builtin_targets, canonical_name, read_target
+from aitbuild.manifest.target import (
+    AUTOMATIC,
+    CpuTarget,
+    RocmTarget,
+    Target,
+    builtin_targets,
+    canonical_name,
+    read_target,
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,11 @@ class NamedTarget:
     spec: Target  # of several, the oldest
     file: Path | None = None  # a user's own
     members: tuple["NamedTarget", ...] = ()  # where one library holds several, from the oldest to the newest
+    chosen_as: str | None = None  # the built-in one that `cpu` stands for
+
+    @property
+    def exact_name(self) -> str:
+        return self.chosen_as or self.name
 
     @property
     def folder_name(self) -> str:
@@ -35,6 +51,10 @@ class NamedTarget:
         reasons = [obstacle(variant.spec) for variant in self.variants]
         return reasons[0] if all(reasons) else None
 
+    def require_runnable(self, command: str, via: Sequence[str]) -> None:
+        if not via and (reason := self.obstacle):
+            raise Error(f"cannot {command} {self.name} here: {reason}; --via reaches another machine")
+
 
 def resolve_target(text: str, folder: Path) -> NamedTarget:
     """`text` is a built-in target, `cpu`, `auto`, the path of a target file, or built-in ones joined by `+`."""
@@ -46,11 +66,11 @@ def resolve_target(text: str, folder: Path) -> NamedTarget:
     if name in ("auto", "rocm") and find_hipcc() and (gpu := _best("rocm")):
         return gpu
     if name in ("auto", "cpu") and (cpu := _best("cpu")):
-        return NamedTarget("cpu", cpu.spec)
-    if name in ("auto", "cpu", "cuda", "rocm"):
+        return NamedTarget("cpu", cpu.spec, chosen_as=cpu.name)
+    if name in AUTOMATIC:
         raise UsageError(f"no built-in {name} target runs on this machine; name one of: {', '.join(builtin)}")
-    path = folder / Path(text).expanduser()
-    if path.suffix in (".yaml", ".yml") or path.is_file():
+    path = resolve(folder, text)
+    if path.suffix in (".yaml", ".yml") or os.path.isfile(path):
         return NamedTarget(path.stem, read_target(path), path.absolute())
     if "+" in name:
         return _joined(name)

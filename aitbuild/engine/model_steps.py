@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from aitbuild import __version__, export_files
 from aitbuild.children import call_in_child, child_environment
@@ -17,11 +17,17 @@ from aitbuild.engine.machine import NamedTarget
 from aitbuild.engine.step import Step
 from aitbuild.errors import Error
 from aitbuild.files import PACKAGE, data_folder, replacing, write_text
+from aitbuild.manifest.document import suggestion
 from aitbuild.measure.report import Comparison, table
 from aitbuild.observations import Observations
+from aitbuild.origins import read_origins
 from aitbuild.weight_file import write_weight_file
 
+if TYPE_CHECKING:
+    from aitbuild.codegen.program import Program
+
 PLAN, RECIPE, PASSES, BLOB, REPORT = "plan.json", "recipe.json", "passes.txt", "weights.bin", "verification.json"
+PROFILE = "profile.json"
 
 
 def own_files() -> list[str]:
@@ -51,53 +57,76 @@ def export_step(job: Job) -> Step:
     }
 
     def export(may_reuse_trace: bool) -> Observations:
-        arguments = (project, folder, may_reuse_trace)
+        arguments = (project, folder, may_reuse_trace, job.has_taps)
         seen: Observations = call_in_child(
             "aitbuild.frontend.entry:export", *arguments, doing="exporting the model", folder=project.folder
         )
         return seen
 
-    outputs = tuple(folder / name for name in export_files.ALL)
+    outputs = tuple(folder / name for name in (*export_files.ALL, *[export_files.TAPS] * job.has_taps))
     return Step(
         "export", project.manifest.name, outputs, partial(export, False), facts=facts, reload=partial(export, True)
     )
 
 
-def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
-    manifest, folder, graph = (
-        job.project.manifest,
-        job.folders.work_for(target),
-        job.folders.export / export_files.GRAPH,
+def lowered(job: Job, target: NamedTarget) -> "Program":
+    """From the graph that the export left."""
+    from aitbuild.codegen.program import Request, Variant, lower  # slow to import
+    from aitbuild.ir.module import Module
+
+    manifest = job.project.manifest
+    variants = [Variant(x.exact_name, x.spec, job.lock.entries(x.exact_name)) for x in target.variants]
+    embeds, typical = manifest.options.weights == "embedded", {name: x.typical for name, x in manifest.dims.items()}
+    request = Request(
+        manifest.name, target.name, variants, embeds, manifest.options.precision, _wide_origins(job), typical
     )
-    typical = {name: dim.typical for name, dim in manifest.dims.items()}
+    return lower(Module.read(job.folders.export / export_files.GRAPH), request)
+
+
+def _wide_origins(job: Job) -> frozenset[int]:
+    patterns = job.project.manifest.options.keep_float32
+    origins = read_origins(job.folders.export / export_files.ORIGINS) if patterns else []
+    found: set[int] = set()
+    for position, pattern in enumerate(patterns):
+        if not (numbers := {number for number, origin in enumerate(origins) if origin.lies_in(pattern)}):
+            known = dict.fromkeys(module for origin in origins for module in origin.modules)
+            message = f"no module that the model runs matches '{pattern}'{suggestion(pattern, known)}"
+            raise job.project.error(("options", "keep_float32", position), message)
+        found |= numbers
+    return frozenset(found)
+
+
+def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
+    manifest, folder = job.project.manifest, job.folders.work_for(target)
+    model = {"the model's graph": job.folders.export / export_files.GRAPH}
+    if manifest.options.keep_float32:
+        model["the model's layers"] = job.folders.export / export_files.ORIGINS
 
     def run() -> None:
-        from aitbuild.codegen.compiler import Request, compile_module
-        from aitbuild.ir.module import Module
+        from aitbuild.codegen.planning import plan_of
 
-        variants = {variant.name: variant.spec for variant in target.variants}
-        embeds = manifest.options.weights == "embedded"
-        request = Request(manifest.name, target.name, variants, embeds, manifest.options.precision, typical)
-        compiled = compile_module(Module.read(graph), request)
-        write_text(folder / PLAN, compiled.plan.to_json())
-        write_text(folder / RECIPE, compiled.recipe)
-        write_text(folder / PASSES, compiled.passes)
+        program = lowered(job, target)
+        write_text(folder / PLAN, plan_of(program).to_json())
+        write_text(folder / RECIPE, program.recipe)
+        write_text(folder / PASSES, program.optimised.history_text)
 
+    tuned = [{place: x.parameters for place, x in job.lock.entries(v.exact_name).items()} for v in target.variants]
     static = data_folder("static")
     templates = [*sorted((static / "templates").rglob("*.j2")), static / "runtime/abi.h", static / "runtime/wrapper.h"]
     keys = {
-        "options": {"precision": manifest.options.precision, "weights": manifest.options.weights},
-        "dims": {n: {"typical": x} for n, x in typical.items()},
+        "options": manifest.options.model_dump(include={"precision", "weights", "keep_float32"}),
+        "dims": {name: {"typical": dim.typical} for name, dim in manifest.dims.items()},
     }
     return Step(
         "plan",
         manifest.name,
         (folder / PLAN, folder / RECIPE, folder / PASSES),
         run,
-        inputs={"the model's graph": graph} | {f"static/{path.relative_to(static)}": path for path in templates},
+        inputs=model | {f"static/{path.relative_to(static)}": path for path in templates},
         facts=code
         | _manifest_facts(keys)
-        | {"the target": target.name + "".join(x.spec.model_dump_json() for x in target.variants)},
+        | {"the target": target.exact_name + "".join(x.spec.model_dump_json() for x in target.variants)}
+        | {"the tuning lock": repr(tuned)},
         target=target.folder_name,
     )
 
@@ -148,7 +177,7 @@ def verify_library(
     with connect(runner, timeout=timeout) as model:
         rows = compare_with_reference(model, reference, tolerance)
     if not all(row.passed for row in rows):
-        raise Error(f"{subject} does not match eager PyTorch:\n{table(rows)}")
+        raise Error(f"{subject} does not match eager PyTorch:\n{table(rows)}\n`aitbuild diagnose` finds the layer")
     return rows
 
 

@@ -13,7 +13,7 @@ from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.step import Step, text_step
 from aitbuild.files import data_folder, replacing, write_text
 from aitbuild.loader.elf import newest_versions
-from aitbuild.measure.report import DEFAULT_TOLERANCES
+from aitbuild.measure.report import tolerance_for
 from aitbuild.plan import Plan
 
 _LEAST_NVIDIA_DRIVER = {"12": "525.60.13", "13": "580.65.06"}  # by the toolkit's major version
@@ -28,9 +28,8 @@ def steps(
     for role, text in _package_files(job, part).items():
         yield text_step(sources.setdefault(role, folder / places[role].name), text, target)
 
-    tolerance = manifest.verify.tolerance
     described = plan.metadata | {
-        "tolerance": DEFAULT_TOLERANCES[plan.metadata["precision"]] if tolerance is None else tolerance,
+        "tolerance": tolerance_for(plan.metadata, manifest.verify.tolerance),
         "requires": _machine(part),
     }
     run = partial(_write_metadata, folder / "meta.json", described, made["shared"])

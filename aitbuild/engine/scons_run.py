@@ -14,13 +14,13 @@ from aitbuild.children import child_environment, describe_exit, python_command
 from aitbuild.engine.events import Listener, StepRun
 from aitbuild.engine.job import Job
 from aitbuild.engine.job_slots import JobSlots
-from aitbuild.engine.stages import STAGES
+from aitbuild.engine.stages import Stage
 from aitbuild.engine.step import Step
 from aitbuild.errors import Error
 from aitbuild.files import data_folder
 
 
-def run_stage(job: Job, stage: int, jobs: int, lock: int, slots: int | None, listener: Listener) -> list[StepRun]:
+def run_stage(job: Job, stage: Stage, jobs: int, lock: int, slots: int | None, listener: Listener) -> list[StepRun]:
     """The child inherits `lock`, so the folder stays locked even if this process is killed."""
     reading, writing = os.pipe()
     options = [
@@ -73,7 +73,7 @@ class Worker:
         job, stage, slots = pickle.load(sys.stdin.buffer)
         self._slots = JobSlots(slots)
         self.ledger = job.ledger()
-        self.steps: list[Step] = STAGES[stage](job, self.ledger.digests)
+        self.steps: list[Step] = stage(job, self.ledger.digests)
         self._events: IO[bytes] = open(events, "wb")  # noqa: SIM115 (open for the life of the process)
         self._sending = threading.Lock()
         self._reasons: dict[int, list[str]] = {}
@@ -91,23 +91,27 @@ class Worker:
     def _perform(self, step: Step) -> int:
         self._send("started", step.kind, step.subject)
         start = time.monotonic()
+        way, failure = "run", ""
         try:
             way = self.ledger.perform(step)
         except Error as error:
-            self._send("failed", error)
+            if not step.may_fail:
+                return self._fail(error)
+            failure = str(error)
         except OSError as error:
-            self._send("failed", Error(f"{step.kind} {step.subject} failed: {error}"))
+            return self._fail(Error(f"{step.kind} {step.subject} failed: {error}"))
         except Exception:
-            self._send(
-                "failed", Error(f"{step.kind} {step.subject} met a fault in aitbuild itself:\n{traceback.format_exc()}")
-            )
-        else:
-            kind, seconds = "load" if way == "reloaded" else step.kind, time.monotonic() - start
-            reasons = self._reasons[id(step)]
-            self._send(
-                "finished", StepRun(kind, step.subject, step.target, reasons, step.layers(), way == "cached", seconds)
-            )
-            return 0
+            trace = traceback.format_exc()
+            return self._fail(Error(f"{step.kind} {step.subject} met a fault in aitbuild itself:\n{trace}"))
+        kind, seconds = "load" if way == "reloaded" else step.kind, time.monotonic() - start
+        run = StepRun(kind, step.subject, step.target, self._reasons[id(step)], step.layers(), way == "cached", seconds)
+        self._send("finished", run)
+        if failure:
+            self._send("left_out", step.subject, failure)
+        return 0
+
+    def _fail(self, error: Error) -> int:
+        self._send("failed", error)
         return 1
 
     def _send(self, *event: Any) -> None:

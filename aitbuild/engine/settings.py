@@ -10,6 +10,7 @@ from aitbuild.engine.job import Folders, Job, TargetJob
 from aitbuild.engine.machine import NamedTarget, resolve_target
 from aitbuild.engine.toolchain import Flags, find_toolchain
 from aitbuild.errors import UsageError
+from aitbuild.manifest.lock import Lock
 from aitbuild.manifest.project import Project
 
 
@@ -24,6 +25,7 @@ class Settings:
     overrides: Sequence[str] = ()
     verify: bool = True
     prefix: Path | None = None
+    locked: bool = False
 
     def read_project(self) -> Project:
         return Project.read(self.manifest, self.overrides)
@@ -42,6 +44,7 @@ class Settings:
         for number, text in enumerate(self.targets or project.manifest.target):
             try:
                 target = resolve_target(text, Path.cwd() if self.targets else project.folder)
+                target = _with_cutlass(target) if project.manifest.options.cutlass else target
                 if targets.setdefault(target.folder_name, target) != target:
                     raise UsageError(f"two different targets would both be built into '{target.folder_name}'")
             except UsageError as error:
@@ -51,18 +54,26 @@ class Settings:
             raise UsageError("a prefix holds one target; choose it with -t")
         return list(targets.values())
 
-    def job(self) -> Job:
+    def job(self, has_toolchains: bool = True) -> Job:
         project = self.read_project()
         flags = _flags(project)
         parts = tuple(
             TargetJob(
                 target,
-                tuple(replace(find_toolchain(variant.spec), extra=flags) for variant in target.variants),
+                tuple(
+                    replace(find_toolchain(variant.spec), extra=flags) for variant in target.variants if has_toolchains
+                ),
                 self.verify and target.obstacle is None,
             )
             for target in self.resolve_targets(project)
         )
-        return Job(project, self.folders(project), parts, Cache.at(self.cache_dir) if self.cache else None)
+        cache = Cache.at(self.cache_dir) if self.cache else None
+        return Job(project, self.folders(project), parts, cache, Lock.beside(self.manifest))
+
+
+def _with_cutlass(target: NamedTarget) -> NamedTarget:
+    spec = target.spec.model_copy(update={"cutlass": True}) if target.spec.kind == "cuda" else target.spec
+    return replace(target, spec=spec, members=tuple(map(_with_cutlass, target.members)))
 
 
 def _flags(project: Project) -> Flags:

@@ -5,7 +5,7 @@ So the first stage has fixed outputs, and the second is declared from the plan.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
@@ -15,35 +15,39 @@ from aitbuild.engine.digests import Digests
 from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.step import Step, text_step
 from aitbuild.engine.tool_steps import Tools
-from aitbuild.origins import read_origins
+from aitbuild.origins import layers_of, read_origins
 from aitbuild.plan import Plan, launcher_name
+
+Stage = Callable[[Job, Digests], list[Step]]  # it is pickled, for SCons to call
 
 _RUNTIME = {
     "cpu": ("runtime/api.cpp", "cpu/backend.cpp"),
     "cuda": ("runtime/api.cpp", "gpu/backend.cpp", "cuda/vendor.cpp"),
     "rocm": ("runtime/api.cpp", "gpu/backend.cpp", "rocm/vendor.cpp"),
 }
-_MAIN_LOOPS = {"cpu": ("cpu/matmul.cpp", "cpu/attention.cpp"), "cuda": (), "rocm": ()}  # compiled as kernels are
+# These are compiled as kernels are.
+_MAIN_LOOPS = {"cpu": ("cpu/panels.cpp", "cpu/matmul.cpp", "cpu/attention.cpp"), "cuda": (), "rocm": ()}
 _KERNEL_SUFFIXES = {"cpu": "cpp", "cuda": "cu", "rocm": "hip"}
 RUNNER = "runner/command_line.cpp"
 
 
+def export_stage(job: Job, digests: Digests) -> list[Step]:
+    return [model_steps.export_step(job)]
+
+
 def first_stage(job: Job, digests: Digests) -> list[Step]:
     code = model_steps.own_code(digests)
-    steps = [model_steps.export_step(job)]
+    steps = export_stage(job, digests)
     for part in job.targets:  # while the export keeps one core busy
         tools = tools_for(job, part, digests)
-        steps += [tools.compile_runtime(name, is_kernel=False) for name in (RUNNER, *_RUNTIME[part.target.spec.kind])]
-        steps += [step for variant in _variant_tools(tools, part) for step in _main_loops(variant)]
+        steps += [tools.compile_runtime(RUNNER, is_kernel=False), *runtime(tools)]
+        steps += [step for variant in _variant_tools(tools, part) for step in main_loops(variant)]
     return steps + [model_steps.plan_step(job, part.target, code) for part in job.targets]
 
 
 def second_stage(job: Job, digests: Digests) -> list[Step]:
     code = model_steps.own_code(digests)
     return [step for part in job.targets for step in _from_plan(job, part, tools_for(job, part, digests), code)]
-
-
-STAGES = (first_stage, second_stage)
 
 
 def tools_for(job: Job, part: TargetJob, digests: Digests) -> Tools:
@@ -59,7 +63,15 @@ def _variant_tools(tools: Tools, part: TargetJob) -> list[Tools]:
     ]
 
 
-def _main_loops(tools: Tools) -> list[Step]:
+def runtime(tools: Tools) -> list[Step]:
+    return [tools.compile_runtime(name, is_kernel=False) for name in _RUNTIME[tools.toolchain.target.kind]]
+
+
+def kernel_file(name: str, tools: Tools) -> str:
+    return f"{name}.{_KERNEL_SUFFIXES[tools.toolchain.target.kind]}"
+
+
+def main_loops(tools: Tools) -> list[Step]:
     return [tools.compile_runtime(name, is_kernel=True) for name in _MAIN_LOOPS[tools.toolchain.target.kind]]
 
 
@@ -68,7 +80,7 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) ->
     name, plan = manifest.name, Plan.read(folder / model_steps.PLAN)
     yield model_steps.pack_step(job, target, code)  # first, since it is the longest
     yield from (text_step(folder / "sources" / file, text, tools.target) for file, text in plan.files.items())
-    objects = [tools.compile_runtime(file, is_kernel=False).outputs[0] for file in _RUNTIME[target.spec.kind]]
+    objects = [step.outputs[0] for step in runtime(tools)]
     yield (host := tools.compile_generated("host.cpp", plan.files["host.cpp"], is_kernel=False, header=f"{name}.h"))
     objects.append(host.outputs[0])
     yield from _kernels(job, part, tools, plan, objects)
@@ -84,7 +96,7 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) ->
         made["static"] = tools.link_static(name, objects)
     yield (main := tools.compile_generated("runner.cpp", plan.files["runner.cpp"], is_kernel=False))
     parts = (main, tools.compile_runtime(RUNNER, is_kernel=False), made[min(manifest.options.link)])
-    made["runner"] = tools.link_runner(name, [step.outputs[0] for step in parts])
+    made["runner"] = tools.link_program(f"{name}-run", [x.outputs[0] for x in parts], tools.toolchain.runtime_libraries)
     yield from made.values()
     files = {role: step.outputs[0] for role, step in made.items()}
     checks = [model_steps.verify_step(job, target, files, code)] if part.verifies else []
@@ -100,7 +112,7 @@ def _kernels(job: Job, part: TargetJob, tools: Tools, plan: Plan, objects: list[
     variants = _variant_tools(tools, part)
     compiled: list[list[Step]] = [[] for _ in variants]
     for name, kernel in plan.kernels.items():
-        file, layers = f"{name}.{_KERNEL_SUFFIXES[part.target.spec.kind]}", partial(_layers, job, kernel.origins)
+        file, layers = kernel_file(name, tools), partial(_layers, job, kernel.origins)
         yield text_step(tools.folder / "sources" / file, kernel.text, tools.target, layers)
         for number in kernel.variants:
             compiled[number].append(
@@ -111,7 +123,7 @@ def _kernels(job: Job, part: TargetJob, tools: Tools, plan: Plan, objects: list[
             file = f"{launcher_name(number)}.cpp"
             steps.append(variant.compile_generated(file, plan.files[file], is_kernel=False))
         yield from steps
-        own = [step.outputs[0] for step in (*_main_loops(variant), *steps)]
+        own = [step.outputs[0] for step in (*main_loops(variant), *steps)]
         if variant.tag:
             yield (
                 merged := variant.merge(tools.folder / "objects" / f"all{variant.tag}.o", own, launcher_name(number))
@@ -121,5 +133,4 @@ def _kernels(job: Job, part: TargetJob, tools: Tools, plan: Plan, objects: list[
 
 
 def _layers(job: Job, numbers: list[int]) -> list[str]:
-    origins = read_origins(job.folders.export / export_files.ORIGINS)
-    return list(dict.fromkeys(origins[number].layer for number in numbers if number < len(origins)))
+    return layers_of(read_origins(job.folders.export / export_files.ORIGINS), numbers)

@@ -22,6 +22,7 @@ class Step:
     after: tuple[Path, ...] = ()  # must be up to date first, though their content does not matter
     target: str = ""
     is_cacheable: bool = False
+    may_fail: bool = False  # and the stage still succeeds
     layers: Callable[[], list[str]] = list  # the parts of the model that it is for
     reload: Callable[[], Observations] | None = None  # in place of `run`, when only checkpoints have changed
 

@@ -11,7 +11,7 @@ import shlex
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from aitbuild.children import describe_exit
@@ -76,8 +76,8 @@ class Tools:
         runtime = [x for x in self.toolchain.gpu_libraries if x.startswith("-L") or x.endswith("_static")]
         return self.merge(self.folder / f"lib{name}.a", objects, f"{name}_*", runtime)
 
-    def link_runner(self, name: str, files: list[Path]) -> Step:
-        output, command = self.folder / f"{name}-run", self.toolchain.runner_command(self._relative(files))
+    def link_program(self, name: str, files: list[Path], libraries: Command) -> Step:
+        output, command = self.folder / name, self.toolchain.program_command([*self._relative(files), *libraries])
         return self._step("link", output, command, {x.name: x for x in files}, lambda: self._produce(command, output))
 
     def merge(self, output: Path, objects: list[Path], kept: str, libraries: Sequence[str] = ()) -> Step:
@@ -115,9 +115,8 @@ class Tools:
                 raise Error(f"{error}\nThe source is kept at {self.folder / source}{which}") from None
 
         facts = self._facts(command)
-        return Step(
-            "compile", Path(source).name, (output,), run, inputs | headers, facts, (), self.target, True, layers
-        )
+        step = Step("compile", Path(source).name, (output,), run, inputs | headers, facts, target=self.target)
+        return replace(step, is_cacheable=True, layers=layers)
 
     def _step(
         self, kind: str, output: Path, command: Command, inputs: dict[str, Path], run: Callable[[], None]

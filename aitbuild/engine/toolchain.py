@@ -1,5 +1,6 @@
 """Finding the compilers, knowing when they change, and their command lines."""
 
+import importlib.util
 import os
 import platform
 import re
@@ -115,10 +116,10 @@ class Toolchain:
             *self.extra.link,
         )
 
-    def runner_command(self, files: Iterable[str]) -> Command:
+    def program_command(self, files: Iterable[str]) -> Command:
         """It finds the shared library in a prefix and in the work folder, whatever LD_LIBRARY_PATH says."""
         options = ("-rpath,$ORIGIN/../lib:$ORIGIN", "--disable-new-dtags", "--build-id=none", "-z,noexecstack")
-        libraries = (*self.runtime_libraries, "-pthread", "-Wl,--as-needed", "-ldl", "-lrt")
+        libraries = ("-pthread", "-Wl,--as-needed", "-ldl", "-lrt")
         return (*self.cxx.command, *files, *libraries, *(f"-Wl,{x}" for x in options), *self.extra.link)
 
     @property
@@ -149,8 +150,20 @@ def _find_cuda(target: CudaTarget, cxx: Compiler) -> Toolchain:
     folders = [Path(flag[2:]) for flag in libraries if flag.startswith("-L")] + [here.parent / "lib"]
     programs = [Path(nvcc), here / "nvcc", here / "ptxas", Path(settings.get("CICC_PATH", here)) / "cicc"]
     programs += (folder / "libcudart_static.a" for folder in folders)
-    compiler = Compiler(command, _ask((*command, "--version")), tuple(programs))
+    description = _ask((*command, "--version"))
+    if target.cutlass:
+        headers = _find_cutlass()
+        command += ("-isystem", str(headers), "--expt-relaxed-constexpr", "-DNDEBUG")
+        programs.append(headers / "cutlass/version.h")
+    compiler = Compiler(command, description, tuple(programs))
     return Toolchain(target, cxx, compiler, includes, (*(f"-L{x}" for x in folders), "-lcudart_static", "-ldl", "-lrt"))
+
+
+def _find_cutlass() -> Path:
+    package = importlib.util.find_spec("cutlass_library")
+    if package is None or package.origin is None:
+        raise Error("options.cutlass needs CUTLASS's headers: pip install 'aitbuild[cutlass]'")
+    return Path(package.origin).parent / "source/include"
 
 
 def _find_rocm(target: RocmTarget, cxx: Compiler) -> Toolchain:
@@ -200,7 +213,9 @@ def _environment() -> str:
 def _find_cxx(command: Command, environment: str) -> Compiler:
     found = shutil.which(command[0])
     if found is None:
-        raise Error(f"the C++ compiler '{command[0]}' was not found: install g++ 11 or later, or set CXX")
+        cross = re.fullmatch(r"(\w+)-linux-gnu-g\+\+", command[0])
+        package = f"Debian's g++-{cross[1].replace('_', '-')}-linux-gnu" if cross else "g++ 11 or later"
+        raise Error(f"the C++ compiler '{command[0]}' was not found: install {package}, or set CXX")
     command = (os.path.abspath(found) if os.sep in command[0] else command[0], *command[1:])
     description = _ask((*command, "-###", "-pipe", "-x", "c++", "-c", os.devnull, "-o", os.devnull))
     names = [

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from aitbuild.engine.events import Listener
@@ -34,12 +34,14 @@ def remove_temporaries(job: Job) -> None:
 
 def remove_unused(job: Job, steps: list[Step]) -> None:
     """Kernels that the model no longer has, and libraries that the manifest no longer asks for."""
-    wanted = {path for step in steps for path in step.outputs}
     for part in job.targets:
-        work = job.folders.work_for(part.target)
-        for path in (*work.glob("sources/*"), *work.glob("objects/*"), *job.folders.published(part.target).values()):
-            if path not in wanted:
-                remove(path)
+        remove_unused_sources(job.folders.work_for(part.target), steps, job.folders.published(part.target).values())
+
+
+def remove_unused_sources(folder: Path, steps: list[Step], others: Iterable[Path] = ()) -> None:
+    wanted = {path for step in steps for path in step.outputs}
+    for path in {*folder.glob("sources/*"), *folder.glob("objects/*"), *others} - wanted:
+        remove(path)
 
 
 def remove(path: Path) -> None:

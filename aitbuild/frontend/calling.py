@@ -49,7 +49,7 @@ class FlatModel(torch.nn.Module):
 
     def _kept(self, result: Any) -> list[str] | None:
         wanted = self._project.manifest.outputs
-        known = list(_items(result) or ["output"])
+        known = list(items_of(result) or ["output"])
         for number, name in enumerate(wanted or ()):
             if name not in known:
                 raise self._project.error(
@@ -73,7 +73,7 @@ def _takes_keywords(model: torch.nn.Module, names: list[str]) -> bool:
     return False
 
 
-def _items(value: Any) -> dict[str, Any] | None:
+def items_of(value: Any) -> dict[str, Any] | None:
     if isinstance(value, Mapping):
         return {str(key): item for key, item in value.items()}
     if dataclasses.is_dataclass(value):
@@ -92,7 +92,7 @@ def _flatten(value: Any, path: tuple[str, ...], tensors: dict[str, torch.Tensor]
             name += "_"
         tensors[name] = value
         return len(tensors) - 1
-    items = _items(value)
+    items = items_of(value)
     if items is None:
         raise Error(
             f"the model's result '{name}' is a {type(value).__name__}, not a tensor; leave it out with `outputs`"

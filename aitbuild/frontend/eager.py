@@ -36,9 +36,8 @@ class Eager:
             tensor.data = widened(data)
         self._buffers = [(slot, slot.tensor.clone()) for slot in slots_of(model) if state is None or slot.path in state]
 
-    @property
-    def has_halves(self) -> bool:
-        return bool(self._narrow)
+    def meets_halves(self, inputs: Sequence[torch.Tensor]) -> bool:
+        return bool(self._narrow) or any(x.dtype in HALVES for x in inputs)
 
     @property
     def has_changed(self) -> bool:
@@ -61,7 +60,7 @@ class Eager:
         try:
             return self.next_call(inputs)
         except RuntimeError:
-            if not self.is_widened or not (self._narrow or any(x.dtype in HALVES for x in inputs)):
+            if not self.is_widened or not self.meets_halves(inputs):
                 raise
         self.is_widened = False  # the model casts to a half type itself, and then needs weights of that type
         for tensor, data in self._narrow.items():

@@ -8,7 +8,7 @@ from aitbuild.manifest.project import Project
 from aitbuild.observations import Observations
 
 
-def export(project: Project, folder: Path, may_reuse_trace: bool) -> Observations:
+def export(project: Project, folder: Path, may_reuse_trace: bool, has_taps: bool) -> Observations:
     gc.set_threshold(200_000, 20, 100)  # importing torch makes millions of objects, and none is garbage
     watcher = Watcher(unwatched=folder)
     spec = project.manifest.model
@@ -19,7 +19,8 @@ def export(project: Project, folder: Path, may_reuse_trace: bool) -> Observation
     from aitbuild.frontend.exporting import export_model
     from aitbuild.frontend.loading import load_model
 
-    is_reused = export_model(load_model(project, watcher.reading_checkpoint), project, folder, may_reuse_trace)
+    loaded = load_model(project, watcher.reading_checkpoint)
+    is_reused = export_model(loaded, project, folder, may_reuse_trace and not has_taps, has_taps)
     observations = watcher.finish()
     observations.is_reload = is_reused
     return observations

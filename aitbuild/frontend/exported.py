@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
 from aitbuild.frontend.tensors import type_name
+from aitbuild.manifest.consistency import contradictions
 from aitbuild.manifest.document import Document
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
@@ -47,26 +48,33 @@ def declared_by_program(project: Project, program: ExportedProgram) -> Manifest:
             data["inputs"] = {name: data["inputs"][name] for name in tensors}
         return Manifest.model_validate(data)
 
+    data["inputs"], limits = inputs_of(program)
+    for dim, (least, most) in limits.items():
+        if most is None and dim not in manifest.dims:
+            raise project.error(("dims",), f"the exported program has no limit on {dim}: add `{dim}: {{max: ...}}`")
+        data["dims"].setdefault(dim, {"min": least, "max": most})
+    problems = ((key, f"{text}; the program's dims are: {', '.join(limits)}") for key, text in contradictions(data))
+    return Document(project.document.name, data, project.document.places).validate(Manifest, problems)
+
+
+def inputs_of(program: ExportedProgram) -> tuple[dict[str, Any], dict[str, tuple[int, int | None]]]:
+    """As a manifest has them, and each dim's least and greatest size."""
+    inputs = {}
     names: dict[sympy.Symbol, str] = {}
-    for name, tensor in tensors.items():
+    for name, tensor in _user_inputs(program).items():
+        if not isinstance(tensor, torch.Tensor):
+            continue
         sizes = [size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in tensor.shape]
         for axis, size in enumerate(sizes):
             for symbol in size.free_symbols:
                 names.setdefault(symbol, f"{name}_{axis}")
         renamed = {symbol: sympy.Symbol(dim) for symbol, dim in names.items()}
-        data["inputs"][name] = {"dtype": type_name(tensor.dtype), "shape": [str(size.subs(renamed)) for size in sizes]}
-    for symbol, dim in names.items():
-        bounds = program.range_constraints[symbol]
-        if dim in manifest.dims:
-            continue
-        if not bounds.upper.is_Integer:
-            raise project.error(("dims",), f"the exported program has no limit on {dim}: add `{dim}: {{max: ...}}`")
-        data["dims"][dim] = {"min": max(int(bounds.lower), 1), "max": int(bounds.upper)}
-    completed = Document(project.document.name, data, project.document.places).validate(Manifest)
-    if problems := list(completed.contradictions()):
-        known = ", ".join(names.values())
-        raise project.document.error((key, f"{text}; the program's dims are: {known}") for key, text in problems)
-    return completed
+        shape = [int(size) if size.is_Integer else str(size.subs(renamed)) for size in sizes]
+        inputs[name] = {"dtype": type_name(tensor.dtype), "shape": shape}
+    bounds = {dim: program.range_constraints[symbol] for symbol, dim in names.items()}
+    return inputs, {
+        dim: (max(int(x.lower), 1), int(x.upper) if x.upper.is_Integer else None) for dim, x in bounds.items()
+    }
 
 
 def _refuse_merged_inputs(project: Project, program: ExportedProgram) -> None:

@@ -16,10 +16,11 @@ from aitbuild.frontend.faithfulness import require_faithful
 from aitbuild.frontend.fingerprint import fingerprint, state_of
 from aitbuild.frontend.importer import import_trace
 from aitbuild.frontend.loading import LoadedModel, load_model
+from aitbuild.frontend.taps import choose_taps, with_taps
 from aitbuild.frontend.tensors import is_zero, save_tensors
 from aitbuild.frontend.tracing import trace
 from aitbuild.manifest.project import Project
-from aitbuild.origins import origins_to_json
+from aitbuild.origins import origins_to_json, taps_to_json
 
 
 @dataclass(frozen=True)
@@ -36,15 +37,21 @@ class _TraceRecord:
         return self.fingerprint == current_fingerprint and all(is_zero(tensors[x]) == y for x, y in self.state.items())
 
 
-def export_model(loaded: LoadedModel, project: Project, folder: Path, may_reuse_trace: bool = False) -> bool:
+def export_model(
+    loaded: LoadedModel, project: Project, folder: Path, may_reuse_trace: bool = False, has_taps: bool = False
+) -> bool:
     """Returns whether the last trace was reused, which the caller allows when only a checkpoint has changed."""
     model, current = FlatModel(loaded, project), fingerprint(loaded.module)
     record = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
-    traced = None
+    traced, taps = None, {}
     if record is not None and record.holds_for(model, current):
         weights = _fresh_weights(model, record.weights, folder / export_files.WEIGHTS)
     else:
-        imported = import_trace(traced := trace(model, loaded.manifest), project, loaded.manifest)
+        traced = trace(model, loaded.manifest)
+        if has_taps:
+            taps = choose_taps(traced)
+            write_text(folder / export_files.TAPS, taps_to_json(taps.values()))
+        imported = import_trace(traced, project, loaded.manifest, list(taps))
         weights = imported.weights
         record = _TraceRecord(current, list(weights), imported.state, imported.doubtful_sizes)
         write_text(folder / export_files.GRAPH, imported.module.to_json())
@@ -57,9 +64,11 @@ def export_model(loaded: LoadedModel, project: Project, folder: Path, may_reuse_
     save_tensors(folder / export_files.WEIGHTS, weights)
     sizes = [] if loaded.manifest.verify.inputs else samples.quick_sizes(loaded.manifest, record.doubtful_sizes)
     eager = Eager(model, record.state)
-    save_tensors(folder / export_files.REFERENCE, references.record(eager, project, loaded.manifest, sizes))
+    recorded = references.record(eager, project, loaded.manifest, sizes)
     if traced is not None:
         require_faithful(traced, eager, project, loaded.manifest, record.doubtful_sizes)
+        recorded = with_taps(recorded, traced, list(taps), eager) if has_taps else recorded
+    save_tensors(folder / export_files.REFERENCE, recorded)
     eager.reset()
     return traced is None
 

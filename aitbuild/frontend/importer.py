@@ -3,6 +3,7 @@
 import operator
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,7 +21,7 @@ from aitbuild.frontend.lowering.numbers import lower_number
 from aitbuild.frontend.refusals import origin_of, reason_against, report
 from aitbuild.frontend.sizes import Sizes
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_zero
-from aitbuild.frontend.tracing import Trace, is_view
+from aitbuild.frontend.tracing import Trace, is_view, needed_for
 from aitbuild.ir import ops, verifier, views
 from aitbuild.ir.graph import Graph, Input, Node, State, Weight, ancestors
 from aitbuild.ir.index import ONE, ZERO, Index, product
@@ -40,7 +41,8 @@ class Imported:
     doubtful_sizes: list[dict[str, int]]  # at which verification must show that the trace holds
 
 
-def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported:
+def import_trace(trace: Trace, project: Project, manifest: Manifest, taps: Sequence[torch.fx.Node] = ()) -> Imported:
+    """`taps` become further outputs."""
     program = trace.program
     mutated = _mutated(program)
     placeholders = dict(
@@ -55,13 +57,14 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest) -> Imported
         doubtful = require_conditions(sizes, project)
     except UnsupportedError as error:
         raise project.error(("dims",), f"the model ties its inputs' sizes together with {error}") from None
-    graph = importer.run(results[len(mutated) :], dict(zip(mutated, results, strict=False)))
+    graph = importer.run([*results[len(mutated) :], *taps], dict(zip(mutated, results, strict=False)))
     verifier.verify(graph, "import")
 
-    for name, output in zip(trace.output_names, graph.results, strict=True):
+    names = [*trace.output_names, *(f"tap/{number}" for number in range(len(taps)))]
+    for name, output in zip(names, graph.results, strict=True):
         if output.rank > MAX_RANK:
             raise Error(f"the model's result '{name}' has rank {output.rank}, and the limit is {MAX_RANK}")
-    ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(trace.output_names, graph.results, strict=True))
+    ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(names, graph.results, strict=True))
     in_ports = (replace(port, is_mutated=x in mutated) for port, x in zip(manifest.input_ports(), inputs, strict=True))
     signature = Signature(manifest.dim_ranges(), tuple(in_ports), ports, trace.structure)
     leaves = [node.op for node in graph.nodes if isinstance(node.op, Weight | State)]
@@ -89,7 +92,7 @@ class _Importer:
     def run(self, results: list[Any], changes: dict[torch.fx.Node, Any]) -> Graph:
         self._changed = set(changes)
         refused: dict[str, list[Origin]] = defaultdict(list)
-        for node in self._needed([*results, *changes, *changes.values()]):
+        for node in needed_for(self._program.graph, [*results, *changes, *changes.values()]):
             origin = origin_of(node)
             try:
                 self._values[node] = self._value(node)
@@ -100,7 +103,8 @@ class _Importer:
                 self._values[node] = self._stand_in(node.meta.get("val"))
             value = self._values[node]
             made = [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, Node)]
-            if fresh := ancestors(made, self._origin_numbers):
+            is_weight = node.op == "placeholder" and node not in self._inputs  # which takes its first reader's origin
+            if not is_weight and (fresh := ancestors(made, self._origin_numbers)):
                 self._origin_numbers |= dict.fromkeys(fresh, len(self.origins))
                 self.origins.append(origin)
         if refused:
@@ -113,13 +117,6 @@ class _Importer:
             name = target.op.name.removeprefix("model.") if isinstance(target.op, State) else "an input"
             raise Error(f"the model changes the shape of {name}; give it its largest size, and write into it")
         return ops.assign(target, value)
-
-    def _needed(self, results: list[torch.fx.Node]) -> list[torch.fx.Node]:
-        needed = set(results)
-        for node in reversed(self._program.graph.nodes):
-            if node in needed:
-                needed.update(node.all_input_nodes)
-        return [node for node in self._program.graph.nodes if node in needed and node.op != "get_attr"]
 
     def _value(self, node: torch.fx.Node) -> Any:
         example: Any = node.meta.get("val")

@@ -19,7 +19,7 @@ from aitbuild.errors import Error
 from aitbuild.frontend.checkpoints import load_checkpoint
 from aitbuild.frontend.exported import ExportedModule, declared_by_program
 from aitbuild.frontend.user_errors import running_user_code
-from aitbuild.manifest.document import suggestion
+from aitbuild.manifest.document import closest, suggestion
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
 
@@ -85,17 +85,27 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def _from_hub(project: Project) -> tuple[torch.nn.Module, frozenset[str]]:
+def import_transformers() -> Any:
     try:
         import transformers
     except ImportError:
         raise Error("model.huggingface needs the transformers package: pip install transformers") from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def _from_hub(project: Project) -> tuple[torch.nn.Module, frozenset[str]]:
+    transformers = import_transformers()
     spec = project.manifest.model
     class_name = spec.class_name or "AutoModel"
     if not hasattr(transformers, class_name):
-        raise project.error(("model", "class"), f"transformers has no class {class_name}")
+        hint = (
+            f"; did you mean '{close}'?"
+            if (close := closest(class_name, (x for x in dir(transformers) if x[:3] == class_name[:3])))
+            else ""
+        )
+        raise project.error(("model", "class"), f"transformers has no class {class_name}{hint}")
     folder = project.path(spec.huggingface or "")
     model, report = getattr(transformers, class_name).from_pretrained(
         folder if folder.is_dir() else spec.huggingface, revision=spec.revision, output_loading_info=True, **spec.args

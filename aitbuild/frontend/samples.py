@@ -51,7 +51,8 @@ def full_sizes(manifest: Manifest) -> list[Sizes]:
 def random_inputs(manifest: Manifest, sizes: Mapping[str, int]) -> list[torch.Tensor]:
     generator = torch.Generator().manual_seed(sum(sizes.values()))
     return [
-        _random(spec, [extent.size(sizes) for extent in spec.shape], generator) for spec in manifest.inputs.values()
+        random_tensor(spec, [extent.size(sizes) for extent in spec.shape], generator)
+        for spec in manifest.inputs.values()
     ]
 
 
@@ -80,7 +81,7 @@ def inputs_at(project: Project, manifest: Manifest, sizes: Mapping[str, int]) ->
     return inputs
 
 
-def _random(spec: InputSpec, shape: list[int], generator: torch.Generator) -> torch.Tensor:
+def random_tensor(spec: InputSpec, shape: list[int], generator: torch.Generator) -> torch.Tensor:
     if dtypes.BY_NAME[spec.dtype].kind != "float":
         low, high = spec.values or (0, 1)
         data = torch.randint(int(low), min(int(high) + 1, 2**63 - 1), shape, generator=generator)

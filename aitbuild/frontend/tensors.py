@@ -7,6 +7,7 @@ import safetensors.torch
 import torch
 
 from aitbuild import dtypes
+from aitbuild.arrays import Array
 from aitbuild.dtypes import DType
 from aitbuild.errors import Error
 from aitbuild.files import replacing
@@ -32,6 +33,11 @@ def from_torch(dtype: torch.dtype) -> DType:
 def to_torch(name: str) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, name)
     return dtype
+
+
+def from_array(array: Array) -> torch.Tensor:
+    """Through its bytes, since torch takes no NumPy array of bfloat16."""
+    return torch.from_numpy(array.reshape(-1).view("uint8")).view(to_torch(array.dtype.name)).reshape(array.shape)
 
 
 def is_zero(tensor: torch.Tensor) -> bool:

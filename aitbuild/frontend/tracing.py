@@ -81,6 +81,14 @@ def _is_written(node: torch.fx.Node) -> bool:
     )
 
 
+def needed_for(graph: torch.fx.Graph, results: list[torch.fx.Node]) -> list[torch.fx.Node]:
+    needed = set(results)
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+    return [node for node in graph.nodes if node in needed and node.op != "get_attr"]
+
+
 def is_view(node: torch.fx.Node) -> bool:
     return node.target is operator.getitem or bool(getattr(node.target, "is_view", False))
 

@@ -225,10 +225,10 @@ def with_args(node: Node, args: tuple[Node, ...]) -> Node:
     return node if args == node.args else Node(node.op, args, node.shape, node.dtype)
 
 
-def rewrite(graph: Graph, rule: Callable[[Node, Node], Node]) -> Graph:
+def rewrite(graph: Graph, rule: Callable[[Node, Node], Node], heirs: Mapping[Node, Node] | None = None) -> Graph:
     """Replace each node by `rule(old, new)`, where `new` is `old` on the replaced arguments.
 
-    Equal nodes are merged, and new ones take the origin of the node that they replace.
+    Equal nodes are merged, and new ones take the origin of the node that they replace, or that `heirs` names.
     """
     unique: dict[tuple[Op, tuple[Node, ...], Shape, DType], Node] = {}
     merged: dict[Node, Node] = {}
@@ -240,7 +240,7 @@ def rewrite(graph: Graph, rule: Callable[[Node, Node], Node]) -> Graph:
             node = with_args(fresh, tuple(merged[arg] for arg in fresh.args))
             node = unique.setdefault((node.op, node.args, node.shape, node.dtype), node)
             merged[fresh] = merged[node] = node
-            if old in graph.origins:
-                origins.setdefault(node, graph.origins[old])
+            if (forebear := (heirs or {}).get(fresh, old)) in graph.origins:
+                origins.setdefault(node, graph.origins[forebear])
         replaced[old] = merged[result]
     return Graph(tuple(replaced[output] for output in graph.outputs), origins)

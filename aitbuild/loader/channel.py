@@ -9,11 +9,14 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import IO
 
 from aitbuild.children import describe_exit
 from aitbuild.errors import Error
 
+DEFAULT_TIMEOUT = 600.0
+_READY = "aitbuild upload"
 _GREETING = b"aitbuild runner 1\n"
 _HEAD = struct.Struct("<8sQ")
 _MOST_BANNER_BYTES = 1 << 16  # that a login script may print first
@@ -21,8 +24,9 @@ _PIECE = 1 << 20
 
 
 class Channel:
-    def __init__(self, command: Sequence[str], timeout: float) -> None:
-        self._name, self._timeout = shlex.join(command), timeout
+    def __init__(self, command: Sequence[str], timeout: float, upload: tuple[Path, list[str]] | None = None) -> None:
+        """With `upload`, the command is a shell, which is sent that program and runs it with those arguments."""
+        self.name, self._usual_timeout = shlex.join(command), timeout
         self._failure: str | None = None
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as the process)
         try:
@@ -34,16 +38,22 @@ class Channel:
         assert self._process.stdin is not None and self._process.stdout is not None
         self._to, self._from = self._process.stdin, self._process.stdout
         os.set_blocking(self._to.fileno(), False)
-        self._deadline, seen = time.monotonic() + timeout, b""
-        while not seen.endswith(_GREETING):
-            seen += self._read(1)
-            if len(seen) > _MOST_BANNER_BYTES:
-                raise self._fail("is no runner of this version of aitbuild")
+        self._allow(timeout)
+        if upload:
+            self._upload(*upload)
+        self._read_until(_GREETING)
 
-    def ask(self, word: str, body: bytes = b"") -> bytes:
+    @staticmethod
+    def to_program(program: Path, arguments: list[str], via: Sequence[str]) -> "Channel":
+        """Behind a command such as ssh, the program is sent to that machine first."""
+        if via:
+            return Channel([*via, "sh"], DEFAULT_TIMEOUT, (program, arguments))
+        return Channel([str(program), *arguments], DEFAULT_TIMEOUT)
+
+    def ask(self, word: str, body: bytes = b"", timeout: float | None = None) -> bytes:
         if self._failure is not None:
             raise Error(self._failure)
-        self._deadline = time.monotonic() + self._timeout
+        self._allow(timeout or self._usual_timeout)
         try:
             self._write(_HEAD.pack(word.encode(), len(body)) + body)
             verdict, length = _HEAD.unpack(self._read(_HEAD.size))
@@ -58,13 +68,34 @@ class Channel:
         return answer
 
     def close(self) -> None:
-        self._failure = self._failure or f"the connection to {self._name} is closed"
+        self._failure = self._failure or f"the connection to {self.name} is closed"
         self._to.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(2)
         self._process.kill()
         self._from.close()
         self._errors.close()
+
+    def _allow(self, seconds: float) -> None:
+        self._timeout, self._deadline = seconds, time.monotonic() + seconds
+
+    def _upload(self, program: Path, arguments: list[str]) -> None:
+        """The script goes through the pipe too, since ssh would parse it again and docker would not."""
+        receive = f'f=$(mktemp) && echo {_READY} && head -c {program.stat().st_size} >"$f" && chmod +x "$f"'
+        run = f'exec 3<"$f" && rm "$f" && exec /proc/self/fd/3 {shlex.join(arguments)}'
+        self._write(f'{receive} && {run}; rm -f "$f"; exit 1\n'.encode())
+        self._read_until(f"{_READY}\n".encode())  # a shell may read ahead until then
+        with program.open("rb") as file:
+            while piece := file.read(_PIECE):
+                self._allow(self._timeout)
+                self._write(piece)
+
+    def _read_until(self, line: bytes) -> None:
+        seen = b""
+        while not seen.endswith(line):
+            seen += self._read(1)
+            if len(seen) > _MOST_BANNER_BYTES:
+                raise self._fail("is no runner of this version of aitbuild")
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -103,6 +134,6 @@ class Channel:
     def _fail(self, what: str) -> Error:
         self._process.kill()
         self._errors.seek(max(self._errors.seek(0, os.SEEK_END) - 4000, 0))
-        self._failure = f"{self._name} {what}\n{self._errors.read().decode(errors='replace')}".strip()
+        self._failure = f"{self.name} {what}\n{self._errors.read().decode(errors='replace')}".strip()
         self.close()
         return Error(self._failure)

@@ -16,10 +16,9 @@ from aitbuild.arrays import Array, numpy_type
 from aitbuild.errors import Error
 from aitbuild.loader.buffers import require_writable
 from aitbuild.loader.calling import BaseModel
-from aitbuild.loader.channel import Channel
+from aitbuild.loader.channel import DEFAULT_TIMEOUT, Channel
 
 Word = str | os.PathLike[str]
-DEFAULT_TIMEOUT = 600.0
 
 
 def connect(

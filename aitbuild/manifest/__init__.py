@@ -1,1 +1,1 @@
-"""The files that users write: manifests and target files."""
+"""The files that users keep: manifests, target files and tuning locks."""

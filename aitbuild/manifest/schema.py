@@ -1,77 +1,48 @@
 """The manifest's keys."""
 
 import re
-from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from aitbuild import dtypes
-from aitbuild.manifest.document import Problem, Schema, suggestion
-from aitbuild.signature import DimRange, Extent, InputPort
-
-_SPELLINGS = {
-    "fp16": "float16",
-    "f16": "float16",
-    "half": "float16",
-    "bf16": "bfloat16",
-    "fp32": "float32",
-    "f32": "float32",
-    "float": "float32",
-    "fp64": "float64",
-    "double": "float64",
-    "long": "int64",
-    "int": "int32",
-    "short": "int16",
-}
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-_EXTENT = re.compile(rf"(?:(?P<before>\d+)\*)?(?P<dim>{_NAME})(?:\*(?P<after>\d+))?(?P<offset>[-+]\d+)?", re.ASCII)
-MAX_SIZE = 2**40
+from aitbuild.manifest.document import Schema
+from aitbuild.manifest.reading import Key
+from aitbuild.manifest.values import ONE_OR_MORE, Axis, Identifier, Real, Size, Texts, TypeName, choice, number
+from aitbuild.signature import DimRange, InputPort
 
 
-def _dtype_name(value: Any) -> str:
-    name = str(value).lower().removeprefix("torch.")
-    name = _SPELLINGS.get(name, name)
-    if name not in dtypes.BY_NAME:
-        raise ValueError(f"unknown type '{value}'{suggestion(name, dtypes.BY_NAME)}")
-    return name
+def is_text(key: Key) -> bool:
+    """Only the model's own arguments follow YAML's rules, by which `no` is false and a revision may be a number."""
+    return key[:2] != ("model", "args")
 
 
-def _identifier(value: str) -> str:
-    if not re.fullmatch(_NAME, value):
-        raise ValueError(f"'{value}' is not a C identifier: use letters, digits and '_', and start with a letter")
-    return value
+class _Section(Schema):
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "null"]})
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: Any) -> Any:
+        """One whose lines are all comments is as good as absent."""
+        known = {info.alias or name for name, info in cls.model_fields.items()}
+        return {k: v for k, v in data.items() if v is not None or k not in known} if isinstance(data, dict) else data
 
 
-def _extent(value: Any) -> Extent:
-    text = str(value).replace(" ", "")
-    if text.isascii() and text.isdigit() and int(text) <= MAX_SIZE:
-        return Extent(None, 0, int(text))
-    match = _EXTENT.fullmatch(text) if isinstance(value, str) else None
-    if match and (scale := int(match["before"] or 1) * int(match["after"] or 1)):
-        return Extent(match["dim"], scale, int(match["offset"] or 0))
-    raise ValueError(f"expected a size, the name of a dim, or a form such as 2*seq or seq+1, not {value!r}")
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list | tuple) else [value]
-
-
-Identifier = Annotated[str, AfterValidator(_identifier)]
-Size = Annotated[int, Field(ge=1, le=MAX_SIZE)]
-Texts = Annotated[list[str], BeforeValidator(_listed)]
-Bound = Annotated[float, Field(allow_inf_nan=False)]
-
-
-class ModelSpec(Schema):
-    source: str | None = None
-    huggingface: str | None = None
-    exported: str | None = None
-    class_name: Identifier | None = Field(None, alias="class")
-    revision: str | None = None
-    args: dict[str, Any] = {}
-    weights: str | None = None
-    depends: Texts = []
+class ModelSpec(_Section):
+    source: str | None = Field(
+        default=None, description="file.py:name or package.module:name, which gives an nn.Module"
+    )
+    huggingface: str | None = Field(default=None, description="A Hugging Face model's name, or a folder")
+    exported: str | None = Field(default=None, description="A file from torch.export.save")
+    class_name: Identifier | None = Field(
+        default=None, alias="class", description="The class of transformers that loads it"
+    )
+    revision: str | None = Field(default=None, description="Of the Hugging Face model")
+    args: dict[str, Any] = Field(default={}, description="Keyword arguments for the source, or for from_pretrained")
+    weights: str | None = Field(
+        default=None, description="safetensors, perhaps sharded, or a .pt, .pth or .bin state dict"
+    )
+    depends: Texts = Field(default=[], description="Files and folders that native code reads")
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -86,10 +57,12 @@ class ModelSpec(Schema):
         return self
 
 
-class InputSpec(Schema):
-    dtype: Annotated[str, BeforeValidator(_dtype_name)]
-    shape: list[Annotated[Extent, PlainValidator(_extent), PlainSerializer(str)]] = Field(max_length=dtypes.MAX_RANK)
-    values: tuple[Bound, Bound] | None = None
+class InputSpec(_Section):
+    dtype: TypeName
+    shape: list[Axis] = Field(max_length=dtypes.MAX_RANK, description="Numbers, dims, or forms such as 2*seq+1")
+    values: tuple[Real, Real] | None = Field(
+        default=None, description="The least and the greatest value of the test data"
+    )
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -105,16 +78,16 @@ class InputSpec(Schema):
         return self
 
 
-class DimSpec(Schema):
+class DimSpec(_Section):
     min: Size = 1
     max: Size
-    typical: Annotated[list[Size], BeforeValidator(_listed)] = []
+    typical: Annotated[list[Size], *ONE_OR_MORE, Field(description="The sizes to optimise for", max_length=64)] = []
     multiple_of: Size = 1
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if self.min > self.max:
-            raise ValueError(f"min {self.min} is above max {self.max}")
+            raise ValueError(f"min {self.min} is above max {self.max}; swap them, or raise max")
         if self.max // self.multiple_of * self.multiple_of < self.min:
             raise ValueError(f"no multiple of {self.multiple_of} lies from {self.min} to {self.max}")
         for size in self.typical:
@@ -127,31 +100,46 @@ class DimSpec(Schema):
         return DimRange(name, -(-self.min // step) * step, self.max // step * step, step)
 
 
-class Options(Schema):
-    precision: Annotated[Literal["float32", "float16", "bfloat16"], BeforeValidator(_dtype_name)] | None = None
-    link: Annotated[list[Literal["shared", "static"]], BeforeValidator(_listed), Field(min_length=1)] = ["shared"]
-    weights: Literal["embedded", "external"] = "embedded"
+class Options(_Section):
+    precision: Annotated[str, *choice(("float32", "float16", "bfloat16"), "precision")] | None = Field(
+        default=None, description="How weights and intermediate floats are stored; by default, as the model has them"
+    )
+    keep_float32: Texts = Field(default=[], description="Modules, by path or pattern, that stay in float32")
+    link: Annotated[list[Annotated[str, *choice(("shared", "static"), "kind")]], Field(min_length=1), *ONE_OR_MORE] = [
+        "shared"
+    ]
+    weights: Annotated[str, *choice(("embedded", "external"), "place")] = "embedded"
+    cutlass: bool = Field(default=False, description="Whether tuning tries CUTLASS's matmuls too")
     cxx_flags: Texts = []
     gpu_flags: Texts = []
     link_flags: Texts = []
     sysroot: str | None = None
 
 
-class VerifySpec(Schema):
-    inputs: Texts = []
-    tolerance: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+class VerifySpec(_Section):
+    inputs: Texts = Field(
+        default=[], description="safetensors files, each with one call's inputs, in place of random ones"
+    )
+    tolerance: Annotated[Real, Field(ge=0)] | None = Field(default=None, description="The largest relative error")
 
 
-class Manifest(Schema):
-    format: Literal[1] = 1
-    name: Identifier
+_Result = Annotated[str, WithJsonSchema({"type": ["string", "integer"]})]
+
+
+class Manifest(_Section):
+    format: Annotated[Literal[1], BeforeValidator(number)] = 1
+    name: Identifier = Field(description="It names the files and prefixes every symbol")
     model: ModelSpec
-    inputs: dict[str, InputSpec] = {}
-    dims: dict[Identifier, DimSpec] = {}
-    outputs: (
-        Annotated[list[Annotated[str, BeforeValidator(str)]], BeforeValidator(_listed), Field(min_length=1)] | None
-    ) = None
-    target: Annotated[Texts, Field(min_length=1)] = ["auto"]
+    inputs: dict[str, InputSpec] = Field(
+        default={}, description="By the names of forward's parameters, or else in order"
+    )
+    dims: dict[Identifier, DimSpec] = Field(default={}, description="The sizes that are chosen at run time")
+    outputs: Annotated[list[_Result], Field(min_length=1), *ONE_OR_MORE] | None = Field(
+        default=None, description="The results to keep; by default, all"
+    )
+    target: Annotated[list[str], Field(min_length=1), *ONE_OR_MORE] = Field(
+        default=["auto"], description="Such as auto, cpu, cuda:sm_90 or rocm:gfx908, or a target file"
+    )
     options: Options = Field(default_factory=Options)
     verify: VerifySpec = Field(default_factory=VerifySpec)
 
@@ -160,18 +148,3 @@ class Manifest(Schema):
 
     def input_ports(self) -> tuple[InputPort, ...]:
         return tuple(InputPort(name, spec.dtype, tuple(spec.shape)) for name, spec in self.inputs.items())
-
-    def contradictions(self) -> Iterator[Problem]:
-        """What is wrong between keys that are each valid."""
-        if not self.inputs and self.model.exported is None:
-            yield ("inputs",), "this is required, unless the model is `exported`"
-        least = {dim.name: dim.min for dim in self.dim_ranges()}
-        for name, spec in self.inputs.items():
-            for axis, extent in enumerate(spec.shape):
-                key = ("inputs", name, "shape", axis)
-                if extent.dim is not None and extent.dim not in self.dims:
-                    yield key, f"'{extent.dim}' is not declared under dims{suggestion(extent.dim, self.dims)}"
-                elif extent.dim is not None and extent.size(least) < 1:
-                    yield key, f"{extent} is {extent.size(least)} when {extent.dim} is at its min"
-        used = {extent.dim for spec in self.inputs.values() for extent in spec.shape}
-        yield from ((("dims", name), "no input has this dim") for name in self.dims if self.inputs and name not in used)

@@ -34,6 +34,7 @@ class CudaTarget(Schema):
     runs_on_later: bool  # the flags embed PTX that later GPUs can compile
     matrix_unit: Literal["mma", "wgmma"]
     dependent_launch: bool = False
+    cutlass: bool = False  # whether tuning tries its kernels too; options.cutlass sets this
     shared_memory_bytes: int = Field(ge=96 * 1024)  # the most that one block can have
     multiprocessors: int = Field(ge=1)  # of a typical card; this only guides the choice of tiles
 
@@ -52,6 +53,7 @@ class RocmTarget(Schema):
     multiprocessors: int = Field(ge=1)
 
 
+AUTOMATIC = ("auto", "cpu", "cuda", "rocm")  # names that mean the best that this machine runs
 GpuTarget = CudaTarget | RocmTarget
 Target = CpuTarget | GpuTarget
 _KINDS: dict[str, type[Target]] = {"cpu": CpuTarget, "cuda": CudaTarget, "rocm": RocmTarget}
@@ -63,9 +65,11 @@ def builtin_targets() -> dict[str, Path]:
 
 def canonical_name(text: str) -> str:
     """The usual spellings of a built-in target, such as `SM80` for `cuda:sm_80`."""
-    name = re.sub(r"^(cuda:)?sm_?(\d+)a?$", r"cuda:sm_\2", text.lower())
-    name = re.sub(r"^gfx(?=[0-9a-f]+$)", "rocm:gfx", name)
-    return re.sub(r"^(cpu:)?x86[-_]64[-_]v", "cpu:x86-64-v", name)
+    name = re.sub(r"\s*:\s*", ":", text.strip().lower())
+    name = re.sub(r"^(cuda[-:_ ])?sm[-_]?(\d+)a?$", r"cuda:sm_\2", name)
+    name = re.sub(r"^((rocm|hip)[-:_ ])?gfx(?=[0-9a-f]+$)", "rocm:gfx", name)
+    name = re.sub(r"^(cpu[-:_ ])?(aarch64|arm64)$", "cpu:aarch64", name)
+    return re.sub(r"^(cpu[-:_ ])?x86[-_]64[-_]v", "cpu:x86-64-v", name)
 
 
 def read_target(path: Path) -> Target:

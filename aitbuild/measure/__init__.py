@@ -1,1 +1,1 @@
-"""Running a built library to check it."""
+"""Running a built library to check it and to time it."""

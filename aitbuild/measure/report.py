@@ -1,6 +1,8 @@
 """The result of a verification, and its table."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 DEFAULT_TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
@@ -16,6 +18,10 @@ class Comparison:
     @property
     def passed(self) -> bool:
         return self.error <= self.tolerance
+
+
+def tolerance_for(metadata: Mapping[str, Any], manifests: float | None) -> float:
+    return DEFAULT_TOLERANCES[metadata["precision"]] if manifests is None else manifests
 
 
 def table(comparisons: list[Comparison]) -> str:

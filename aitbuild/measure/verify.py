@@ -1,6 +1,7 @@
 """Runs a library on recorded inputs and compares it with eager PyTorch's recorded results. It needs no torch."""
 
 import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,19 +11,19 @@ from aitbuild import dtypes
 from aitbuild.arrays import Array, read_arrays
 from aitbuild.errors import Error
 from aitbuild.loader.calling import BaseModel
-from aitbuild.measure.report import DEFAULT_TOLERANCES, Comparison
+from aitbuild.measure.report import Comparison, tolerance_for
+from aitbuild.signature import Signature
 
 
 def compare_with_reference(model: BaseModel, reference: Path, tolerance: float | None) -> list[Comparison]:
+    tolerance = tolerance_for(model.metadata, tolerance)
     try:
         recorded = read_arrays(reference)
     except safetensors.SafetensorError as error:
         raise Error(f"cannot read {reference}: {error}") from None
-    tolerance = DEFAULT_TOLERANCES[model.metadata["precision"]] if tolerance is None else tolerance
     comparisons = []
-    for case in sorted({int(name.split("/")[0]) for name in recorded}):
-        inputs = [recorded[f"{case}/input/{number}"] for number in range(len(model.signature.inputs))]
-        shapes = ", ".join("x".join(map(str, array.shape)) or "scalar" for array in inputs)
+    for case, inputs in recorded_cases(recorded, model.signature).items():
+        shapes = shapes_text(inputs)
         if f"{case}/continues" in recorded:
             shapes += ", again"
         else:
@@ -49,6 +50,16 @@ def compare_with_reference(model: BaseModel, reference: Path, tolerance: float |
             difference, remark = relative_error(result, expected, is_float)
             comparisons.append(Comparison(shapes, name, difference, tolerance if is_float else 0.0, remark))
     return comparisons
+
+
+def recorded_cases(recorded: Mapping[str, Array], signature: Signature) -> dict[int, list[Array]]:
+    """Each one's inputs."""
+    cases = sorted({int(name.split("/")[0]) for name in recorded})
+    return {case: [recorded[f"{case}/input/{number}"] for number in range(len(signature.inputs))] for case in cases}
+
+
+def shapes_text(arrays: Sequence[Array]) -> str:
+    return ", ".join("x".join(map(str, array.shape)) or "scalar" for array in arrays)
 
 
 def relative_error(result: Array, expected: Array, is_float: bool) -> tuple[float, str]:

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from aitbuild.dtypes import DType
 from aitbuild.ir.graph import Graph
+from aitbuild.ir.text import to_text
 from aitbuild.ir.verifier import verify
 from aitbuild.manifest.target import Target
 from aitbuild.passes.anchors import decompose_anchors
 from aitbuild.passes.channels import keep_channels_last
 from aitbuild.passes.constants import split_constants
 from aitbuild.passes.layout import choose_layouts
-from aitbuild.passes.precision import apply_precision
+from aitbuild.passes.precision import Precision, apply_precision
 from aitbuild.passes.scales import fold_scales
 from aitbuild.passes.siblings import merge_sibling_matmuls
 from aitbuild.passes.simplify import simplify
+from aitbuild.passes.winograd import use_winograd
 
 
 @dataclass(frozen=True)
@@ -23,13 +24,18 @@ class Optimised:
     recipe: Graph  # what the pack step computes: output N is the graph's Packed(N); first states follow
     history: dict[str, Graph]  # after each pass, for people to read
 
+    @property
+    def history_text(self) -> str:
+        return "\n".join(f"# after: {name}\n{to_text(graph)}" for name, graph in self.history.items())
 
-def optimise(graph: Graph, target: Target, precision: DType | None) -> Optimised:
+
+def optimise(graph: Graph, target: Target, precision: Precision) -> Optimised:
     passes: dict[str, Callable[[Graph], Graph]] = {
         "simplify": simplify,
         "fold scales": fold_scales,
         "keep channels last": keep_channels_last,
-        "merge sibling matmuls": merge_sibling_matmuls,
+        "merge sibling matmuls": lambda graph: merge_sibling_matmuls(graph, precision),
+        "use Winograd": lambda graph: use_winograd(graph, target, precision),
         "decompose anchors": lambda graph: decompose_anchors(graph, target, precision),
         "apply precision": lambda graph: apply_precision(graph, precision),
         "choose layouts": lambda graph: choose_layouts(graph, target),

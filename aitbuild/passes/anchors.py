@@ -1,19 +1,19 @@
 """Replaces the anchors that a target has no kernel for, or a better one, with their definitions."""
 
-from aitbuild.dtypes import FLOAT32, DType
+from aitbuild.dtypes import FLOAT32
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.convolution import convolution_by_patches
 from aitbuild.ir.graph import Attention, Convolution, Graph, Matmul, Node, Slide, rewrite
 from aitbuild.ir.index import ONE, ZERO, is_multiple, is_nonnegative
 from aitbuild.manifest.target import CudaTarget, Target
-from aitbuild.passes.precision import storage_type
+from aitbuild.passes.precision import Precision
 
 LARGEST_HEAD = 256
 _SHORTEST_RUN = 8  # of channels that a convolution's kernel copies at once
 
 
-def decompose_anchors(graph: Graph, target: Target, precision: DType | None) -> Graph:
-    def into_matmuls(_: Node, node: Node) -> Node:
+def decompose_anchors(graph: Graph, target: Target, precision: Precision) -> Graph:
+    def into_matmuls(old: Node, node: Node) -> Node:
         if isinstance(node.op, Convolution):
             has_kernel = _has_kernel(node) and node.args[0].shape[-1].is_const
             return node if has_kernel and not _is_plain_matmul(node, node.op) else convolution_by_patches(node)
@@ -21,7 +21,7 @@ def decompose_anchors(graph: Graph, target: Target, precision: DType | None) -> 
             return node
         query, key, value, bias = node.args
         heads_fit = all(x.shape[-1].is_const and int(x.shape[-1]) <= LARGEST_HEAD for x in (key, value))
-        types_fit = not isinstance(target, CudaTarget) or storage_type(node.dtype, precision).is_half
+        types_fit = not isinstance(target, CudaTarget) or precision.storage_type(old, graph).is_half
         if _has_kernel(node) and heads_fit and types_fit and is_nonnegative(key.shape[-2] - 1):
             return node
         return composites.attention_in_matmuls(query, key, value, bias, node.op.scale)

@@ -1,5 +1,8 @@
 """`options.precision`: changes how floats are stored and multiplied, and nothing about other arithmetic."""
 
+from collections.abc import Container
+from dataclasses import dataclass
+
 from aitbuild.dtypes import FLOAT16, FLOAT32, SATURATING_FLOAT16, DType
 from aitbuild.ir import ops
 from aitbuild.ir.graph import (
@@ -15,20 +18,32 @@ from aitbuild.ir.graph import (
     State,
     View,
     Weight,
+    ancestors,
     rewrite,
 )
 from aitbuild.ir.index import ONE
 from aitbuild.passes.constants import static_nodes
 
 
-def storage_type(dtype: DType, precision: DType | None) -> DType:
-    if precision is None or dtype.arithmetic != FLOAT32:
-        return dtype
-    return SATURATING_FLOAT16 if precision == FLOAT16 else precision
+@dataclass(frozen=True)
+class Precision:
+    dtype: DType | None
+    wide_origins: Container[int] = ()  # the nodes that came from these stay in float32
+
+    def is_wide(self, node: Node, graph: Graph) -> bool:
+        return graph.origins.get(node, -1) in self.wide_origins
+
+    def storage_type(self, node: Node, graph: Graph) -> DType:
+        wanted = FLOAT32 if self.is_wide(node, graph) else self.dtype
+        if wanted is None or node.dtype.arithmetic != FLOAT32:
+            return node.dtype
+        return SATURATING_FLOAT16 if wanted == FLOAT16 else wanted
 
 
-def apply_precision(graph: Graph, precision: DType | None) -> Graph:
+def apply_precision(graph: Graph, precision: Precision) -> Graph:
     static = static_nodes(graph)
+    constants = (arg for node in graph.nodes if precision.is_wide(node, graph) for arg in node.args if arg in static)
+    wide_constants = set(ancestors(constants))
     statistics: set[Node] = set()
     # Other state may add up over many calls, and so keeps its type.
     assigned = (node.args for node in graph.assignments if isinstance(node.args[0].op, State))
@@ -49,13 +64,13 @@ def apply_precision(graph: Graph, precision: DType | None) -> Graph:
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
         if isinstance(node.op, Assign) or _overwrites(node):
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
-        dtype = node.dtype if stays_wide(old) else storage_type(node.dtype, precision)
+        dtype = node.dtype if stays_wide(old) or old in wide_constants else precision.storage_type(old, graph)
         if isinstance(node.op, LEAVES) and old not in caches:
             narrows = isinstance(node.op, Weight) and dtype.size < node.dtype.size
             return ops.copy(node, dtype) if narrows else node
         return Node(node.op, node.args, node.shape, dtype)
 
-    return graph if precision is None else rewrite(graph, retype)
+    return rewrite(graph, retype) if precision.dtype or precision.wide_origins else graph
 
 
 def _overwrites(node: Node) -> bool:

@@ -28,9 +28,17 @@ def fold_scales(graph: Graph) -> Graph:
         if node.op is not _TIMES or old.args[1].base not in static or not is_foldable(old.args[0]):
             return node
         scaled = _scaled(*node.args)
-        return node if scaled is None else ops.stored_as(scaled, node.dtype)
+        if scaled is None:
+            return node
+        heirs[_convolution_under(scaled)] = _convolution_under(old)
+        return ops.stored_as(scaled, node.dtype)
 
-    return rewrite(graph, fold)
+    heirs: dict[Node, Node] = {}
+    return rewrite(graph, fold, heirs)
+
+
+def _convolution_under(x: Node) -> Node:
+    return x if isinstance(x.op, Convolution) else _convolution_under(x.args[0])
 
 
 def _scaled(x: Node, factor: Node) -> Node | None:

@@ -10,6 +10,7 @@ from aitbuild.ir.index import ZERO, Index
 from aitbuild.ir.scalar import Operand, constant
 from aitbuild.ir.shapes import as_shape, coords, flatten
 from aitbuild.passes.constants import static_nodes
+from aitbuild.passes.precision import Precision
 
 
 @dataclass(frozen=True)
@@ -19,14 +20,14 @@ class _Sibling:
     result: Node  # with the bias added
 
 
-def merge_sibling_matmuls(graph: Graph) -> Graph:
+def merge_sibling_matmuls(graph: Graph, precision: Precision) -> Graph:
     static = static_nodes(graph)
     families: dict[tuple[Node, DType], list[_Sibling]] = defaultdict(list)
     for node in graph.nodes:
         if isinstance(node.op, Matmul) and node.rank == 2 and node not in static and node.args[1] in static:
             sibling = _with_bias(node, graph, static)
             if not _has_epilogue(sibling.result, graph):
-                families[node.args[0], node.dtype].append(sibling)
+                families[node.args[0], precision.storage_type(node, graph)].append(sibling)
     family_of = {sibling.result: family for family in families.values() if len(family) > 1 for sibling in family}
 
     def slice_of_merged(old: Node, node: Node) -> Node:

@@ -11,7 +11,7 @@ from aitbuild.ir import graph as ir
 from aitbuild.ir import loops, ops
 from aitbuild.ir.elements import chosen_point, element, load
 from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Node, View
-from aitbuild.ir.index import ZERO, Index
+from aitbuild.ir.index import ZERO, Index, product
 from aitbuild.ir.scalar import COST, Apply, Expr, Guard, Load, loads, walk
 from aitbuild.ir.shapes import Point, Shape, coords, flatten
 from aitbuild.manifest.target import Target
@@ -21,6 +21,14 @@ from aitbuild.schedule.partials import split_reduction
 _REPEATABLE_COST = 11  # below one exp or division of a loaded value
 _INLINE_COST = 100
 _MOST_MEMBERS = 48
+_NAMES = {
+    ir.Matmul: "a matmul",
+    ir.Convolution: "a convolution",
+    ir.Attention: "attention",
+    ir.Scan: "a scan",
+    ir.Sort: "a sort",
+    ir.Scatter: "a scatter",
+}
 
 
 def fuse(graph: Graph, target: Target) -> Fused:
@@ -62,7 +70,7 @@ class _Fusion:
                 self._add_elementwise(node)
 
     def _add_anchor(self, node: Node) -> None:
-        self._owner[node] = group = self._start(node.shape)
+        self._owner[node] = group = self._start(node.shape, f"{_NAMES[type(node.op)]} has a main loop of its own")
         group.anchor = node
         if not isinstance(node.op, ir.Matmul | ir.Convolution):
             group.operand = self._read(node.args[-1], coords(node.args[-1].shape))
@@ -75,11 +83,20 @@ class _Fusion:
         group = self._latest(value)
         if group is not None and source is node.args[0] and (rest := self._start_in_epilogue(node, group)):
             return self._add_reduction(node, rest, axes)
-        is_loop = group is not None and group.anchor is None and group.reduced_axes in ((), axes)
-        if group is None or not is_loop or group.shape != source.shape or not self._fits(value, group):
-            group = self._start(source.shape)
+        if reason := self._reason_against_reducing(source, axes, value, group):
+            group = self._start(source.shape, reason)
+        assert group is not None
         group.reduced_axes = axes
         self._join(node, group, tuple(ZERO if axis in axes else i for axis, i in enumerate(point)), value)
+
+    def _reason_against_reducing(self, source: Node, axes: tuple[int, ...], value: Expr, group: Group | None) -> str:
+        if group is not None and group.anchor is not None:
+            return (
+                f"a reduction needs whole rows, and it follows {_NAMES[type(group.anchor.op)]}, which works in pieces"
+            )
+        if group is not None and group.reduced_axes not in ((), axes):
+            return "the kernel that it follows reduces other axes"
+        return "" if group and group.shape == source.shape and self._fits(value, group) else _misfit(group, source)
 
     def _start_in_epilogue(self, node: Node, group: Group) -> Node | None:
         """Lets a matmul reduce pieces of its result. Returns what is then left to reduce."""
@@ -106,7 +123,9 @@ class _Fusion:
                     return self._join(node, group, point, placed)
         cost = _cost(value)
         if node in self._must_store or cost > _INLINE_COST or (cost > _REPEATABLE_COST and self._reads(node) > 1):
-            self._join(node, self._start(node.shape), coords(node.shape), value)
+            need = "must be in memory" if node in self._must_store else "costs too much to compute again in its readers"
+            reason = f"{_misfit(group, node)}, and its result {need}"
+            self._join(node, self._start(node.shape, reason), coords(node.shape), value)
 
     def _add_scatter(self, node: Node, op: ir.Scatter) -> None:
         """It works in place: on the state or the input itself, if nothing else needs what that held."""
@@ -115,7 +134,7 @@ class _Fusion:
         is_assigned = [(user.op, user.args) for user in others] == [(ir.Assign(), (base, node))]
         is_in_place = is_assigned and base not in node.args[1:] and base.dtype == node.dtype
         self._fused.aliases[node] = base if is_in_place else self._stored(ops.copy(base, node.dtype))
-        self._owner[node] = group = self._start(updates.shape)
+        self._owner[node] = group = self._start(updates.shape, "a scatter writes at places that the data chooses")
         point = coords(updates.shape)
         group.anchor, group.operand = node, self._read(updates, point)
         group.place = flatten(chosen_point(op, node, indices, point, self._read), node.shape)
@@ -138,7 +157,9 @@ class _Fusion:
         groups: dict[Shape, Group] = {}
         for target, value in copies.items():
             if target.shape not in groups or len(groups[target.shape].points) >= _MOST_MEMBERS:
-                groups[target.shape] = self._start(target.shape)
+                groups[target.shape] = self._start(
+                    target.shape, "state and inputs change only when nothing reads them any more"
+                )
             final, point = ops.copy(value), coords(target.shape)
             self._join(final, groups[target.shape], point, load(value, point))
             self._fused.destinations[final] = target, ZERO
@@ -182,13 +203,23 @@ class _Fusion:
         inside = (read for read in loads(value) if self._owner.get(read.source) is group)
         return all(map(is_at_hand, inside)) and len(group.points) < _MOST_MEMBERS
 
-    def _start(self, shape: Shape) -> Group:
+    def _start(self, shape: Shape, reason: str) -> Group:
         groups = self._fused.groups
-        groups.append(Group(len(groups), shape, self._loop))
+        groups.append(Group(len(groups), shape, self._loop, reason))
         return groups[-1]
 
     def _join(self, node: Node, group: Group, point: Point, value: Expr) -> None:
         self._owner[node], group.points[node], group.values[node] = group, point, value
+
+
+def _misfit(group: Group | None, node: Node) -> str:
+    if group is None:
+        return "it follows no kernel that it could join"
+    if len(group.points) >= _MOST_MEMBERS:
+        return f"the kernel that it follows already has {_MOST_MEMBERS} operators"
+    if node.size is not product(group.shape):
+        return "it has another size than the kernel that it follows"
+    return "it reads the kernel that it follows at other places than the one being computed"
 
 
 def _possible_points(node: Node, group: Group) -> Iterator[Point]:

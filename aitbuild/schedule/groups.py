@@ -24,6 +24,7 @@ class Group:
     number: int
     shape: Shape
     loop: Loop | None
+    reason: str  # why its first node joined no earlier group
     anchor: Node | None = None  # the node that gives the kernel its skeleton: an anchor, scan, sort or scatter
     operand: Expr | None = None  # what the anchor reads as an expression; for attention, the bias over the scores
     place: Index | None = None  # where a scatter writes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from aitbuild.dtypes import DType
 from aitbuild.ir import ops
-from aitbuild.ir.graph import LEAVES, Graph, Node, View, ancestors
+from aitbuild.ir.graph import LEAVES, Graph, Node, Packed, View, ancestors
 from aitbuild.ir.index import ZERO
 from aitbuild.manifest.target import Target
 from aitbuild.schedule.fusion import fuse
@@ -19,6 +19,7 @@ class Kernel:
     spec: Spec
     origins: tuple[int, ...]  # of the nodes fused into it
     loop: Loop | None
+    reason: str  # why it is no part of an earlier kernel
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Schedule:
         return self.aliases.get(node, node)
 
 
-def schedule(graph: Graph, output_types: Iterable[DType], target: Target) -> Schedule:
+def schedule(graph: Graph, recipe: Graph, output_types: Iterable[DType], target: Target) -> Schedule:
     # Each output is a copy of its own, since it may repeat, or be a view, an input or a weight.
     outputs = tuple(ops.copy(node, dtype) for node, dtype in zip(graph.results, output_types, strict=True))
     origins = {copy: graph.origins[copy.args[0]] for copy in outputs if copy.args[0] in graph.origins} | {
@@ -48,7 +49,9 @@ def schedule(graph: Graph, output_types: Iterable[DType], target: Target) -> Sch
             spec = specify(group, fused, stored, target)
             stored.update(tensors_read(spec))
             numbers = {origins[node] for node in _computed(group, members) if node in origins}
-            kernels.append(Kernel(spec, tuple(sorted(numbers)), group.loop))
+            packed = (recipe.outputs[x.op.number] for x in tensors_read(spec) if isinstance(x.op, Packed))
+            numbers |= {recipe.origins[node] for node in ancestors(packed) if node in recipe.origins}  # merged layers
+            kernels.append(Kernel(spec, tuple(sorted(numbers)), group.loop, group.reason))
     return Schedule(tuple(reversed(kernels)), outputs, fused.aliases)
 
 

@@ -16,6 +16,7 @@ ALIGNMENT = 256
 class Arena:
     offsets: dict[Node, int]
     size: int
+    lifetimes: dict[Node, tuple[int, int]]  # the first and the last kernel that use each
 
 
 def largest_bytes(node: Node) -> int:
@@ -48,7 +49,8 @@ def plan_arena(schedule: Schedule, states: Sequence[Node] = ()) -> Arena:
             offsets[node] = start = _best_gap(live, length)
             insort(live, (start, start + length, last_use[node]))
             size = max(size, start + length)
-    return Arena(offsets, size)
+    whole_call = dict.fromkeys(states, (0, max(len(kernels) - 1, 0)))
+    return Arena(offsets, size, {x: whole_call.get(x) or (first_use[x], last_use[x]) for x in offsets})
 
 
 def _best_gap(live: list[tuple[int, int, int]], length: int) -> int:

@@ -1,12 +1,15 @@
 """What each kernel computes, in the terms that code generation needs and with no choice of tiles yet."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from aitbuild.dtypes import DType
 from aitbuild.ir.access import Rows
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import Coord, Index
+from aitbuild.ir.index import Atom, Coord, Index
 from aitbuild.ir.scalar import Expr, from_index, loads
+
+Sizes = Mapping[Atom, int]  # the dims of one call
 
 
 @dataclass(frozen=True)
@@ -155,27 +158,37 @@ def tensors_written(spec: Spec) -> list[Node]:
 
 
 def tensors_read(spec: Spec) -> list[Node]:
+    return operands(spec) + [read.source for read in loads(*expressions(spec))]
+
+
+def operands(spec: Spec) -> list[Node]:
+    """The tensors that the skeleton itself reads."""
+    match spec:
+        case MatmulSpec() | DepthwiseSpec():
+            return [spec.a.source, spec.b.source]
+        case AttentionSpec():
+            return [spec.query.source, spec.key.source, spec.value.source]
+        case ScatterSpec():
+            return [spec.base]
+    return []
+
+
+def expressions(spec: Spec) -> list[Expr]:
     values = [store.value for store in _stores(spec)]
-    operands: list[Node] = []
     match spec:
         case LoopSpec():
             values += (reduction.value for reduction in spec.reductions)
         case MatmulSpec():
-            operands = [spec.a.source, spec.b.source]
             values += (partial.value for partial in spec.partials)
-        case DepthwiseSpec():
-            operands = [spec.a.source, spec.b.source]
         case AttentionSpec():
-            operands = [spec.query.source, spec.key.source, spec.value.source]
             values.append(spec.bias)
         case ScanSpec():
             values.append(spec.value)
         case SortSpec():
             values.append(spec.key)
         case ScatterSpec():
-            operands = [spec.base]
             values.append(from_index(spec.update.offset))
-    return operands + [read.source for read in loads(*values)]
+    return values
 
 
 def _stores(spec: Spec) -> tuple[Store, ...]:

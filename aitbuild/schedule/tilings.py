@@ -1,19 +1,13 @@
-"""A GPU matmul's candidate tilings, and the cost model that picks one for each range of row counts."""
+"""A GPU matmul's candidate tilings, and the cost model that ranks them."""
 
-import itertools
 import math
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from aitbuild.ir.index import Atom, Dim, Index
+from aitbuild.ir.index import ONE, is_multiple
 from aitbuild.manifest.target import GpuTarget
-from aitbuild.schedule.specs import MatmulSpec
-
-Typical = Mapping[Atom, Sequence[int]]
+from aitbuild.schedule.specs import MatmulSpec, Sizes
 
 _STEP = 64  # depth of one stage of a tensor-core main loop
-_BUCKET_ENDS = (128, 512, 2048)
-_LARGE = 8192  # more rows than this change no choice
 # Of one multiprocessor. The cost model's figures are fitted to an H200's times on BERT's matmuls,
 # except MFMA's, which is an MI100's stated peak in float16.
 _PRODUCTS_PER_CYCLE = {"float": 64, "mma": 1200, "wgmma": 2000, "mfma": 512}
@@ -28,19 +22,15 @@ class Tiling:
     stages: int = 1
     teams: int = 1  # wgmma: warpgroups that take tiles in turn
     cluster: int = 1  # wgmma: blocks that share one load of the weights
+    splits: int = 1  # wgmma: blocks that share one tile, each with a part of the depth
 
     @property
     def shared_bytes(self) -> int:
-        return self.stages * (self.rows + self.columns) * _STEP * 2
+        return self.stages * (self.rows + self.columns) * _STEP * 2 + (self.splits - 1) * self.rows * self.columns * 4
 
 
-@dataclass(frozen=True)
-class Choice:
-    most_rows: int | None  # None in the last choice
-    tiling: Tiling
-
-
-def candidates(is_half: bool, target: GpuTarget) -> list[Tiling]:
+def modelled(is_half: bool, target: GpuTarget) -> list[Tiling]:
+    """Those that the cost model was fitted to, and so may choose with no measurement."""
     if target.kind == "rocm":
         return [Tiling("mfma", *sizes, stages=2) for sizes in ((32, 64), (64, 64), (128, 128))]
     if not is_half:
@@ -51,45 +41,75 @@ def candidates(is_half: bool, target: GpuTarget) -> list[Tiling]:
         # A small matmul's deep ring holds most of its weights before the kernel ahead of it has finished.
         tilings = [Tiling("wgmma", *sizes) for sizes in ((64, 32, 16), (64, 64, 12), (64, 96, 5), (128, 128, 6, 2))]
         tilings += [Tiling("wgmma", *sizes, teams=2, cluster=2) for sizes in ((64, 128, 8), (128, 96, 7))]
+    return _fitting(tilings, target)
+
+
+def others(is_half: bool, target: GpuTarget) -> list[Tiling]:
+    """Those that only tuning chooses."""
+    if target.kind == "rocm":
+        return [Tiling("mfma", *sizes, stages=2) for sizes in ((32, 128), (64, 128), (128, 64))]
+    if not is_half:
+        return [Tiling("float", *sizes) for sizes in ((32, 64), (64, 32), (64, 128), (128, 64))]
+    if target.matrix_unit == "mma":
+        shapes = [(32, 32, 8), (32, 64, 8), (64, 32, 8), (64, 64, 6), (64, 128, 4), (128, 64, 3), (128, 64, 4)]
+        shapes += [(128, 128, 2), (128, 128, 4), (128, 256, 3), (256, 128, 3)]
+        return _fitting([Tiling("mma", *sizes) for sizes in shapes], target)
+    shapes = [(64, 32, 8), (64, 64, 6), (64, 96, 10), (64, 128, 4), (64, 128, 8), (64, 192, 6), (128, 64, 4)]
+    tilings = [Tiling("wgmma", *sizes) for sizes in shapes]
+    shapes = [(64, 128, 8), (64, 192, 7), (64, 256, 5), (128, 64, 9), (128, 96, 7), (128, 128, 6)]
+    tilings += [Tiling("wgmma", *sizes, teams=2, cluster=cluster) for sizes in shapes for cluster in (1, 2)]
+    shapes = [(64, 32, 6), (64, 32, 12), (64, 64, 6), (64, 64, 12)]
+    tilings += [Tiling("wgmma", *sizes, splits=count) for sizes in shapes for count in (2, 4, 8)]
+    return [tiling for tiling in _fitting(tilings, target) if tiling not in modelled(is_half, target)]
+
+
+def from_cutlass(target: GpuTarget) -> list[Tiling]:
+    if target.kind == "cuda" and target.matrix_unit == "wgmma":  # few, since each takes a minute to compile
+        return [Tiling("cutlass_wgmma", 64, 64, 8, teams=2), Tiling("cutlass_wgmma", 128, 128, 6, teams=2, cluster=2)]
+    shapes = ((64, 64, 4), (128, 128, 3), (128, 256, 3))
+    return _fitting([Tiling("cutlass_mma", *sizes) for sizes in shapes], target)
+
+
+def ranked(spec: MatmulSpec, target: GpuTarget, sizes: Sizes) -> list[Tiling]:
+    """The cost model's choice, and then the rest, from the most promising."""
+    problem = [
+        size.evaluate(sizes) for size in (spec.domain.batches, spec.domain.rows, spec.domain.columns, spec.depth)
+    ]
+
+    def cycles(tiling: Tiling) -> float:
+        return _cycles(tiling, target, *problem)
+
+    best, *rest = sorted(modelled(spec.dtype.is_half, target), key=cycles)
+    steps = math.ceil(spec.depth.low / _STEP)
+    rest += (tiling for tiling in others(spec.dtype.is_half, target) if tiling.splits <= steps)
+    return [
+        best,
+        *(sorted(from_cutlass(target), key=cycles) if _suits_cutlass(spec, target) else ()),
+        *sorted(rest, key=cycles),
+    ]
+
+
+def _suits_cutlass(spec: MatmulSpec, target: GpuTarget) -> bool:
+    if target.kind != "cuda" or not target.cutlass or not spec.dtype.is_half or spec.patches:
+        return False
+    fits = max(size.high for size in (spec.domain.rows, spec.domain.columns, spec.depth)) < 2**30
+    return fits and is_multiple(spec.depth, 8) and (target.matrix_unit == "mma" or spec.domain.batches is ONE)
+
+
+def _fitting(tilings: list[Tiling], target: GpuTarget) -> list[Tiling]:
     return [tiling for tiling in tilings if tiling.shared_bytes + 2048 <= target.shared_memory_bytes]
 
 
-def choose(spec: MatmulSpec, target: GpuTarget, typical: Typical) -> list[Choice]:
-    rows = spec.domain.rows
-    batches, columns, depth = (
-        max(_usual(size, typical)) for size in (spec.domain.batches, spec.domain.columns, spec.depth)
-    )
-    ends = [end for end in _BUCKET_ENDS if rows.low <= end < rows.high]
-    usual_rows = _usual(rows, typical) if typical else []
-    choices: list[Choice] = []
-    for start, end in zip([0, *ends], [*ends, None], strict=True):
-        top = end or max(min(rows.high, _LARGE), rows.low)
-        counts = [count for count in usual_rows if start < count <= (end or count)] or [top]
-        best = min(
-            candidates(spec.dtype.is_half, target),
-            key=lambda t: sum(math.log(_cycles(t, n, batches, columns, depth, target)) for n in counts),
-        )
-        if choices and choices[-1].tiling == best:
-            choices.pop()
-        choices.append(Choice(end, best))
-    return choices
-
-
-def _usual(size: Index, typical: Typical) -> list[int]:
-    """The size at each combination of typical dims. A dim with none counts as the middle of its range."""
-    dims = [atom for atom in size.atoms if isinstance(atom, Dim)]
-    values = [typical.get(dim) or [math.isqrt(dim.low * dim.high)] for dim in dims]
-    return [size.evaluate(dict(zip(dims, chosen, strict=True))) for chosen in itertools.product(*values)]
-
-
-def _cycles(tiling: Tiling, rows: int, batches: int, columns: int, depth: int, target: GpuTarget) -> float:
+def _cycles(tiling: Tiling, target: GpuTarget, *problem: int) -> float:
     """A multiprocessor's time: its tiles' main loops, bound by arithmetic or by loads, and exposed epilogues."""
+    batches, rows, columns, depth = problem
     stacked = tiling.rows * tiling.cluster
     tiles = batches * math.ceil(rows / stacked) * tiling.cluster * math.ceil(columns / tiling.columns)
-    waves = math.ceil(tiles / target.multiprocessors)
+    waves = math.ceil(tiles * tiling.splits / target.multiprocessors)
     area = tiling.rows * tiling.columns
-    arithmetic = area * _STEP / _PRODUCTS_PER_CYCLE[tiling.unit]
+    unit = tiling.unit.removeprefix("cutlass_")
+    arithmetic = area * _STEP / _PRODUCTS_PER_CYCLE[unit]
     loading = (tiling.rows + tiling.columns / tiling.cluster) * _STEP * 2 / _BYTES_PER_CYCLE
-    step = max(arithmetic, loading, 190) if tiling.unit == "wgmma" else arithmetic + 2 * loading
-    epilogues = 1 if tiling.teams > 1 else waves
-    return waves * math.ceil(depth / _STEP) * step + epilogues * (1400 + area / 6) + 500 * (tiling.cluster > 1)
+    step = max(arithmetic, loading, 190) if unit == "wgmma" else arithmetic + 2 * loading
+    steps, epilogues = math.ceil(depth / _STEP / tiling.splits), 1 if tiling.teams > 1 else waves
+    return waves * steps * step + epilogues * (1400 + area / 6) + 500 * (tiling.cluster * tiling.splits > 1)

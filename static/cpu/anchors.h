@@ -9,7 +9,7 @@
 namespace ait {
 
 constexpr int kPanel = AIT_PANEL;  // as wide as the widest register tile among a library's levels
-constexpr int kMostColumns = 256;  // of a block
+constexpr int kMostColumns = 512;  // of a block
 constexpr int kPieceRows = 48, kPieceColumns = 4 * kPanel;  // that an epilogue reduces to one value
 
 struct Block {
@@ -24,6 +24,11 @@ struct Operand {
   int64_t stride;
 };
 
+// The largest block of one task, and the depth that it takes at once. A block is made of whole pieces.
+struct Blocking {
+  int rows, columns, depth;
+};
+
 struct Matmul {
   const void* op;
   int64_t batches, rows, columns, depth;
@@ -32,14 +37,18 @@ struct Matmul {
   BlockFunction* gather_a;  // a convolution's: copies a block of its patches, whose columns are the depth
   BlockFunction* finish;
   bool has_partials;  // so that blocks must be whole pieces
+  Blocking blocking;
 };
 
 struct Attention {
   const void* op;
   int64_t batches, queries, keys;
   int head, value_head;
+  int most_queries, most_keys;  // of a block
   Operand query, key, value;
-  BlockFunction* add_bias;  // and scale
+  float scale;
+  bool queries_share_bias;
+  BlockFunction* fill_bias;
   BlockFunction* finish;
 };
 
@@ -91,6 +100,16 @@ void gather_patches(const void* shared, const Block& given, float* to, int64_t s
   const Block block = given;
   for (int64_t row = 0; row < block.rows; ++row, to += stride) {
     const Place<int64_t> corner = op.corner(block.row + row);
+    if constexpr (Op::kChannels < 16 && Op::kTaps <= 64) {  // runs so short that checking each would cost most
+      if (!corner.bits && block.columns == Op::kTaps * Op::kChannels) {
+#pragma GCC unroll 64
+        for (int tap = 0; tap < Op::kTaps; ++tap) {
+          const float* from = op.a(block.batch) + (corner.offset + op.tap(tap).offset);
+          __builtin_memcpy(to + tap * Op::kChannels, from, Op::kChannels * sizeof(float));
+        }
+        continue;
+      }
+    }
     int64_t number = block.column / Op::kChannels, channel = block.column % Op::kChannels;
     for (int64_t done = 0; done < block.columns; done += Op::kChannels - channel, channel = 0, ++number) {
       const Place<int64_t> tap = op.tap(number);
@@ -108,14 +127,12 @@ void gather_patches(const void* shared, const Block& given, float* to, int64_t s
 }
 
 template <class Op>
-void add_bias_to_block(const void* shared, const Block& given, float* scores, int64_t stride) {
+void fill_bias(const void* shared, const Block& given, float* biases, int64_t stride) {
   const Op op = *static_cast<const Op*>(shared);
   const Block block = given;
-  for (int64_t row = 0; row < block.rows; ++row, scores += stride) {
+  for (int64_t row = 0; row < block.rows; ++row, biases += stride) {
 #pragma omp simd
-    for (int64_t key = 0; key < block.columns; ++key) {
-      scores[key] = scores[key] * Op::kScale + op.bias(block.batch, block.row + row, block.column + key);
-    }
+    for (int64_t key = 0; key < block.columns; ++key) biases[key] = op.bias(block.batch, block.row + row, block.column + key);
   }
 }
 
@@ -134,15 +151,17 @@ int matmul(const Context& context, const Op& op) {
   else finish = finish_block<Op>;
   run(context, Matmul{&op, op.batches(), op.rows(), op.columns(), op.depth(),
                       {start_of<Op, &Op::a>, op.a_stride()}, {start_of<Op, &Op::b>, op.b_stride()},
-                      sizeof(B) == sizeof(float) ? nullptr : widen_all<B>, gather, finish, Op::kPartials > 0});
+                      sizeof(B) == sizeof(float) ? nullptr : widen_all<B>, gather, finish, Op::kPartials > 0,
+                      Op::kBlocking});
   return 0;
 }
 
 template <class Op>
 int attention(const Context& context, const Op& op) {
-  run(context, Attention{&op, op.batches(), op.rows(), op.keys(), Op::kHead, Op::kValueHead,
+  run(context, Attention{&op, op.batches(), op.rows(), op.keys(), Op::kHead, Op::kValueHead, Op::kQueries, Op::kKeys,
                          {start_of<Op, &Op::query>, op.query_stride()}, {start_of<Op, &Op::key>, op.key_stride()},
-                         {start_of<Op, &Op::value>, op.value_stride()}, add_bias_to_block<Op>, finish_block<Op>});
+                         {start_of<Op, &Op::value>, op.value_stride()}, Op::kScale, Op::kQueriesShareBias,
+                         fill_bias<Op>, finish_block<Op>});
   return 0;
 }
 

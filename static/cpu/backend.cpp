@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "cpu/thread_pool.h"
 #include "runtime/status.h"
@@ -17,6 +18,8 @@ void run_tasks(const Context& context, int64_t count, Task* task, const void* cl
 
 namespace backend {
 namespace {
+
+constexpr size_t kHugePage = 2 << 20;
 
 int available_cores() {
   cpu_set_t allowed;
@@ -66,6 +69,18 @@ ait_status open(const Program& program, const Variant& variant, const Allocator&
 
 void close(Device* device) { delete device; }
 
+void name_device(int, char* name, size_t capacity) {
+  FILE* facts = fopen("/proc/cpuinfo", "re");
+  if (!facts) return;
+  for (char line[256], found[256]; fgets(line, sizeof line, facts);) {
+    if (sscanf(line, "model name : %255[^\n]", found) == 1 || sscanf(line, "CPU part : %255[^\n]", found) == 1) {
+      snprintf(name, capacity, "%s", found);
+      break;
+    }
+  }
+  fclose(facts);
+}
+
 int thread_count(int wanted) { return wanted ? wanted : available_cores(); }
 
 size_t workspace_bytes(const Program& program, int threads) {
@@ -107,7 +122,9 @@ int32_t* faults(Workspace& workspace) {
 // Pages that no call touches cost nothing, so an arena for the largest sizes is cheap for small ones.
 void* allocate(int, size_t bytes) {
   void* data;
-  return posix_memalign(&data, AIT_ALIGNMENT, bytes) ? nullptr : data;
+  if (posix_memalign(&data, bytes < kHugePage ? AIT_ALIGNMENT : kHugePage, bytes)) return nullptr;
+  if (bytes >= kHugePage) madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return data;
 }
 
 void release(int, void* data) { free(data); }

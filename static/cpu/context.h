@@ -8,7 +8,7 @@ namespace ait {
 
 class ThreadPool;
 
-constexpr int64_t kScratchFloats = 1 << 18;  // for each thread
+constexpr int64_t kScratchFloats = 1 << 19;  // for each thread
 
 struct Context {
   ThreadPool* pool;

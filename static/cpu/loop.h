@@ -6,10 +6,21 @@
 
 namespace ait {
 
+// gcc vectorises no loop in which a choice hangs on a bool from outside it. So that is hidden in a mask.
+AIT_INLINE uint32_t mask_of(bool condition) {
+  uint32_t mask = -uint32_t(condition);
+  asm("" : "+r"(mask));
+  return mask;
+}
+
+AIT_INLINE float blend(uint32_t mask, float chosen, float other) {
+  return bit_cast<float>((bit_cast<uint32_t>(chosen) & mask) | (bit_cast<uint32_t>(other) & ~mask));
+}
+
 // The order of the additions depends on the length alone, never on the threads.
-template <class Kind, class T, class Element>
+template <class Kind, class T, int kLanes = 32, class Element>
 AIT_INLINE T reduce_row(int64_t length, const Element& element) {
-  constexpr int kLanes = 32, kBlock = 4096;  // summing by blocks keeps the rounding error of a long row small
+  constexpr int kBlock = 4096;  // summing by blocks keeps the rounding error of a long row small
   const T start = Kind::template start<T>();
   T result = start;
   for (int64_t block = 0; block < length; block += kBlock) {
@@ -24,7 +35,7 @@ AIT_INLINE T reduce_row(int64_t length, const Element& element) {
 #pragma omp simd
     for (int64_t lane = 0; lane < end - column; ++lane)
       lanes[lane] = Kind::combine(lanes[lane], T(element(column + lane)));
-#pragma GCC unroll 5
+#pragma GCC unroll 6
     for (int half = kLanes / 2; half; half /= 2) {
       for (int lane = 0; lane < half; ++lane) lanes[lane] = Kind::combine(lanes[lane], lanes[lane + half]);
     }

@@ -1,30 +1,48 @@
-// Blocking for the caches: a slice of one panel of B stays in L1, and a block of A and of the sums in L2.
-#include "cpu/register_tile.h"
+// Blocking for the caches: a slice of one panel of B meets all the rows of a block, whose A and sums stay in L2.
+#include "cpu/anchors.h"
+#include "cpu/panels.h"
 
 namespace ait {
 namespace {
 
-constexpr int64_t kMostRows = 3 * kPieceRows, kMostDepth = kPanel <= 16 ? 256 : 128;
-// Neither is a power of two, so rows use different cache sets.
-constexpr int64_t kSumsStride = kMostColumns + 16, kPatchStride = kMostDepth + 16;
-static_assert(kMostRows * (kSumsStride + kPatchStride) + kMostDepth * kPanel <= kScratchFloats);
-static_assert(kMostColumns % kPieceColumns == 0);
+constexpr int64_t kMostRows = 6 * kPieceRows, kMostDepth = 512;
+constexpr int64_t kGap = 16;  // after each row, so that rows use different cache sets
+static_assert(kMostRows * (kMostColumns + kMostDepth + 2 * kGap) + kMostDepth * kPanel <= kScratchFloats);
+
+// One panel's columns of a block.
+struct Strip {
+  const Matmul& matmul;
+  Block block;
+  int64_t sums_stride;
+};
+
+void finish_tile(const void* closure, int64_t row, int64_t rows, float* sums) {
+  const Strip& strip = *static_cast<const Strip*>(closure);
+  Block tile = strip.block;
+  tile.row += row, tile.rows = rows;
+  strip.matmul.finish(strip.matmul.op, tile, sums, strip.sums_stride);
+}
 
 void multiply_block(const Matmul& matmul, const Block& block, float* scratch) {
-  float* widened = scratch;
-  float* sums = scratch + kMostDepth * kPanel;
-  float* patches = sums + kMostRows * kSumsStride;
+  const Blocking& most = matmul.blocking;
+  const int64_t sums_stride = most.columns + kGap, patch_stride = most.depth + kGap;
+  float* sums = scratch;
+  float* patches = sums + most.rows * sums_stride;
+  float* widened = patches + most.rows * patch_stride;
   const int64_t element = matmul.widen_b ? 2 : sizeof(float), depth = matmul.depth;
   const float* a = static_cast<const float*>(matmul.a.start(matmul.op, block.batch)) + block.row * matmul.a.stride;
   const char* b = static_cast<const char*>(matmul.b.start(matmul.op, block.batch)) + block.column * depth * element;
   const auto slice_at = [&](int64_t column, int64_t k) { return b + (column * depth + k * kPanel) * element; };
-  const int64_t slice = ceil_div(ceil_div(depth, ceil_div(depth, kMostDepth)), kStepsPerPrefetch) * kStepsPerPrefetch;
+  const int64_t slice = ceil_div(ceil_div(depth, ceil_div(depth, most.depth)), kStepsPerPrefetch) * kStepsPerPrefetch;
+
+  // A tile's stores then miss the cache while the next tile is multiplied. A narrow one is not worth the call.
+  const bool finishes_tiles = kPanel >= 64 && !matmul.has_partials;
 
   for (int64_t k = 0; k < depth; k += slice) {
     const int64_t steps = index_min(slice, depth - k);
-    if (matmul.gather_a) matmul.gather_a(matmul.op, {block.batch, block.row, block.rows, k, steps}, patches, kPatchStride);
+    if (matmul.gather_a) matmul.gather_a(matmul.op, {block.batch, block.row, block.rows, k, steps}, patches, patch_stride);
     const float* rows = matmul.gather_a ? patches : a + k;
-    const int64_t stride = matmul.gather_a ? kPatchStride : matmul.a.stride;
+    const int64_t stride = matmul.gather_a ? patch_stride : matmul.a.stride;
     for (int64_t column = 0; column < block.columns; column += kPanel) {
       const float* panel = reinterpret_cast<const float*>(slice_at(column, k));
       if (matmul.widen_b) {
@@ -34,10 +52,13 @@ void multiply_block(const Matmul& matmul, const Block& block, float* scratch) {
       const bool is_last_panel = column + kPanel >= block.columns;
       const char* next = is_last_panel ? slice_at(0, k + steps) : slice_at(column + kPanel, k);
       const int64_t next_bytes = is_last_panel && k + steps == depth ? 0 : steps * kPanel * element;
-      multiply_panel({rows, stride, panel, sums + column, kSumsStride, steps, k > 0}, block.rows, next, next_bytes);
+      PanelProduct product{rows, stride, panel, sums + column, sums_stride, block.rows, block.columns - column, steps, k > 0};
+      const Strip strip{matmul, {block.batch, block.row, 0, block.column + column, index_min<int64_t>(kPanel, product.columns)}, sums_stride};
+      if (finishes_tiles && k + steps == depth) product.finish = finish_tile, product.closure = &strip;
+      multiply_panel(product, next, next_bytes);
     }
   }
-  matmul.finish(matmul.op, block, sums, kSumsStride);
+  if (!finishes_tiles) matmul.finish(matmul.op, block, sums, sums_stride);
 }
 
 }  // namespace
@@ -49,7 +70,8 @@ void run(const Context& context, const Matmul& matmul) {
   const bool is_small = matmul.batches * matmul.rows * matmul.columns * matmul.depth < 1 << 17;
   const int64_t wanted = is_small || context.threads == 1 ? 1 : 4 * context.threads;
 
-  int64_t row_blocks = ceil_div(matmul.rows, kMostRows), column_blocks = ceil_div(matmul.columns, kMostColumns);
+  int64_t row_blocks = ceil_div(tiles, matmul.blocking.rows / height);
+  int64_t column_blocks = ceil_div(panels, matmul.blocking.columns / width);
   const auto tasks = [&] { return matmul.batches * row_blocks * column_blocks; };
   const auto is_uneven = [&] { return tasks() < 4 * wanted && tasks() % context.threads && wanted > 1; };
   // Blocks side by side gather the same patches, so a convolution is split into rows first.

@@ -36,6 +36,13 @@ AIT_INLINE float moderate_exp(float x) {
   return parts.mantissa * power_of_two(parts.exponent);
 }
 
+// For x up to 0. A result that would be subnormal is 0.
+AIT_INLINE float small_exp(float x) {
+  const bool vanishes = x < -87.f;
+  const float result = moderate_exp(vanishes ? 0.f : x);
+  return vanishes ? 0.f : result;
+}
+
 AIT_INLINE float exp(float x) {
   const bool vanishes = x < -104.f;  // computing an underflow is slow, and masked scores are full of them
   const Exponential parts = split_exp(vanishes ? 0.f : x > 89.f ? 89.f : x);

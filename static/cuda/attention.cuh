@@ -9,9 +9,8 @@ namespace ait {
 
 template <class Op>
 struct AttentionShape {
-  static constexpr int kThreads = 128, kQueries = 64;
+  static constexpr int kQueries = Op::kQueries, kKeys = Op::kKeys, kThreads = 2 * kQueries;
   static constexpr int kHead = (Op::kHead + 15) / 16 * 16, kValueHead = (Op::kValueHead + 15) / 16 * 16;
-  static constexpr int kKeys = kHead + kValueHead <= 256 ? 64 : 32;  // so that 99 KB of shared memory is enough
   // In bytes. The extra 16 put eight rows in different banks.
   static constexpr int kPitch = 2 * kHead + 16, kValuePitch = 2 * kValueHead + 16;
   static constexpr int kStageBytes = kKeys * (kPitch + kValuePitch), kSharedBytes = kQueries * kPitch + 2 * kStageBytes;
@@ -21,12 +20,6 @@ template <class Combine>
 AIT_INLINE float across_quad(float value, const Combine& combine) {
   value = combine(value, __shfl_xor_sync(kWholeWarp, value, 1));
   return combine(value, __shfl_xor_sync(kWholeWarp, value, 2));
-}
-
-AIT_INLINE float fast_exp(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504f));
-  return result;
 }
 
 // A thread's element i of a warp's matrix is in its line i / 2 % 2, and in column i / 4 * 8 + lane % 4 * 2 + i % 2.
@@ -90,8 +83,7 @@ struct RunningAttention {
 template <class Op, class Shape = AttentionShape<Op>>
 __global__ __launch_bounds__(Shape::kThreads) void attention_kernel(const Op op) {
   using index = typename Op::index;
-  extern __shared__ __align__(128) char shared[];
-  const uint32_t query_tile = __cvta_generic_to_shared(shared), ring = query_tile + Shape::kQueries * Shape::kPitch;
+  const uint32_t query_tile = shared_memory(), ring = query_tile + Shape::kQueries * Shape::kPitch;
   let_next_kernel_start();
 
   const index blocks = ceil_div(op.rows(), Shape::kQueries), batch = index_div<index>(blockIdx.x, blocks);

@@ -6,80 +6,128 @@
 
 namespace ait {
 
+// A warp has at most 64 by 64 of the tile.
 template <class Op>
 struct MmaShape {
-  static constexpr int kStep = 64;  // a row of a stage is 128 bytes
-  static constexpr int kWarpsAcross = Op::kTileColumns > 32 ? 2 : 1, kThreads = 2 * kWarpsAcross * 32;
-  static constexpr int kWarpRows = Op::kTileRows / 2, kWarpColumns = Op::kTileColumns / kWarpsAcross;
+  static constexpr int kStep = 64, kParts = kStep / 16;  // a row of a stage is 128 bytes
+  static constexpr int kWarpsDown = Op::kTileRows > 128 ? 4 : 2;
+  static constexpr int kWarpsAcross = Op::kTileColumns > 128 ? 4 : Op::kTileColumns > 32 ? 2 : 1;
+  static constexpr int kThreads = kWarpsDown * kWarpsAcross * 32;
+  static constexpr int kWarpRows = Op::kTileRows / kWarpsDown, kWarpColumns = Op::kTileColumns / kWarpsAcross;
   static constexpr int kABytes = Op::kTileRows * 128, kStageBytes = kABytes + Op::kTileColumns * 128;
 };
+
+// Fills a stage from kRows rows in memory. Eight threads share each, so a thread's copies are a fixed distance apart.
+template <int kThreads, int kRows, class T, class I>
+class RowCopier {
+  static constexpr int kRowsAtOnce = kThreads / 8;
+
+ public:
+  AIT_INLINE RowCopier(const T* from, I stride, I rows, I depth)
+      : from_(from + (I(threadIdx.x / 8) * stride + I(threadIdx.x % 8 * 8))),
+        stride_(stride), rows_left_(rows - I(threadIdx.x / 8)), depth_(depth) {}
+
+  AIT_INLINE void copy(I k, uint32_t tile) const {
+    const uint32_t to = swizzled(tile, threadIdx.x / 8, threadIdx.x % 8);
+    const int elements = depth_ % 64 ? int(index_max<I>(index_min<I>(depth_ - k - I(threadIdx.x % 8 * 8), 8), 0)) : 8;
+#pragma unroll
+    for (int row = 0; row < kRows; row += kRowsAtOnce) {
+      const T* from = from_ + k + int64_t(row) * stride_;
+      if (depth_ % 8) copy_async(to + row * 128, from, row < rows_left_ ? elements : 0);
+      else copy_async_if(row < rows_left_ && elements, to + row * 128, from);
+    }
+  }
+
+ private:
+  const T* from_;
+  const I stride_, rows_left_, depth_;
+};
+
+// A warp's operands for 16 of the depth.
+template <class Shape>
+struct Fragments {
+  uint32_t a[Shape::kWarpRows / 16][4], b[Shape::kWarpColumns / 16][4];
+
+  AIT_INLINE void load(uint32_t stage, int part, int row, int column) {
+    const int lane = threadIdx.x % 32;
+    const uint32_t a_first = swizzled(stage, row + lane % 16, part * 2 + lane / 16);
+    const uint32_t b_first = swizzled(stage + Shape::kABytes, column + lane / 16 * 8 + lane % 8, part * 2 + lane / 8 % 2);
+#pragma unroll
+    for (int i = 0; i < Shape::kWarpRows / 16; ++i) load_matrices(a[i], a_first + i * 16 * 128);
+#pragma unroll
+    for (int i = 0; i < Shape::kWarpColumns / 16; ++i) load_matrices(b[i], b_first + i * 16 * 128);
+  }
+};
+
+// Each part's fragments are loaded while the last one's are multiplied, across a step's barrier too.
+template <class Op, class Shape, class Fill>
+AIT_INLINE void multiply_stages(float (&sums)[Shape::kWarpRows / 16][Shape::kWarpColumns / 2], typename Op::index steps,
+                                int row, int column, const Fill& fill) {
+  const uint32_t ring = shared_memory(), last = ring + (Op::kStages - 1) * Shape::kStageBytes;
+  uint32_t reading = ring, emptied = last;
+  Fragments<Shape> fragments[2];
+  wait_for_copies<Op::kStages - 2>();
+  __syncthreads();
+  fragments[0].load(reading, 0, row, column);
+#pragma unroll 1
+  for (typename Op::index step = 0; step < steps; ++step) {
+#pragma unroll
+    for (int part = 0; part < Shape::kParts; ++part) {
+      if (part == Shape::kParts - 1) {
+        wait_for_copies<Op::kStages - 2>();
+        __syncthreads();
+        emptied = reading, reading = reading == last ? ring : reading + Shape::kStageBytes;
+      }
+      fragments[(part + 1) % 2].load(reading, (part + 1) % Shape::kParts, row, column);
+      if (part == 0) fill(step + Op::kStages - 1, emptied);
+#pragma unroll
+      for (int across = 0; across < Shape::kWarpColumns / 16; ++across) {
+#pragma unroll
+        for (int slab = 0; slab < Shape::kWarpRows / 16; ++slab)
+          mma_pair<typename Op::B>(sums[slab] + across * 8, fragments[part % 2].a[slab], fragments[part % 2].b[across]);
+      }
+    }
+  }
+}
 
 template <class Op, class Shape = MmaShape<Op>>
 __global__ __launch_bounds__(Shape::kThreads) void matmul_mma_kernel(const Op op) {
   using index = typename Op::index;
   constexpr int kSlabs = Shape::kWarpRows / 16;
-  extern __shared__ __align__(128) char shared[];
-  const uint32_t ring = __cvta_generic_to_shared(shared);
   let_next_kernel_start();
 
   const Tile<Op> tile = Tile<Op>::at(op, blockIdx.x);
-  const auto* a = op.a(tile.batch) + tile.row * op.a_stride();
-  const auto* b = op.b(tile.batch) + tile.column * op.b_stride();
   const index steps = ceil_div(op.depth(), Shape::kStep), packed_columns = ceil_div(op.columns(), 32) * 32;
   const PatchGatherer<Op, Shape::kThreads> patches(op, tile.batch, tile.row);
-  const auto fill = [&](index step, int stage) {
+  const RowCopier<Shape::kThreads, Op::kTileRows, typename Op::A, index> a(
+      op.a(tile.batch) + tile.row * op.a_stride(), op.a_stride(), op.rows() - tile.row, op.depth());
+  const RowCopier<Shape::kThreads, Op::kTileColumns, typename Op::B, index> b(
+      op.b(tile.batch) + tile.column * op.b_stride(), op.b_stride(), packed_columns - tile.column, op.b_stride());
+  const auto fill = [&](index step, uint32_t stage) {
     if (step < steps) {
-      const uint32_t to = ring + stage * Shape::kStageBytes;
-      const index k = step * Shape::kStep;
-      if constexpr (Op::kTaps > 0) {
-        patches.copy(k, to);
-      } else {
-        copy_tile<Shape::kThreads, Op::kTileRows, 8>(a + k, op.a_stride(), op.rows() - tile.row, op.depth() - k,
-                                                     [&](int row, int chunk) { return swizzled(to, row, chunk); });
-      }
-      copy_tile<Shape::kThreads, Op::kTileColumns, 8>(
-          b + k, op.b_stride(), packed_columns - tile.column, op.b_stride() - k,
-          [&](int row, int chunk) { return swizzled(to + Shape::kABytes, row, chunk); });
+      if constexpr (Op::kTaps > 0) patches.copy(step * Shape::kStep, stage);
+      else a.copy(step * Shape::kStep, stage);
+      b.copy(step * Shape::kStep, stage + Shape::kABytes);
     }
     commit_copies();
   };
 
   wait_for_earlier_kernels();
 #pragma unroll
-  for (int stage = 0; stage < Op::kStages - 1; ++stage) fill(stage, stage);
+  for (int stage = 0; stage < Op::kStages - 1; ++stage) fill(stage, shared_memory() + stage * Shape::kStageBytes);
 
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int warp_row = warp / Shape::kWarpsAcross * Shape::kWarpRows,
-            warp_column = warp % Shape::kWarpsAcross * Shape::kWarpColumns;
-  Epilogue<Op, kSlabs, 16, Shape::kWarpColumns> epilogue(op, tile.batch, tile.row + warp_row,
-                                                         tile.column + warp_column);
+  const int warp = threadIdx.x / 32;
+  const int row = warp / Shape::kWarpsAcross * Shape::kWarpRows, column = warp % Shape::kWarpsAcross * Shape::kWarpColumns;
+  using Ending = Epilogue<Op, kSlabs, 16, Shape::kWarpColumns>;
   float sums[kSlabs][Shape::kWarpColumns / 2] = {};
-
-  int stage = 0;
-  for (index step = 0; step < steps; ++step, stage = stage + 1 == Op::kStages ? 0 : stage + 1) {
-    wait_for_copies<Op::kStages - 2>();
-    __syncthreads();
-    fill(step + Op::kStages - 1, stage ? stage - 1 : Op::kStages - 1);
-    const uint32_t a_tile = ring + stage * Shape::kStageBytes, b_tile = a_tile + Shape::kABytes;
-#pragma unroll
-    for (int part = 0; part < Shape::kStep / 16; ++part) {
-      uint32_t a_parts[kSlabs][4];
-#pragma unroll
-      for (int slab = 0; slab < kSlabs; ++slab) {
-        load_matrices(a_parts[slab], swizzled(a_tile, warp_row + slab * 16 + lane % 16, part * 2 + lane / 16));
-      }
-#pragma unroll
-      for (int column = 0; column < Shape::kWarpColumns; column += 16) {
-        uint32_t b_part[4];
-        load_matrices(b_part,
-                      swizzled(b_tile, warp_column + column + lane / 16 * 8 + lane % 8, part * 2 + lane / 8 % 2));
-#pragma unroll
-        for (int slab = 0; slab < kSlabs; ++slab)
-          mma_pair<typename Op::B>(sums[slab] + column / 2, a_parts[slab], b_part);
-      }
-    }
+  if constexpr (Shape::kWarpRows * Shape::kWarpColumns < 64 * 64) {
+    Ending epilogue(op, tile.batch, tile.row + row, tile.column + column);
+    multiply_stages<Op, Shape>(sums, steps, row, column, fill);
+    epilogue.finish(sums);
+  } else {  // the main loop leaves no registers for the epilogue's operands
+    multiply_stages<Op, Shape>(sums, steps, row, column, fill);
+    Ending(op, tile.batch, tile.row + row, tile.column + column).finish(sums);
   }
-  epilogue.finish(sums);
 }
 
 template <class Op>

@@ -2,6 +2,7 @@
 //
 // With two teams (warpgroups), blocks are persistent and the teams take tiles in turn, so that one's epilogue
 // overlaps the other's main loop. The blocks of a cluster sit on top of each other and share their loads of B.
+// With splits, they share one tile instead, each with a part of the depth, and the first adds up their sums.
 // Where B is a constant, its first stages are loaded while the previous kernel is still running.
 // A convolution's A comes from a whole producer warpgroup, which gathers patches with cp.async.
 #pragma once
@@ -16,18 +17,21 @@ template <class Op>
 class WgmmaBlock {
   using index = typename Op::index;
   static constexpr int kStep = 64, kSlabs = Op::kTileRows / 64, kStages = Op::kStages, kCluster = Op::kCluster;
+  static constexpr int kSplits = Op::kSplits, kSumsBytes = Op::kTileRows * Op::kTileColumns * 4;
+  static_assert(kSplits == 1 || (kCluster == 1 && Op::kTeams == 1));
   static constexpr int kABytes = Op::kTileRows * 128, kBBytes = Op::kTileColumns * 128, kStageBytes = kABytes + kBBytes;
 
  public:
   using ClusterTile = Tile<Op, Op::kTileRows * kCluster>;
   static constexpr bool kGathers = Op::kTaps > 0;
   static constexpr int kThreads = Op::kTeams > 1 ? 384 : kGathers ? 256 : 160;
-  static constexpr int kSharedBytes = 1024 + kStages * (kStageBytes + 16);
+  static constexpr int kSharedBytes = 1024 + kStages * (kStageBytes + 16) + (kSplits - 1) * kSumsBytes;
 
   AIT_INLINE WgmmaBlock(const Op& op, const char* shared)
       : op_(op),
         ring_((uint32_t(__cvta_generic_to_shared(shared)) + 1023) & ~1023u),
-        steps_(ceil_div(op.depth(), kStep)),
+        first_step_(step_of_split(split())),
+        steps_(step_of_split(split() + 1) - first_step_),
         tiles_(Op::kTeams == 1
                    ? 1
                    : ceil_div<index>(ClusterTile::count(op) - blockIdx.x / kCluster, gridDim.x / kCluster)) {}
@@ -44,7 +48,7 @@ class WgmmaBlock {
     const auto load_b = [&](const ClusterTile& tile, int step, int stage) {
       if (!is_leader) return;
       expect_bytes(full(stage), kGathers ? kBBytes : kStageBytes);
-      copy_box<kCluster>(a_tile(stage) + kABytes + rank() * (kBBytes / kCluster), b_map, step * kStep,
+      copy_box<kCluster>(a_tile(stage) + kABytes + rank() * (kBBytes / kCluster), b_map, (first_step_ + step) * kStep,
                          tile.column + rank() * (Op::kTileColumns / kCluster), (op_.b(tile.batch) - op_.b_base()) / 8,
                          full(stage));
     };
@@ -61,11 +65,11 @@ class WgmmaBlock {
           load_b(tile, step, cursor.stage);
         }
         if constexpr (kGathers) {
-          patches.copy(step * kStep, a_tile(cursor.stage));
+          patches.copy((first_step_ + step) * kStep, a_tile(cursor.stage));
           asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(full(cursor.stage)) : "memory");
         } else {
-          copy_box<1>(a_tile(cursor.stage), a_map, step * kStep, tile.row, (op_.a(tile.batch) - op_.a_base()) / 8,
-                      full(cursor.stage));
+          copy_box<1>(a_tile(cursor.stage), a_map, (first_step_ + step) * kStep, tile.row,
+                      (op_.a(tile.batch) - op_.a_base()) / 8, full(cursor.stage));
         }
       }
     }
@@ -96,7 +100,8 @@ class WgmmaBlock {
       asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
       if (lane < kCluster) arrive<kCluster>(empty(previous), lane);
       pin(sums);
-      epilogue.finish(sums);
+      if constexpr (kSplits > 1) add_up_splits(sums);
+      if (split() == 0) epilogue.finish(sums);
     }
   }
 
@@ -109,14 +114,33 @@ class WgmmaBlock {
   };
 
   static AIT_INLINE int rank() { return blockIdx.x % kCluster; }
+  static AIT_INLINE int split() { return blockIdx.x % kSplits; }
+  AIT_INLINE int step_of_split(int number) const { return ceil_div(op_.depth(), kStep) * number / kSplits; }
   AIT_INLINE uint32_t a_tile(int stage) const { return ring_ + stage * kStageBytes; }
   AIT_INLINE uint32_t full(int stage) const { return ring_ + kStages * kStageBytes + stage * 16; }
   AIT_INLINE uint32_t empty(int stage) const { return full(stage) + 8; }
 
   AIT_INLINE ClusterTile tile_at(int i) const {
-    ClusterTile tile = ClusterTile::at(op_, blockIdx.x / kCluster + index(i) * (gridDim.x / kCluster));
+    ClusterTile tile = ClusterTile::at(op_, blockIdx.x / (kCluster * kSplits) + index(i) * (gridDim.x / kCluster));
     tile.row += rank() * Op::kTileRows;
     return tile;
+  }
+
+  // In a fixed order, so that every run gives the same bits. The first block's memory has a slot for each other one.
+  AIT_INLINE void add_up_splits(float (&sums)[kSlabs][Op::kTileColumns / 2]) const {
+    constexpr int kQuads = Op::kTileColumns / 8;
+    const auto place = [&](int from, int quad) { return full(kStages) + (from - 1) * kSumsBytes + (quad * 128 + threadIdx.x) * 16; };
+    if (split() > 0) {
+#pragma unroll
+      for (int i = 0; i < kSlabs * kQuads; ++i) store_in_first_block(place(split(), i), &sums[i / kQuads][i % kQuads * 4]);
+    }
+    sync_cluster<kSplits>();
+    if (split() > 0) return;
+#pragma unroll
+    for (int from = 1; from < kSplits; ++from) {
+#pragma unroll
+      for (int i = 0; i < kSlabs * kQuads; ++i) add_from_shared(&sums[i / kQuads][i % kQuads * 4], place(from, i));
+    }
   }
 
   // Rows of 128 bytes with the 128-byte swizzle, in groups of eight.
@@ -147,7 +171,7 @@ class WgmmaBlock {
 
   const Op& op_;
   const uint32_t ring_;
-  const int steps_, tiles_;
+  const int first_step_, steps_, tiles_;
 };
 
 template <class Op>
@@ -162,13 +186,14 @@ __global__ __launch_bounds__(WgmmaBlock<Op>::kThreads, 1) void matmul_wgmma_kern
     if (!kGathers) prefetch_description(a_map);
     block.create_barriers();
   }
-  sync_cluster<Op::kCluster>();
+  sync_cluster<Op::kCluster * Op::kSplits>();
   let_next_kernel_start();
   const int team = __shfl_sync(kWholeWarp, threadIdx.x / 128, 0);  // which the compiler then knows to be uniform
   if (team == Op::kTeams) {
     if constexpr (Op::kTeams > 1) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kGathers ? 56 : 40));
     if (is_leader || kGathers) block.produce(a_map, b_map, is_leader);
     __syncwarp();
+    if constexpr (Op::kSplits > 1) sync_cluster<Op::kSplits>();  // the one in add_up_splits counts every thread
   } else {
     if constexpr (Op::kTeams > 1) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kGathers ? 224 : 232));
     block.consume(team);
@@ -190,7 +215,8 @@ int matmul_wgmma(const Context& context, const Op& op) {
       describe_matrices(context, &b, op.b_base(), op.b_elements(), ceil_div(op.columns(), 32) * 32, op.b_stride(),
                         op.depth(), Op::kTileColumns / Op::kCluster);
   if (!is_described) return cudaErrorInvalidValue;
-  const Grid grid{clusters * Op::kCluster, Block::kThreads, Block::kSharedBytes, Op::kCluster};
+  constexpr int kBlocks = Op::kCluster * Op::kSplits;
+  const Grid grid{clusters * kBlocks, Block::kThreads, Block::kSharedBytes, kBlocks};
   return launch(context, grid, matmul_wgmma_kernel<Op>, a, b, op);
 }
 

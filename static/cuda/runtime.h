@@ -10,6 +10,8 @@
 
 namespace ait {
 
+using DeviceProperties = cudaDeviceProp;
+
 struct Context {
   cudaStream_t stream;
   int multiprocessors;

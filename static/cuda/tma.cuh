@@ -62,6 +62,18 @@ AIT_INLINE void arrive(uint32_t barrier, int block_in_cluster) {
   }
 }
 
+// Four floats, into the shared memory of the cluster's first block.
+AIT_INLINE void store_in_first_block(uint32_t address, const float* x) {
+  asm volatile("{.reg .b32 r; mapa.shared::cluster.u32 r, %0, 0; st.shared::cluster.v4.f32 [r], {%1, %2, %3, %4};}"
+               ::"r"(address), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]) : "memory");
+}
+
+AIT_INLINE void add_from_shared(float* sums, uint32_t address) {
+  float4 x;
+  asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(x.x), "=f"(x.y), "=f"(x.z), "=f"(x.w) : "r"(address) : "memory");
+  sums[0] += x.x, sums[1] += x.y, sums[2] += x.z, sums[3] += x.w;
+}
+
 template <int kBlocks>
 AIT_INLINE void sync_cluster() {
   if constexpr (kBlocks > 1) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");

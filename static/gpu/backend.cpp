@@ -1,6 +1,8 @@
 // The back end for CUDA and ROCm: weights and workspace on the device, and calls replayed as graphs.
 #include "runtime/backend.h"
 
+#include <stdio.h>
+
 #include <memory>
 #include <new>
 
@@ -8,6 +10,8 @@
 #include "gpu/vendor.h"
 #include "runtime/allocator.h"
 #include "runtime/arguments.h"
+
+std::mutex ait::capture_mutex;
 
 ait_status ait::check(int code, const char* doing) {
   const auto error = AIT_GPU(Error_t)(code);
@@ -54,7 +58,7 @@ template <class Handle, auto kRelease>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>;
 
 void release_flags(void* data) {
-  const std::lock_guard<std::mutex> alone(GraphCache::capturing);
+  const std::lock_guard<std::mutex> alone(capture_mutex);
   vendor::release_flags(data);
 }
 
@@ -104,7 +108,7 @@ struct Workspace {
   }
 
   ait_status capture(const int64_t* dims, AIT_GPU(GraphExec_t)* result) {
-    const std::lock_guard<std::mutex> alone(GraphCache::capturing);
+    const std::lock_guard<std::mutex> alone(capture_mutex);
     const auto mode = AIT_GPU(StreamCaptureModeRelaxed);
     AIT_TRY(check(AIT_GPU(StreamBeginCapture)(own_stream.get(), mode), "capturing a graph"));
     const ait_status enqueued = enqueue(dims, own_stream.get());
@@ -155,6 +159,11 @@ void close(Device* device) {
   if (!device) return;
   const OnDevice on(device->number);
   delete device;
+}
+
+void name_device(int number, char* name, size_t capacity) {
+  DeviceProperties properties;
+  if (AIT_GPU(GetDeviceProperties)(&properties, number) == AIT_GPU(Success)) snprintf(name, capacity, "%s", properties.name);
 }
 
 int thread_count(int) { return 0; }
@@ -246,7 +255,7 @@ void* allocate(int device, size_t bytes) {
 
 void release(int device, void* data) {
   const OnDevice on(device);
-  const std::lock_guard<std::mutex> alone(GraphCache::capturing);
+  const std::lock_guard<std::mutex> alone(capture_mutex);
   (void)AIT_GPU(Free)(data);
 }
 

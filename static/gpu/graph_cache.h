@@ -11,6 +11,10 @@
 
 namespace ait {
 
+// Held during a capture, and by whatever may wait for the whole device, which a capture does not survive.
+// It is not inline, since a static library cannot hide such a symbol.
+extern std::mutex capture_mutex;
+
 class GraphCache {
  public:
   using Key = std::vector<int64_t>;
@@ -21,9 +25,6 @@ class GraphCache {
     uint64_t last_use = 0;
     int uses = 0;
   };
-
-  // Held during a capture, and by whatever may wait for the whole device, which a capture does not survive.
-  static inline std::mutex capturing;
 
   explicit GraphCache(size_t key_length) : entries_(kCapacity, Entry{Key(key_length)}) {}
 
@@ -50,7 +51,7 @@ class GraphCache {
 
   static void clear(Entry& entry) {
     if (entry.graph) {
-      const std::lock_guard<std::mutex> alone(capturing);
+      const std::lock_guard<std::mutex> alone(capture_mutex);
       vendor::destroy_graph(entry.graph);
     }
     entry.graph = nullptr;

@@ -85,8 +85,9 @@ AIT_WRAPPING(mul, *)
 
 template <class T> AIT_INLINE T neg(T x) { return kIsFloat<T> ? T(-x) : sub(T(0), x); }
 template <class T> AIT_INLINE T abs(T x) { return x > T(0) ? x : neg(x); }
-template <class T> AIT_INLINE T minimum(T a, T b) { return (a < b) | (a != a) ? a : b; }
-template <class T> AIT_INLINE T maximum(T a, T b) { return (a > b) | (a != a) ? a : b; }
+// With both comparisons in one condition, gcc does not vectorise a chain of these.
+template <class T> AIT_INLINE T minimum(T a, T b) { const T least = a < b ? a : b; return a != a ? a : least; }
+template <class T> AIT_INLINE T maximum(T a, T b) { const T most = a > b ? a : b; return a != a ? a : most; }
 template <class T> AIT_INLINE T bit_and(T a, T b) { return a & b; }
 template <class T> AIT_INLINE T bit_or(T a, T b) { return a | b; }
 template <class T> AIT_INLINE T bit_xor(T a, T b) { return a ^ b; }

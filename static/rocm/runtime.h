@@ -9,6 +9,8 @@
 
 namespace ait {
 
+using DeviceProperties = hipDeviceProp_t;
+
 struct Context {
   hipStream_t stream;
   int multiprocessors;

@@ -115,7 +115,7 @@ bool perform(const ait_api* api, const CommandLine& line) {
   if (line.command == "serve") {
     uint64_t most_bytes = 1 << 24;  // for the header
     for (int i = 0; i < info.input_count; ++i) most_bytes += ait::largest_bytes(info.inputs[i]);
-    serve(stdin, stdout, most_bytes, service);
+    serve_model(stdin, stdout, most_bytes, service);
     return true;
   }
   const bool is_given = !line.files.empty();

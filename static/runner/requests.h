@@ -33,16 +33,13 @@ inline void write_all(FILE* to, std::string_view bytes) {
 }
 
 // A request that fails gets an answer, and the next is served. A broken stream ends the service.
-template <class Service>
-void serve(FILE* from, FILE* to, uint64_t most_bytes, Service& service) {
+template <class Answer>
+void serve(FILE* from, FILE* to, uint64_t most_bytes, const Answer& answer_to) {
   write_all(to, kGreeting);
   for (Message request; read_message(from, most_bytes, &request);) {
     Message answer{"ok", ""};
     try {
-      if (request.word == "describe") answer.body = service.metadata();
-      else if (request.word == "reset") service.reset();
-      else if (request.word == "run") answer.body = write_tensors(service.run(read_tensors(request.body)));
-      else throw std::runtime_error("there is no such request");
+      answer.body = answer_to(request);
     } catch (const std::exception& error) {
       answer = {"error", error.what()};
     }
@@ -50,6 +47,16 @@ void serve(FILE* from, FILE* to, uint64_t most_bytes, Service& service) {
     write_all(to, answer.word + length_bytes(answer.body.size()));
     write_all(to, answer.body);
   }
+}
+
+template <class Service>
+void serve_model(FILE* from, FILE* to, uint64_t most_bytes, Service& service) {
+  serve(from, to, most_bytes, [&](const Message& request) -> std::string {
+    if (request.word == "describe") return service.metadata();
+    if (request.word == "reset") return service.reset(), "";
+    if (request.word == "run") return write_tensors(service.run(read_tensors(request.body)));
+    throw std::runtime_error("there is no such request");
+  });
 }
 
 }  // namespace runner

@@ -12,6 +12,31 @@ struct Call {
   std::vector<std::shared_ptr<void>> memory;
 };
 
+inline Call prepare(const aitbuild::Model& model, const Tensors& given) {
+  const ait_model_info& info = model.info();
+  Call call;
+  for (int i = 0; i < info.input_count; ++i) {
+    const auto found = given.find(info.inputs[i].name);
+    if (found == given.end()) throw std::runtime_error(std::string("input '") + info.inputs[i].name + "' is missing");
+    call.inputs.push_back(found->second.form);
+  }
+  call.outputs = model.output_shapes(call.inputs);
+  for (auto* tensors : {&call.inputs, &call.outputs}) {
+    for (ait_tensor& tensor : *tensors) tensor.data = call.memory.emplace_back(model.allocate(ait::byte_count(tensor))).get();
+  }
+  for (int i = 0; i < info.input_count; ++i) {
+    const std::string& bytes = given.at(info.inputs[i].name).bytes;
+    model.copy(call.inputs[i].data, bytes.data(), bytes.size());
+  }
+  return call;
+}
+
+inline Tensor fetch(const aitbuild::Model& model, const ait_tensor& form) {
+  Tensor tensor{form, std::string(ait::byte_count(form), 0)};
+  model.copy(tensor.bytes.data(), form.data, tensor.bytes.size());
+  return tensor;
+}
+
 class Service {
  public:
   Service(const ait_api* api, const ait_model_options& model, const ait_session_options& session)
@@ -22,23 +47,7 @@ class Service {
   const char* metadata() const { return api_->metadata(); }
   void reset() { session_.reset(); }
 
-  Call prepare(const Tensors& given) const {
-    Call call;
-    for (int i = 0; i < info().input_count; ++i) {
-      const auto found = given.find(info().inputs[i].name);
-      if (found == given.end()) throw std::runtime_error(std::string("input '") + info().inputs[i].name + "' is missing");
-      call.inputs.push_back(found->second.form);
-    }
-    call.outputs = model_.output_shapes(call.inputs);
-    for (auto* tensors : {&call.inputs, &call.outputs}) {
-      for (ait_tensor& tensor : *tensors) tensor.data = call.memory.emplace_back(model_.allocate(ait::byte_count(tensor))).get();
-    }
-    for (int i = 0; i < info().input_count; ++i) {
-      const std::string& bytes = given.at(info().inputs[i].name).bytes;
-      model_.copy(call.inputs[i].data, bytes.data(), bytes.size());
-    }
-    return call;
-  }
+  Call prepare(const Tensors& given) const { return runner::prepare(model_, given); }
 
   void run_and_wait(const Call& call) {
     session_.run(call.inputs, call.outputs);
@@ -50,20 +59,14 @@ class Service {
     const Call call = prepare(given);
     run_and_wait(call);
     Tensors results;
-    for (int i = 0; i < info().output_count; ++i) results[info().outputs[i].name] = fetch(call.outputs[i]);
+    for (int i = 0; i < info().output_count; ++i) results[info().outputs[i].name] = fetch(model_, call.outputs[i]);
     for (int i = 0; i < info().input_count; ++i) {
-      if (info().inputs[i].is_written) results[std::string("changed/") + info().inputs[i].name] = fetch(call.inputs[i]);
+      if (info().inputs[i].is_written) results[std::string("changed/") + info().inputs[i].name] = fetch(model_, call.inputs[i]);
     }
     return results;
   }
 
  private:
-  Tensor fetch(const ait_tensor& form) const {
-    Tensor tensor{form, std::string(ait::byte_count(form), 0)};
-    model_.copy(tensor.bytes.data(), form.data, tensor.bytes.size());
-    return tensor;
-  }
-
   const ait_api* api_;
   aitbuild::Model model_;
   aitbuild::Session session_;

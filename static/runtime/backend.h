@@ -25,6 +25,7 @@ ait_status choose_variant(const Program& program, int number, const Variant** va
 ait_status open(const Program& program, const Variant& variant, const Allocator& allocator, const char* weights,
                 Device** device);
 void close(Device* device);
+void name_device(int number, char* name, size_t capacity);  // as its maker does; unchanged if that is unknown
 
 int thread_count(int wanted);
 size_t workspace_bytes(const Program& program, int threads);

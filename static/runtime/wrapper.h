@@ -32,6 +32,13 @@ class Model {
     return outputs;
   }
 
+  size_t workspace_size(ait_session_options options = {}) const {
+    options.struct_size = sizeof options;
+    size_t bytes = 0;
+    check(api_->workspace_size(model_.get(), &options, &bytes));
+    return bytes;
+  }
+
   std::shared_ptr<void> allocate(size_t bytes) const {
     void* data = nullptr;
     check(api_->memory_allocate(model_.get(), bytes, &data));

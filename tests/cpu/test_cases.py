@@ -1,6 +1,8 @@
 import pytest
 
+from aitbuild.schedule.candidates import AttentionBlock, Blocking, Team
 from tests.support.cases import CASES, check_case
+from tests.support.choosing import prefer
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import runnable
 from tests.support.random_graphs import check_random_model, seeds
@@ -55,3 +57,31 @@ def test_convolutions_are_exact_and_fused(target, tmp_path):
 @pytest.mark.parametrize("seed", seeds(40))
 def test_random_graph_matches_eager(seed, tmp_path):
     check_random_model(seed, tmp_path, "cpu")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "blocking", [Blocking(48, 512, 128), Blocking(288, 256, 256), Blocking(288, 512, 512)], ids=str
+)
+def test_other_blockings_are_exact(blocking, tmp_path, monkeypatch):
+    served = prefer(monkeypatch, blocking)
+    check_epilogues(tmp_path / "epilogues", "cpu", "float16", 1100, 1030, False, rows=(1, 49, 289, 600))
+    check_reductions(tmp_path / "reductions", "cpu", "float32", 1100, 40, rows=(1, 49, 289, 600))
+    check_convolutions(tmp_path / "convolutions", "cpu", "float32", ((1, 1, 1), (3, 16, 23)))
+    assert served
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "candidate"),
+    [
+        ("attention_masks", AttentionBlock(48, 64)),
+        ("attention_head_sizes", AttentionBlock(144, 256)),
+        ("long_rows", Team(64)),
+    ],
+    ids=str,
+)
+def test_other_candidates_match_eager(name, candidate, tmp_path, monkeypatch):
+    served = prefer(monkeypatch, candidate)
+    check_case(name, tmp_path, "cpu", None)
+    assert served

@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 import safetensors.torch
 import torch
+import yaml
 from torch import nn
 
 import aitbuild
@@ -56,9 +57,11 @@ def test_a_mismatch_fails_the_build_and_keeps_the_last_good_library(project):
     project.run()
     good = project.library.read_bytes()
     source = project.folder / "model.py"
-    source.write_text(source.read_text().replace("* self.scale", "* (5 if x.shape[0] == 1 else 4)"))
+    source.write_text(source.read_text().replace("* self.scale", "* (4 if torch.compiler.is_compiling() else 5)"))
+    project.manifest["dims"]["n"]["min"] = 2  # at a size of 1 the export itself would see the difference
+    (project.folder / "build.yaml").write_text(yaml.safe_dump(project.manifest))
     _, error = project.run(status=1)
-    assert re.search(r"^1x8 +output +2\.0e-01 +1\.0e-04 +MISMATCH", error, re.M) and "3x8" in error
+    assert re.search(r"^2x8 +output +2\.0e-01 +1\.0e-04 +MISMATCH", error, re.M) and "3x8" in error
     assert project.library.read_bytes() == good
     project.run(status=1)
 
@@ -143,6 +146,7 @@ def test_a_missing_or_failing_compiler_is_a_clear_error(project):
     assert "'no-such-compiler' was not found: install g++" in project.run(status=1)[1]
     project.environment = {"CUDA_HOME": str(project.folder)}
     assert "nvcc was not found: install the CUDA toolkit" in project.run("-t", "cuda:sm_80", status=1)[1]
-    project.environment = {"CXX": "c++ -Dsums=@"}
+    project.environment = {"CXX": "c++ -Dx0=@"}
     _, error = project.run(status=1)
-    assert "The source is kept at" in error
+    kept = re.search(r"The source is kept at (.*)\nThe kernel is for: .*(norm|linear|forward)", error)[1]
+    assert "x0" in Path(kept).read_text()

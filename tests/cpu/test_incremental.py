@@ -157,11 +157,9 @@ def unchanging_project(tmp_path_factory):
 
 def test_manifest_keys_take_effect(project):
     static = project.library.with_suffix(".a")
-    assert [(x["kind"], x["subject"]) for x in project.build("--set", "options.link=[shared, static]")] == [
-        ("link", static.name),
-        ("publish", static.name),
-    ]
-    assert project.build() == [] and not static.exists()
+    steps = project.build("--set", "options.link=[shared, static]")
+    assert kinds(steps) == {"link", "verify"} and [x["subject"] for x in steps if x["kind"] == "link"] == [static.name]
+    assert static.exists() and kinds(project.build()) == {"verify"} and not static.exists()
     assert kinds(project.build("--set", "verify.tolerance=0.5")) == {"verify"}
 
     assert "export" not in kinds(project.build("--set", "options.precision=float16"))
@@ -217,9 +215,13 @@ def test_a_header_and_the_versions_of_aitbuild_and_torch(tmp_path):
         (packages / file).write_text((packages / file).read_text().replace(old, new, 1))
         return project.build()
 
-    steps = after_edit("aitbuild/_static/cpu/register_tile.h", "kStepsPerPrefetch = 4", "kStepsPerPrefetch = 2")
-    assert compiled(steps) == {"matmul.cpp", "attention.cpp"} and kinds(steps) == {"compile", "link", "verify"}
-    assert reasons(steps, "compile") == ["static/cpu/register_tile.h changed"]
+    steps = after_edit("aitbuild/_static/cpu/panels.h", "kStepsPerPrefetch = 4", "kStepsPerPrefetch = 2")
+    assert compiled(steps) == {"panels.cpp", "matmul.cpp", "attention.cpp"} and kinds(steps) == {
+        "compile",
+        "link",
+        "verify",
+    }
+    assert reasons(steps, "compile") == ["static/cpu/panels.h changed"]
 
     steps = after_edit("aitbuild/_static/cpu/vector_math.h", "#pragma once", "#pragma once\n")
     assert len(kernels(steps)) == 3 and "api.cpp" not in compiled(steps)
@@ -242,7 +244,7 @@ def test_48_equal_layers_need_no_new_kernel(project):
 def test_a_fresh_clone_with_a_warm_cache_compiles_nothing(project, tmp_path):
     clone = UserProject(tmp_path / "somewhere/else")
     steps = clone.build()
-    assert len(compiled(steps)) == 8 and not compiled(steps, cached=False)
+    assert len(compiled(steps)) == 11 and not compiled(steps, cached=False)
     assert clone.library.read_bytes() == project.library.read_bytes()
 
 

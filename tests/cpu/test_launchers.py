@@ -80,5 +80,5 @@ def test_distcc_workers_compile_every_object(tmp_path):
         }
         objects = compiled(project.build("--no-cache", "-j", "4"))
     counts = [log.read_text().count("COMPILE_OK") for log in logs]
-    assert sum(counts) == len(objects) == 8 and min(counts) > 0
+    assert sum(counts) == len(objects) == 11 and min(counts) > 0
     project.check()

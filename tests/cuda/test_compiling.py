@@ -6,12 +6,15 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import torch
 
 import aitbuild
 from aitbuild.cli.main import main
 from aitbuild.engine.machine import obstacle, resolve_target
-from tests.support.building import ROOT
+from aitbuild.schedule.tilings import Tiling
+from tests.support.building import ROOT, build, spec
 from tests.support.cases import build_case
+from tests.support.choosing import prefer
 from tests.support.lookup import build_lookup, compile_program
 from tests.support.machine import needs_nvcc
 from tests.support.tools import disassemble, global_symbols
@@ -39,6 +42,29 @@ def test_half_matmuls_and_attention_use_tensor_cores(target, precision, instruct
         assert f"arch = {target[5:]}" in code and "STL" not in code, f"{name} spills registers"
         seen.add(skeleton)
     assert seen == {"matmul", "attention", "rows", "pointwise"}
+
+
+@pytest.mark.parametrize(
+    ("target", "tiling", "instruction"),
+    [
+        ("cuda:sm_90", Tiling("wgmma", 64, 64, 6, splits=4), "UCGABAR"),
+        ("cuda:sm_80", Tiling("mma", 128, 256, 3), "HMMA.16816.F32"),
+        ("cuda:sm_80", Tiling("cutlass_mma", 64, 64, 4), "HMMA.16816.F32"),
+    ],
+    ids=str,
+)
+def test_candidates_that_only_tuning_chooses_compile_and_spill_nothing(
+    target, tiling, instruction, tmp_path, monkeypatch
+):
+    served = prefer(monkeypatch, tiling)
+    module, options = (
+        torch.nn.Sequential(torch.nn.Linear(512, 256), torch.nn.GELU()).half(),
+        {"cutlass": "cutlass" in tiling.unit},
+    )
+    code = disassemble(
+        build(tmp_path, module, [spec("float16", "n", 512)], {"n": 300}, target, options=options).library
+    )
+    assert served and instruction in code and "STL" not in code
 
 
 @pytest.mark.parametrize(("target", "instruction"), [("cuda:sm_90", "HGMMA.64x"), ("cuda:sm_80", "HMMA.16816.F32")])

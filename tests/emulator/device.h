@@ -42,10 +42,10 @@ T shuffle(T value, int lane) {
 }
 
 template <class... Arguments>
-int launch(void* stream, dim3 blocks, dim3 threads, void (*kernel)(Arguments...), const Arguments&... arguments) {
+int launch(void* stream, dim3 blocks, dim3 threads, size_t shared, void (*kernel)(Arguments...), const Arguments&... arguments) {
   const auto call = [=] { kernel(arguments...); };
   Body* body = [](const void* copy) { (*static_cast<decltype(&call)>(copy))(); };
-  return launch(stream, blocks.x, threads.x, body, &call, sizeof call);
+  return launch(stream, {blocks.x, threads.x, shared}, body, &call, sizeof call);
 }
 
 }  // namespace emulator
@@ -57,7 +57,7 @@ int launch(void* stream, dim3 blocks, dim3 threads, void (*kernel)(Arguments...)
 #define __shfl emulator::shuffle
 #define __shfl_xor(value, mask) emulator::shuffle(value, threadIdx.x % AIT_WAVE ^ (mask))
 #define hipLaunchKernelGGL(kernel, blocks, threads, shared, stream, ...) \
-  emulator::launch(stream, blocks, threads, kernel, __VA_ARGS__)
+  emulator::launch(stream, blocks, threads, shared, kernel, __VA_ARGS__)
 
 namespace emulator {
 
@@ -90,8 +90,9 @@ Sums multiply(Operand first, Operand second, Sums sums, int, int, int) {
 #define __CUDACC__ 1
 #define __shfl_sync(lanes, value, lane) emulator::shuffle(value, lane)
 #define __shfl_xor_sync(lanes, value, mask) emulator::shuffle(value, threadIdx.x % AIT_WAVE ^ (mask))
-#define cudaFuncSetAttribute(...) cudaErrorNotSupported  // only the tensor cores' kernels need it
+#define __any_sync(lanes, predicate) emulator::any(predicate)
+#define cudaFuncSetAttribute(kernel, attribute, bytes) ((bytes) > AIT_SHARED_BYTES ? cudaErrorInvalidValue : cudaSuccess)
 #define cudaLaunchKernelEx(config, kernel, ...) \
-  emulator::launch((config)->stream, (config)->gridDim, (config)->blockDim, kernel, __VA_ARGS__)
+  emulator::launch((config)->stream, (config)->gridDim, (config)->blockDim, (config)->dynamicSmemBytes, kernel, __VA_ARGS__)
 
 #endif

@@ -46,11 +46,6 @@ void* scheduler;
 Body* current_body;
 const void* current_arguments;
 
-[[noreturn]] void stop(const char* reason) {
-  fprintf(stderr, "emulator: %s, in block %u\n", reason, block.x);
-  abort();
-}
-
 uint64_t wait(State state) {
   Lane& lane = lanes[thread.x];
   lane.state = state;
@@ -132,6 +127,11 @@ void run_block(unsigned threads) {
 
 }  // namespace
 
+void stop(const char* reason) {
+  fprintf(stderr, "emulator: %s, in block %u\n", reason, block.x);
+  abort();
+}
+
 void barrier() { wait(State::kAtBarrier); }
 
 uint64_t exchange(uint64_t bits, int source_lane) {
@@ -151,10 +151,11 @@ void mfma(const float* first, const float* second, int depth, float* sums) {
   wait(State::kMultiplying);
 }
 
-void run_grid(unsigned blocks, unsigned threads, Body* body, const void* arguments) {
+void run_grid(const Grid& grid, Body* body, const void* arguments) {
+  const auto [blocks, threads, shared_bytes] = grid;
   if (!blocks || !threads || threads > kMostThreads || threads % kWave) stop("a grid is empty or not of whole waves");
   current_body = body, current_arguments = arguments;
-  for (block.x = 0; block.x < blocks; ++block.x) run_block(threads);
+  for (block.x = 0; block.x < blocks; ++block.x) clear_shared_memory(shared_bytes, threads), run_block(threads);
 }
 
 }  // namespace emulator

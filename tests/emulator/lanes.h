@@ -19,11 +19,27 @@ bool any(bool predicate);
 // The 16 by 16 instructions. A lane brings `depth` elements of each operand, and 4 sums.
 void mfma(const float* first, const float* second, int depth, float* sums);
 
+[[noreturn]] void stop(const char* reason);
+
+// CUDA's dynamic shared memory and tensor cores.
+constexpr uint32_t kSharedStart = 1024;
+void clear_shared_memory(size_t bytes, unsigned threads);
+void copy_async(uint32_t to, const void* from, int bytes);
+void commit_copies();
+void wait_for_copies(size_t pending);
+void load_matrices(uint32_t* to, uint32_t address, bool transposes);
+void mma(float* d, const uint32_t* a, const uint32_t* b, bool is_bfloat16);
+
+struct Grid {
+  unsigned blocks, threads;
+  size_t shared_bytes;
+};
+
 using Body = void(const void* arguments);
 
-void run_grid(unsigned blocks, unsigned threads, Body* body, const void* arguments);
+void run_grid(const Grid& grid, Body* body, const void* arguments);
 // Runs the kernel, or adds it to the graph that the stream is capturing.
-int launch(void* stream, unsigned blocks, unsigned threads, Body* body, const void* arguments, size_t bytes);
+int launch(void* stream, const Grid& grid, Body* body, const void* arguments, size_t bytes);
 
 }  // namespace emulator
 #pragma GCC visibility pop

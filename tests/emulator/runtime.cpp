@@ -16,7 +16,7 @@ using Stream = AIT_GPU(Stream_t);
 constexpr Error kOk = AIT_GPU(Success);
 
 struct Launch {
-  unsigned blocks, threads;
+  emulator::Grid grid;
   emulator::Body* body;
   std::vector<char> arguments;
 };
@@ -41,10 +41,10 @@ Error allocate(void** data, size_t bytes) {
 
 }  // namespace
 
-int emulator::launch(void* stream, unsigned blocks, unsigned threads, Body* body, const void* arguments, size_t bytes) {
+int emulator::launch(void* stream, const Grid& grid, Body* body, const void* arguments, size_t bytes) {
   const char* start = static_cast<const char*>(arguments);
-  if (Graph* graph = capture_of(stream)) graph->push_back({blocks, threads, body, {start, start + bytes}});
-  else run_grid(blocks, threads, body, arguments);
+  if (Graph* graph = capture_of(stream)) graph->push_back({grid, body, {start, start + bytes}});
+  else run_grid(grid, body, arguments);
   return kOk;
 }
 
@@ -94,7 +94,7 @@ Error AIT_GPU(GraphInstantiateWithFlags)(AIT_GPU(GraphExec_t)* result, AIT_GPU(G
 
 Error AIT_GPU(GraphLaunch)(AIT_GPU(GraphExec_t) graph, Stream) {
   for (const Launch& launch : *reinterpret_cast<Graph*>(graph))
-    emulator::run_grid(launch.blocks, launch.threads, launch.body, launch.arguments.data());
+    emulator::run_grid(launch.grid, launch.body, launch.arguments.data());
   return kOk;
 }
 
@@ -109,6 +109,7 @@ Error hipHostFree(void* data) { return free(data), kOk; }
 Error hipDeviceGetAttribute(int* value, hipDeviceAttribute_t, int) { return give(value, 4); }
 
 Error hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
+  strcpy(properties->name, "an emulated GPU");
   strcat(strcpy(properties->gcnArchName, getenv("EMULATED_GPU")), ":sramecc+:xnack-");
   return kOk;
 }
@@ -117,6 +118,8 @@ Error hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
 
 Error cudaHostAlloc(void** data, size_t bytes, unsigned) { return allocate(data, bytes); }
 Error cudaFreeHost(void* data) { return free(data), kOk; }
+
+Error cudaGetDeviceProperties(cudaDeviceProp* properties, int) { return strcpy(properties->name, "an emulated GPU"), kOk; }
 
 Error cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   return give(value, attribute == cudaDevAttrComputeCapabilityMinor ? 0 : 8);

@@ -12,7 +12,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   FILE* requests = fmemopen(const_cast<char*>(data), size, "rb");
   try {
     Echo echo;
-    runner::serve(requests, nowhere, uint64_t(1) << 40, echo);
+    runner::serve_model(requests, nowhere, uint64_t(1) << 40, echo);
   } catch (const std::runtime_error&) {
   }
   fclose(requests);

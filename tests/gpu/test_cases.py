@@ -1,3 +1,4 @@
+import importlib.util
 from pathlib import Path
 
 import pytest
@@ -6,17 +7,21 @@ from aitbuild.dtypes import BY_NAME
 from aitbuild.engine.machine import resolve_target
 from aitbuild.passes.layout import row_alignment
 from aitbuild.schedule import tilings
+from aitbuild.schedule.candidates import AttentionBlock, Team
 from tests.support.cases import CASES, check_case
+from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.epilogues import ROWS, SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
 from tests.support.random_graphs import check_random_model, seeds
 
 PRECISIONS = [(name, x) for name, case in CASES.items() for x in (None, "float16", "bfloat16") if case.halves or not x]
 TILINGS = [
-    pytest.param(target.values[0], dtype, tiling, marks=target.marks, id=f"{target.values[0]}-{dtype}-{number}")
+    pytest.param(
+        target.values[0], dtype, tiling, marks=target.marks, id=f"{target.values[0]}-{dtype}-{name_of(tiling)}"
+    )
     for target in GPU_TARGETS
     for dtype, is_half in (("float16", True), ("float32", False))
-    for number, tiling in enumerate(tilings.candidates(is_half, resolve_target(target.values[0], Path()).spec))
+    for tiling in all_tilings(target.values[0], is_half)
 ]
 
 
@@ -39,15 +44,39 @@ def test_epilogues_are_exact_and_fused(columns, depth, batched, dtype, target, t
 @pytest.mark.parametrize(("target", "dtype", "tiling"), TILINGS)
 @pytest.mark.parametrize(("columns", "depth", "batched"), [(264, 712, False), (194, 72, True)])
 def test_every_tiling_is_exact(columns, depth, batched, target, dtype, tiling, tmp_path, monkeypatch):
-    monkeypatch.setattr(tilings, "candidates", lambda *_: [tiling])
+    prefer(monkeypatch, tiling)
     check_epilogues(tmp_path, target, dtype, columns, depth, batched, rows=(*ROWS, 20_001))  # many tiles for each block
 
 
 @pytest.mark.parametrize(("target", "dtype", "tiling"), TILINGS)
 def test_every_tiling_convolves_and_reduces_exactly(target, dtype, tiling, tmp_path, monkeypatch):
-    monkeypatch.setattr(tilings, "candidates", lambda *_: [tiling])
+    prefer(monkeypatch, tiling)
     check_convolutions(tmp_path / "convolutions", target, dtype, ((1, 1, 1), (2, 9, 7), (8, 70, 61)))
     check_reductions(tmp_path / "reductions", target, dtype, 194, 72, rows=(*ROWS, 20_001))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("number", [0, -1])
+@pytest.mark.parametrize(("columns", "depth", "dtype"), [(264, 712, "float16"), (200, 72, "bfloat16")])
+def test_cutlass_is_exact_with_our_epilogues(columns, depth, dtype, number, target, tmp_path, monkeypatch):
+    spec = resolve_target(target, Path()).spec
+    if spec.kind != "cuda" or not importlib.util.find_spec("cutlass_library"):
+        pytest.skip("CUTLASS needs CUDA, and the extra aitbuild[cutlass]")
+    served = prefer(monkeypatch, tilings.from_cutlass(spec)[number])
+    check_epilogues(tmp_path, target, dtype, columns, depth, False, (*ROWS, 20_001), options={"cutlass": True})
+    assert served
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(
+    ("name", "candidate"),
+    [("attention_masks", AttentionBlock(*sizes)) for sizes in ((16, 128), (32, 32), (128, 64))]
+    + [("reductions", Team(lanes)) for lanes in (4, 32, 512)],
+    ids=str,
+)
+def test_other_candidates_match_eager(name, candidate, target, tmp_path, monkeypatch):
+    prefer(monkeypatch, candidate)
+    check_case(name, tmp_path, target, "float16")
 
 
 @pytest.mark.parametrize("seed", seeds(200))

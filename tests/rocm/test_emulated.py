@@ -1,7 +1,6 @@
 """GPU kernels and host code, unchanged, on the CPU: ROCm's with 64 lanes, and those that CUDA shares with 32."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -9,11 +8,10 @@ import transformers
 
 import aitbuild
 from aitbuild.engine import tool_steps
-from aitbuild.engine.machine import resolve_target
-from aitbuild.schedule import tilings
 from tests.support import state
 from tests.support.building import ROOT, Function, build, spec
 from tests.support.cases import CASES, build_case, check_case
+from tests.support.choosing import all_tilings, prefer
 from tests.support.emulating import EmulatedSession
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.lookup import build_lookup, compile_program, run_silently
@@ -23,7 +21,7 @@ from tests.support.zoo import ZOO, seeded_checkpoint
 
 pytestmark = [needs_hipcc, needs_emulator, pytest.mark.slow]
 MI100, MI200 = "emulated:gfx908", "emulated:gfx90a"
-TILINGS = tilings.candidates(True, resolve_target("gfx908", Path()).spec)
+TILINGS = all_tilings(MI100, is_half=True)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -56,9 +54,9 @@ def test_epilogues_are_exact(shape, dtype, batched, tmp_path):
     check_epilogues(tmp_path, MI200 if batched else MI100, dtype, *shape, batched)
 
 
-@pytest.mark.parametrize(("tiling", "dtype"), list(zip(TILINGS, ["float32", "bfloat16", "float16"], strict=True)))
+@pytest.mark.parametrize(("tiling", "dtype"), list(zip(TILINGS, ["float32", "bfloat16", "float16"] * 2, strict=True)))
 def test_every_tiling_is_exact(tiling, dtype, tmp_path, monkeypatch):
-    monkeypatch.setattr(tilings, "candidates", lambda *_: [tiling])
+    prefer(monkeypatch, tiling)
     check_convolutions(tmp_path / "convolutions", MI100, dtype)
     check_reductions(tmp_path / "reductions", MI100, dtype, 194, 72)
 

@@ -10,7 +10,7 @@ import yaml
 import aitbuild
 from aitbuild.engine import model_steps
 from aitbuild.engine.settings import Settings
-from aitbuild.engine.stages import STAGES, tools_for
+from aitbuild.engine.stages import first_stage, second_stage, tools_for
 from aitbuild.frontend.exporting import export_model
 from aitbuild.frontend.loading import LoadedModel
 from aitbuild.plan import Plan, PlannedKernel
@@ -114,8 +114,8 @@ def finish(job, as_one_file, is_emulated=False):
     job = emulating.emulated(job) if is_emulated else job
     ledger, [part] = job.ledger(), job.targets
     tools_for(job, part, ledger.digests).link_static_folder()
-    for stage in STAGES:
-        if as_one_file and stage is STAGES[-1]:
+    for stage in (first_stage, second_stage):
+        if as_one_file and stage is second_stage:
             _join_kernels(job.folders.work_for(part.target) / model_steps.PLAN)
         steps = stage(job, ledger.digests)
         for kind in ("plan", "source", "pack", "compile", "embed", "link", "metadata", "publish"):

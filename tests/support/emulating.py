@@ -25,8 +25,8 @@ class _EmulatingToolchain(Toolchain):
     def _flags(self):
         return (
             "-std=c++17",
-            "-Istatic",
             f"-I{EMULATOR}",
+            "-Istatic",
             "-fPIC",
             *self.gpu_flags,
             f"-DAIT_WAVE={self.target.wave_width}",
@@ -42,20 +42,20 @@ class _EmulatingToolchain(Toolchain):
         if not source.endswith("vendor.cpp"):
             return (*super().host_command(source), *_SANITISED)
         # The emulator joins this object, and so is compiled once.
-        parts = (source, str(EMULATOR / "runtime.cpp"), str(EMULATOR / "lanes.cpp"))
+        parts = (source, *(str(EMULATOR / f"{name}.cpp") for name in ("runtime", "lanes", "tensor_cores")))
         return (*self.cxx.command, *self._flags, "-O3", "-march=native", "-r", "-nostdlib", *parts)
 
     def link_command(self, name, objects):
         return (*super().link_command(name, objects), *_SANITISED)
 
-    def runner_command(self, files):
-        return (*super().runner_command(files), *_SANITISED)
+    def program_command(self, files):
+        return (*super().program_command(files), *_SANITISED)
 
 
 def emulated(job):
     [part] = job.targets
     [real] = part.toolchains
-    identity = Compiler((), "", tuple(sorted(EMULATOR.glob("*.[hc]*"))))
+    identity = Compiler((), "", tuple(sorted(EMULATOR.rglob("*.[hc]*"))))
     toolchain = _EmulatingToolchain(real.target, real.cxx, identity, real.gpu_flags)
     return replace(job, targets=(replace(part, toolchains=(toolchain,)),))
 

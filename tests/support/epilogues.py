@@ -16,7 +16,7 @@ def _epilogues(product, scalar, row, column, full):
     return product * 2 + scalar, shared.relu() - full, shared * shared.sign() + full * column, shared > 0, product.mT
 
 
-def check_epilogues(folder, target, dtype, columns, depth, batched, rows=ROWS):
+def check_epilogues(folder, target, dtype, columns, depth, batched, rows=ROWS, options=None):
     """Returns the number of kernels that a call launches."""
     batch = ("b", 2) if batched else ()
     operands = [spec(dtype), spec(dtype, *batch, "m", 1), spec(dtype, columns), spec(dtype, *batch, "m", columns)]
@@ -29,7 +29,8 @@ def check_epilogues(folder, target, dtype, columns, depth, batched, rows=ROWS):
         module = Function(
             lambda w, a, *rest: _epilogues(a @ w.weight.T, *rest), weight=weight.to(getattr(torch, dtype))
         )
-    built = build(folder, module, inputs, {"m": max(rows)} | ({"b": 3} if batched else {}), target, as_one_file=True)
+    dims = {"m": max(rows)} | ({"b": 3} if batched else {})
+    built = build(folder, module, inputs, dims, target, as_one_file=True, options=options)
     with built.session() as session:
         for count in rows:
             values = random_inputs(inputs, {"m": count, "b": 1 + count % 3}, integers=True)

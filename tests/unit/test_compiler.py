@@ -16,6 +16,7 @@ from aitbuild.ir.interpreter import evaluate
 from aitbuild.ir.module import Module, dim_atom
 from aitbuild.ir.scalar import Apply, walk
 from aitbuild.passes import optimise
+from aitbuild.passes.precision import Precision
 from aitbuild.schedule.kernels import schedule
 from aitbuild.schedule.memory import largest_bytes, plan_arena
 from aitbuild.schedule.specs import tensors_read, tensors_written
@@ -30,7 +31,7 @@ TEXT = (CASES["transformer"].inputs, CASES["transformer"].dims)
 def optimised(folder, module, inputs, dims, target="cpu", precision=None):
     files = export(folder, module, inputs, dims).folders.export
     exported, spec = Module.read(files / "graph.json"), resolve_target(target, Path()).spec
-    return exported, optimise(exported.graph, spec, precision), spec, files / "weights.safetensors"
+    return exported, optimise(exported.graph, spec, Precision(precision)), spec, files / "weights.safetensors"
 
 
 @pytest.mark.parametrize(
@@ -69,7 +70,7 @@ def test_query_key_and_value_are_one_matmul(tmp_path):
 def test_tensors_that_are_alive_together_never_share_the_arena(tmp_path):
     case = CASES["attention_masks"]
     exported, result, target, _ = optimised(tmp_path, case.make(), case.inputs, case.dims, "cuda:sm_80")
-    steps = schedule(result.graph, [node.dtype for node in exported.graph.outputs], target)
+    steps = schedule(result.graph, result.recipe, [node.dtype for node in exported.graph.outputs], target)
     arena, alive = plan_arena(steps), {}
     for step, kernel in enumerate(steps.kernels):
         for node in [*tensors_read(kernel.spec), *tensors_written(kernel.spec)]:
@@ -111,7 +112,9 @@ class Residual(nn.Module):
 def test_convolutions_stay_channels_last_and_take_in_norms_padding_and_residuals(target, precision, tmp_path):
     model, inputs = nn.Sequential(Residual(), Residual()), [spec("float32", "n", 8, 9, 7)]
     _, result, machine, _ = optimised(tmp_path, model, inputs, {"n": 3}, target, precision)
-    transposing, *convolutions = (kernel.spec for kernel in schedule(result.graph, [dtypes.FLOAT32], machine).kernels)
+    transposing, *convolutions = (
+        kernel.spec for kernel in schedule(result.graph, result.recipe, [dtypes.FLOAT32], machine).kernels
+    )
     assert not hasattr(transposing, "patches") and len(convolutions) == 4
     assert [int(node.shape[-1]) for x in convolutions[:-1] for node in tensors_written(x)] == [8] * 3
     used = {x.primitive for conv in convolutions for x in walk(conv.stores[0].value) if isinstance(x, Apply)}

@@ -105,7 +105,7 @@ def test_an_unknown_output_is_refused_with_a_suggestion(tmp_path):
 
 def test_sizes_that_no_memory_could_hold_are_refused(tmp_path):
     with pytest.raises(aitbuild.Error, match="lower a max under dims"):
-        plan(tmp_path, Function(lambda w, x: x @ x.T), X, {"n": 2**40})
+        plan(tmp_path, Function(lambda w, x: x @ x.T), X, {"n": 2**30})
 
 
 class Counting(nn.Module):

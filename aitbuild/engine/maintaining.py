@@ -8,12 +8,12 @@ from pathlib import Path
 
 from aitbuild.children import call_in_child
 from aitbuild.engine import workspace
-from aitbuild.engine.driver import file_errors, run_build
+from aitbuild.engine.driver import run_build
 from aitbuild.engine.events import Listener
-from aitbuild.engine.job import Job
 from aitbuild.engine.model_steps import export_step, verify_library
 from aitbuild.engine.settings import Settings
-from aitbuild.errors import Error, UsageError
+from aitbuild.errors import UsageError
+from aitbuild.files import file_errors
 from aitbuild.measure.report import Comparison
 
 
@@ -28,17 +28,15 @@ class Remote:
 
 def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -> dict[str, list[Comparison]]:
     """Check the libraries as they were built, which needs no compiler. One that is absent is built first."""
-    project = settings.read_project()
-    folders, targets = settings.folders(project), settings.resolve_targets(project)
+    job = settings.job(has_toolchains=False)
+    project, folders, targets = job.project, job.folders, [part.target for part in job.targets]
     if remote.runner and len(targets) > 1:
         raise UsageError("a runner serves one target; choose it with -t")
     for target in targets:
-        if not remote.via and (reason := target.obstacle):
-            raise Error(f"cannot verify {target.name} here: {reason}; --via reaches another machine")
+        target.require_runnable("verify", remote.via)
     roles = ("runner", "reference", *project.manifest.options.link)
     if not all(folders.published(target)[role].exists() for target in targets for role in roles):
         run_build(replace(settings, verify=False), listener)
-    job = Job(project, folders, (), None)
     if folders.work.exists() and (reasons := job.ledger().reasons(export_step(job))):
         listener.note(f"checking the library as it was built, though {reasons[0]}")
 

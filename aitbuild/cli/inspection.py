@@ -1,0 +1,76 @@
+"""What `inspect` found, as text and as a page."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import jinja2
+from tabulate import tabulate
+
+from aitbuild.cli import formats
+from aitbuild.engine.inspecting import Inspection, LaunchFacts
+from aitbuild.files import data_folder
+from aitbuild.measure.inputs import sizes_text
+from aitbuild.signature import Signature
+
+
+def as_text(found: Inspection) -> str:
+    """Launches of the same kernels stand together."""
+    alike: dict[tuple[str, ...], list[LaunchFacts]] = {}
+    for launch in found.launches:
+        alike.setdefault(tuple(kernel.kernel for kernel in launch.kernels), []).append(launch)
+    lines = [f"{found.metadata['name']}: {_summary(found)}", "", tabulate(list(_signature(found)), tablefmt="plain")]
+    for same in alike.values():
+        first, operators = same[0], Counter(origin.operator.removeprefix("aten.") for origin in same[0].operators)
+        lines += [
+            f"\n{len(same)} x {first.description}" + ", tuned" * first.is_tuned,
+            f"    layers     {formats.some(first.layers, 6)}" + ", in the first" * (len(same) > 1),
+            f"    operators  {', '.join(f'{n} {name}' if n > 1 else name for name, n in operators.items())}",
+            f"    not fused  {first.reason}",
+        ]
+        for kernel in first.kernels:
+            reach = f", up to {kernel.most_rows} rows" * bool(kernel.most_rows)
+            lines.append(f"    code       {kernel.kernel} {formats.parameters(kernel.parameters)}{reach}".rstrip())
+    largest = sorted(Counter((block.bytes, block.tensor) for block in found.blocks).items(), reverse=True)[:5]
+    lines += ["\nThe largest tensors in the workspace, with every dim at its max:"] * bool(largest)
+    lines += [f"    {formats.byte_count(size):>8}  {count} x {tensor}" for (size, tensor), count in largest]
+    return "\n".join(lines)
+
+
+def as_page(found: Inspection) -> str:
+    loader = jinja2.FileSystemLoader(data_folder("static") / "pages")
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    pages.filters.update(some=formats.some, duration=formats.duration, rate=formats.rate, bytes=formats.byte_count)
+    pages.filters.update(parameters=formats.parameters, sizes=sizes_text, kind=_kind)
+    numbered = reversed(list(enumerate(found.launches)))
+    return pages.get_template("inspect.html.j2").render(
+        meta=found.metadata,
+        summary=_summary(found),
+        signature=list(_signature(found)),
+        launches=found.launches,
+        first_launch={kernel.kernel: number for number, launch in numbered for kernel in launch.kernels},
+        kinds=sorted({_kind(found.launches[block.first].description) for block in found.blocks if found.launches}),
+        blocks=found.blocks,
+        profiles=found.profiles,
+    )
+
+
+def _kind(description: str) -> str:
+    return description.split()[0]
+
+
+def _summary(found: Inspection) -> str:
+    meta, kernels = found.metadata, {kernel.kernel for launch in found.launches for kernel in launch.kernels}
+    weights, workspace = (formats.byte_count(meta[key]) for key in ("weight_bytes", "workspace_bytes"))
+    counts = f"{meta['launches']} launches of {len(kernels)} kernels"
+    return f"{meta['target']}, {meta['precision']}; {counts}; {weights} of weights, and {workspace} for each session"
+
+
+def _signature(found: Inspection) -> Iterator[tuple[str, str, str]]:
+    signature = Signature.from_json(found.metadata["signature"])
+    for port in signature.inputs:
+        yield "input", port.name, f"{port.dtype} [{', '.join(map(str, port.shape))}]" + ", changed" * port.is_mutated
+    for output, shape in zip(signature.outputs, found.metadata["output_shapes"], strict=True):
+        yield "output", output.name, f"{output.dtype} [{', '.join(shape)}]"
+    for dim in signature.dims:
+        yield "dim", dim.name, f"{dim.min} to {dim.max}" + f", a multiple of {dim.multiple_of}" * (dim.multiple_of > 1)
+    yield from (("state", name, "") for name in found.metadata["state"])

@@ -1,0 +1,61 @@
+"""The tables of tune, profile and bench, and what diagnose found."""
+
+import json
+from collections.abc import Sequence
+
+from tabulate import tabulate
+
+from aitbuild.cli.formats import duration, parameters, rate, some
+from aitbuild.measure.diagnosis import Finding
+from aitbuild.measure.inputs import sizes_text
+from aitbuild.measure.latency import Race
+from aitbuild.measure.profiles import Profile
+from aitbuild.measure.tuner import Ranking
+
+
+def ranking_text(target: str, ranking: Ranking) -> str:
+    rows = [
+        (
+            duration(x.seconds) if x.seconds else "-",
+            parameters(x.parameters),
+            x.failure or ", ".join(["chosen"] * (x.parameters == ranking.winner) + ["untuned"] * x.is_default),
+        )
+        for x in ranking.candidates
+    ]
+    return f"{target}: {ranking.kernel}, {ranking.bucket}\n{_table(rows, ('latency', 'candidate', ''), 'rll')}\n"
+
+
+def profile_text(profile: Profile) -> str:
+    total = sum(kernel.seconds for kernel in profile.kernels) or 1.0
+    rows = [
+        (
+            *(duration(x.seconds), f"{x.seconds / total:.1%}", str(x.launches)),
+            *(rate(x.operations, x.seconds), rate(x.bytes, x.seconds), x.description, some(x.layers, 2)),
+        )
+        for x in profile.kernels
+    ]
+    table = _table(rows, ("time", "share", "launches", "FLOP/s", "bytes/s", "kernel", "layers"), "rrrrrll")
+    return f"{duration(profile.seconds)} at {sizes_text(profile.sizes)}, on {profile.device}\n{table}\n"
+
+
+def race_text(race: Race) -> str:
+    contenders = {"aitbuild": race.aitbuild, "eager PyTorch": race.eager}
+    rows = [(name, *map(duration, x.seconds.values()), str(x.calls)) for name, x in contenders.items()]
+    ratio = race.eager.seconds["p50"] / race.aitbuild.seconds["p50"]
+    heading = f"At {sizes_text(race.sizes)}: {ratio:.2f} times eager's speed, with a relative error of {race.error:.1e}"
+    return f"{heading}\n{_table(rows, ('', *race.eager.seconds, 'calls'), 'lrrrr')}\n"
+
+
+def finding_text(finding: Finding | None) -> str:
+    if finding is None:
+        return "no layer departs from eager PyTorch in a first call, or gives NaN or infinity"
+    origin = finding.origin
+    lines = [f"on inputs of {finding.inputs}, {f'{origin.operator} ' if origin else ''}{finding.problem}"]
+    lines += [str(origin)] * bool(origin) + [finding.advice]
+    lines += [f"try options.keep_float32: {json.dumps(finding.keep_float32)}"] * bool(finding.keep_float32)
+    return "\n  ".join(lines)
+
+
+def _table(rows: Sequence[Sequence[str]], headers: Sequence[str], alignments: str) -> str:
+    sides = [{"l": "left", "r": "right"}[letter] for letter in alignments]
+    return tabulate(rows, headers, disable_numparse=True, colalign=sides if rows else None)

@@ -1,0 +1,70 @@
+"""The end of the compiler: a program becomes the text of every source file."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from aitbuild.codegen import host
+from aitbuild.codegen.program import Program
+from aitbuild.codegen.templates import render
+from aitbuild.ir.graph import State
+from aitbuild.ir.module import describe_size
+from aitbuild.plan import Plan, PlannedKernel, launcher_name
+from aitbuild.signature import METADATA_FORMAT
+
+
+def plan_of(program: Program) -> Plan:
+    kernels: dict[str, PlannedKernel] = {}
+    untuned = []
+    for number, (variant, launches) in enumerate(zip(program.request.variants, program.launches, strict=True)):
+        for launch in launches:
+            for _, source in launch.table:
+                planned = kernels.setdefault(source.name, PlannedKernel(source.text, [], []))
+                planned.origins.extend(launch.kernel.origins)
+                planned.variants.extend({number} - {*planned.variants})
+            untuned += [": ".join((variant.name, *x.place)) for x in launch.choices if x.is_typical and not x.locked]
+
+    metadata = metadata_of(program)
+    files = _common_files(program, metadata, program.request.embeds_weights)
+    launchers = [host.launcher(program, number) for number in range(len(program.launches))]
+    if len(launchers) == 1:
+        files["host.cpp"] += "\n" + launchers[0]
+    else:
+        files |= {f"{launcher_name(number)}.cpp": text for number, text in enumerate(launchers)}
+    files["exports.map"] = render("exports.map", name=program.request.name)
+    return Plan(kernels, files, metadata, program.weight_layout, sorted(set(untuned)))
+
+
+def probe_files(program: Program, kernels: Sequence[str]) -> dict[str, str]:
+    """For the program that tunes and profiles, in which any of these kernels can take any launch's place."""
+    files = _common_files(program, metadata_of(program), embeds_weights=True)
+    files["host.cpp"] += "\n" + host.recorder(program, kernels)
+    return files
+
+
+def _common_files(program: Program, metadata: dict[str, Any], embeds_weights: bool) -> dict[str, str]:
+    name = program.request.name
+    return {
+        "host.cpp": host.description(program, metadata, embeds_weights),
+        f"{name}.h": host.header(program, metadata["output_shapes"]),
+        "runner.cpp": render("runner.cpp", name=name),
+    } | ({"weights.S": render("weights.S")} if embeds_weights else {})
+
+
+def metadata_of(program: Program) -> dict[str, Any]:
+    request, signature = program.request, program.module.signature
+    used_types = {node.dtype.name for node in program.module.graph.nodes} | {request.precision}
+    return {
+        "format": METADATA_FORMAT,
+        "name": request.name,
+        "target": request.target_name,
+        "device": request.variants[0].target.kind,
+        "precision": next((name for name in ("bfloat16", "float16") if name in used_types), "float32"),
+        "signature": asdict(signature),
+        "output_shapes": [[describe_size(size, signature.dims) for size in x.shape] for x in program.schedule.outputs],
+        "weights": "embedded" if request.embeds_weights else "external",
+        "weight_bytes": program.weight_offsets[-1],
+        "workspace_bytes": program.arena.size,
+        "state": [node.op.name.removeprefix("model.") for node in program.states if isinstance(node.op, State)],
+        "launches": len(program.schedule.kernels),
+    }

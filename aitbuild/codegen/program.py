@@ -1,0 +1,119 @@
+"""A model as a sequence of kernels, with the place of every tensor: the middle of the compiler."""
+
+import hashlib
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from aitbuild import dtypes
+from aitbuild.codegen import cpu, gpu, ordered
+from aitbuild.codegen.source import Generated, Source
+from aitbuild.errors import Error
+from aitbuild.ir.graph import Node
+from aitbuild.ir.module import Module, dim_atom
+from aitbuild.ir.packing import recipe_to_json
+from aitbuild.manifest.lock import Entry, Place
+from aitbuild.manifest.target import Target
+from aitbuild.passes import Optimised, optimise
+from aitbuild.passes.constants import states
+from aitbuild.passes.precision import Precision
+from aitbuild.schedule import dispatch
+from aitbuild.schedule.kernels import Kernel, Schedule, schedule
+from aitbuild.schedule.memory import Arena, largest_bytes, plan_arena
+from aitbuild.schedule.specs import Sizes, Spec
+
+_ADDRESSABLE_BYTES = 2**47
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    target: Target
+    entries: Mapping[Place, Entry]  # the lock file's
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    target_name: str
+    variants: Sequence[Variant]  # the oldest first; they share one schedule and one set of weights
+    embeds_weights: bool
+    precision: str | None
+    wide_origins: frozenset[int]  # of the modules that stay in float32
+    typical: Mapping[str, Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    generated: Generated
+    choices: Sequence[dispatch.Choice]
+
+    @cached_property
+    def table(self) -> list[tuple[int | None, Source]]:
+        """The dispatch table. Each source serves the calls with at most that many rows that no earlier one does."""
+        return [(last_row, self.generated.write(candidate)) for last_row, candidate in dispatch.table(self.choices)]
+
+    @property
+    def tensors(self) -> list[Node]:
+        """In the order of the kernel's pointers."""
+        return [*self.generated.symbols.reads, *self.generated.symbols.writes]
+
+    def name_for(self, sizes: Sizes) -> str:
+        rows = dispatch.rows_of(self.kernel.spec).evaluate(sizes)
+        return next(source.name for last_row, source in self.table if last_row is None or rows <= last_row)
+
+
+@dataclass(frozen=True)
+class Program:
+    request: Request
+    module: Module
+    optimised: Optimised
+    schedule: Schedule
+    launches: Sequence[Sequence[Launch]]  # of each variant
+    states: Sequence[Node]
+    arena: Arena
+    weight_offsets: Sequence[int]  # of each of the recipe's outputs, and then of their end
+
+    @cached_property
+    def recipe(self) -> str:
+        return recipe_to_json(self.optimised.recipe, self.weight_offsets)
+
+    @property
+    def weight_layout(self) -> str:
+        return hashlib.sha256(self.recipe.encode()).hexdigest()
+
+
+def lower(module: Module, request: Request) -> Program:
+    signature, target = module.signature, request.variants[0].target
+    precision = Precision(dtypes.BY_NAME[request.precision] if request.precision else None, request.wide_origins)
+    optimised = optimise(module.graph, target, precision)
+    steps = schedule(
+        optimised.graph, optimised.recipe, (dtypes.BY_NAME[port.dtype] for port in signature.outputs), target
+    )
+    state = states(optimised.graph)
+    arena = plan_arena(steps, state)
+    if (largest := max(arena.size, *map(largest_bytes, steps.outputs))) > _ADDRESSABLE_BYTES:
+        raise Error(f"with every dim at its max the model needs {largest:.1e} bytes of memory; lower a max under dims")
+
+    named = [(dim, request.typical.get(dim.name)) for dim in signature.dims]
+    typical = {dim_atom(dim): [size // dim.multiple_of for size in sizes] for dim, sizes in named if sizes}
+    samples = dispatch.Samples.of(list(map(dim_atom, signature.dims)), typical)
+    launches = [
+        [
+            Launch(
+                x, _generate(x.spec, variant.target), dispatch.choose(x.spec, variant.target, samples, variant.entries)
+            )
+            for x in steps.kernels
+        ]
+        for variant in request.variants
+    ]
+    offsets = [0, *itertools.accumulate(map(largest_bytes, optimised.recipe.outputs))]
+    return Program(request, module, optimised, steps, launches, state, arena, offsets)
+
+
+def _generate(spec: Spec, target: Target) -> Generated:
+    if isinstance(spec, ordered.OrderedSpec):
+        return ordered.generate(spec, target)
+    return cpu.generate(spec) if target.kind == "cpu" else gpu.generate(spec, target)

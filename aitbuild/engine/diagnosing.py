@@ -1,0 +1,32 @@
+"""`aitbuild diagnose`: builds a library that shows every operator's result, and looks for the first bad one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from aitbuild import export_files
+from aitbuild.engine.events import Listener
+from aitbuild.engine.job import Folders
+from aitbuild.engine.settings import Settings
+from aitbuild.engine.stages import first_stage, second_stage
+from aitbuild.engine.staging import staging
+from aitbuild.loader.channel import Channel
+from aitbuild.loader.remote import RemoteModel
+from aitbuild.measure.diagnosis import Finding, diagnose
+from aitbuild.measure.report import tolerance_for
+from aitbuild.origins import read_taps
+
+
+def find_first_fault(settings: Settings, via: Sequence[str], listener: Listener) -> Finding | None:
+    whole_runner = ("options.link=static", "options.weights=embedded")  # one file, which can be sent elsewhere
+    job = replace(settings, overrides=[*settings.overrides, *whole_runner], verify=False).job()
+    job = replace(job, folders=Folders(job.folders.work / "diagnosis", job.folders.name), has_taps=True)
+    target = job.only_target("diagnose").target
+    target.require_runnable("diagnose", via)
+    with staging(job, settings.job_count(), listener) as stages:
+        stages.run(first_stage)
+        stages.run(second_stage)
+        files, taps = job.folders.published(target), read_taps(job.folders.export / export_files.TAPS)
+        with RemoteModel(Channel.to_program(files["runner"], ["serve"], via)) as model:
+            return diagnose(
+                model, files["reference"], taps, tolerance_for(model.metadata, job.project.manifest.verify.tolerance)
+            )

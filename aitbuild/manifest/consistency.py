@@ -1,0 +1,114 @@
+"""What can be wrong between a manifest's keys, or between it and the disk, though each key is valid.
+
+The data has not been validated, so that these errors come together with the schema's. What is malformed is passed over.
+"""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from aitbuild import dtypes
+from aitbuild.manifest.document import Problem, closest, suggestion
+from aitbuild.manifest.reading import Key
+from aitbuild.manifest.schema import DimSpec, InputSpec, Manifest
+from aitbuild.manifest.target import AUTOMATIC, builtin_targets, canonical_name
+from aitbuild.manifest.values import extent, listed
+
+_MOST_BYTES = 2**40
+
+
+def resolve(folder: Path, text: str) -> Path:
+    return folder / os.path.expanduser(text)
+
+
+def contradictions(data: Any) -> Iterator[Problem]:
+    inputs, dims = _mapping(data, "inputs"), _mapping(data, "dims")
+    if (
+        isinstance(data, dict)
+        and not inputs
+        and _mapping(data, "model")
+        and not _mapping(data, "model").get("exported")
+    ):
+        yield from [(("inputs",), "this is required, unless the model is `exported`")] * _has_no_misspelling(data)
+    least, most, used = {}, {}, set()
+    for name, dim in dims.items():
+        with contextlib.suppress(ValueError):
+            least[name], most[name] = (sizes := DimSpec.model_validate(dim).range(name)).min, sizes.max
+    is_whole = True
+    for name, spec in inputs.items():
+        shape = spec.get("shape") if isinstance(spec, dict) else None
+        is_whole &= isinstance(shape, list)
+        for axis, text in enumerate(shape if isinstance(shape, list) else ()):
+            try:
+                size, key = extent(text), ("inputs", name, "shape", axis)
+            except ValueError:
+                is_whole = False
+                continue
+            used.add(size.dim)
+            if size.dim is not None and size.dim not in dims:
+                is_whole = False
+                hint = suggestion(size.dim, dims) or f"; add `dims: {{{size.dim}: {{max: ...}}}}`"
+                yield from [(key, f"'{size.dim}' is not declared under dims{hint}")] * _has_no_misspelling(data)
+            elif size.dim in least and size.size(least) < 1:
+                yield key, f"{size} is {size.size(least)} when {size.dim} is at its min"
+        with contextlib.suppress(ValueError, KeyError):
+            yield from _too_large(name, InputSpec.model_validate(spec), least, most)
+    yield from ((("dims", name), "no input has this dim") for name in dims if inputs and is_whole and name not in used)
+
+
+def missing_files(data: Any, folder: Path) -> Iterator[Problem]:
+    model = _mapping(data, "model")
+    module = str(model.get("source")).rpartition(":")[0]
+    named: dict[Key, Any] = {
+        ("model", "source"): module if module.endswith(".py") else None,
+        ("model", "exported"): model.get("exported"),
+        ("model", "weights"): model.get("weights"),
+        **{("model", "depends", n): text for n, text in enumerate(listed(model.get("depends")))},
+        **{("verify", "inputs", n): text for n, text in enumerate(listed(_mapping(data, "verify").get("inputs")))},
+    }
+    for key, text in named.items():
+        if isinstance(text, str) and not os.path.exists(path := resolve(folder, text)):
+            neighbours = (
+                os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
+            )
+            close = closest(path.name, neighbours)
+            yield key, f"there is no file {path}" + f"; did you mean '{close}'?" * bool(close)
+
+
+def unknown_targets(data: Any, folder: Path) -> Iterator[Problem]:
+    known = [*builtin_targets(), *AUTOMATIC]
+    for number, text in enumerate(listed(data.get("target")) if isinstance(data, dict) else ()):
+        is_name = isinstance(text, str) and "+" not in text and not text.endswith((".yaml", ".yml"))
+        if is_name and (name := canonical_name(text)) not in known and not os.path.isfile(resolve(folder, text)):
+            yield ("target", number), f"unknown target '{text:.80}'{suggestion(name, known)}"
+
+
+def _too_large(name: str, spec: InputSpec, least: dict[str, int], most: dict[str, int]) -> Iterator[Problem]:
+    smallest, largest = (
+        math.prod(size.size(sizes) for size in spec.shape) * dtypes.BY_NAME[spec.dtype].size for sizes in (least, most)
+    )
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if smallest > memory // 2:  # PyTorch is given a copy
+        yield (
+            ("inputs", name),
+            f"at its smallest it has {Decimal(smallest):.1e} bytes, too many to trace with this machine's memory",
+        )
+    elif largest > _MOST_BYTES:
+        yield (
+            ("inputs", name),
+            f"at its largest it has {Decimal(largest):.1e} bytes, over the limit of 1 TB; lower a max under dims",
+        )
+
+
+def _has_no_misspelling(data: dict[str, Any]) -> bool:
+    """Of `inputs` or `dims`, which is reported already and would explain the rest."""
+    return not any(closest(key, Manifest.model_fields) in {"inputs", "dims"} - {key} for key in list(data)[:20])
+
+
+def _mapping(data: Any, key: str) -> dict[str, Any]:
+    value = data.get(key) if isinstance(data, dict) else None
+    return value if isinstance(value, dict) else {}

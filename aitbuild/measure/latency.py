@@ -1,0 +1,80 @@
+"""A library's latency beside eager PyTorch's, on the same inputs, once its result has been checked."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from aitbuild.errors import Error
+from aitbuild.loader.model import load
+from aitbuild.manifest.project import Project
+from aitbuild.measure.inputs import Inputs, sizes_text
+from aitbuild.measure.report import tolerance_for
+from aitbuild.measure.verify import relative_error
+
+Contender = tuple[Callable[[], None], Callable[[], object]]  # what resets its state, and what calls it
+
+_PERCENTILES = (50, 90, 99)
+_TURNS, _MOST_SECONDS = 5, 20.0
+
+
+@dataclass(frozen=True)
+class Latency:
+    calls: int
+    seconds: dict[str, float]  # by percentile
+
+
+@dataclass(frozen=True)
+class Race:
+    sizes: dict[str, int]
+    error: float  # relative, against eager in float32
+    aitbuild: Latency
+    eager: Latency
+
+
+def race(
+    project: Project, library: Path, reference: Path, all_sizes: Sequence[Mapping[str, int]], calls: int, threads: int
+) -> list[Race]:
+    """It runs in a child process, since it imports torch."""
+    from aitbuild.frontend.peer import Peer
+
+    ours = load(library, threads=threads)
+    tolerance = tolerance_for(ours.metadata, project.manifest.verify.tolerance)
+    peer = Peer(project, ours.metadata, threads)
+    inputs = Inputs(ours.signature, reference)
+    races = []
+    for sizes in all_sizes:
+        arrays = list(inputs.at(sizes).values())
+        ours.reset()
+        results = zip(ours.run_flat([x.copy() for x in arrays]), peer.expected(arrays), strict=True)
+        error = max(relative_error(got, wanted, wanted.dtype.kind == "f")[0] for got, wanted in results)
+        if error > tolerance:
+            raise Error(f"at {sizes_text(sizes)} the library is {error:.1e} from eager PyTorch, so it is not timed")
+        tensors = peer.on_device(arrays)
+        contenders: list[Contender] = [
+            (ours.reset, partial(ours.run_flat, tensors)),
+            (peer.reset, peer.call_with(tensors)),
+        ]
+        races.append(Race(dict(sizes), error, *_in_turns(contenders, peer.wait, calls)))
+    return races
+
+
+def _in_turns(contenders: Sequence[Contender], wait: Callable[[], None], calls: int) -> list[Latency]:
+    """A slow model gets fewer calls."""
+    samples: list[list[float]] = [[] for _ in contenders]
+    for turn in range(_TURNS):
+        for (reset, call), times in zip(contenders, samples, strict=True):
+            time.sleep(0.05)  # until the other's threads have stopped spinning
+            deadline = time.monotonic() + _MOST_SECONDS / _TURNS / len(contenders)
+            for number in range(-1, len(range(turn, calls, _TURNS))):
+                reset()
+                start = time.perf_counter()
+                call()
+                wait()
+                times += [time.perf_counter() - start] * (number >= 0)  # the first one warms up
+                if number >= 0 and time.monotonic() > deadline:
+                    break
+    return [Latency(len(times), {f"p{n}": float(np.percentile(times, n)) for n in _PERCENTILES}) for times in samples]

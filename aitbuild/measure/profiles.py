@@ -1,0 +1,118 @@
+"""Where a call's time goes, kernel by kernel."""
+
+import json
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TypeVar
+
+from aitbuild.ir.graph import Packed
+from aitbuild.ir.module import dim_atom
+from aitbuild.measure.inputs import sizes_text
+from aitbuild.measure.probe import Line, Probe
+from aitbuild.origins import Origin, layers_of
+from aitbuild.schedule.describing import bytes_moved, describe, operations
+from aitbuild.schedule.specs import Sizes
+
+T = TypeVar("T")
+
+_LEAST_ROUNDS, _MOST_ROUNDS, _SECONDS = 3, 25, 3.0
+_REPLAYS = 10
+
+
+@dataclass(frozen=True)
+class KernelTime:
+    name: str
+    description: str
+    layers: list[str]
+    launches: int
+    seconds: float  # of all its launches, as are the rest
+    operations: int
+    bytes: int
+    weight_bytes: int  # a part of those
+
+
+@dataclass(frozen=True)
+class Span:
+    kernel: str
+    layers: list[str]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    device: str
+    sizes: dict[str, int]
+    seconds: float  # of a whole call
+    kernels: list[KernelTime]  # the costliest first
+    timeline: list[Span]
+
+
+def measure(probe: Probe, sizes: Mapping[str, int], origins: Sequence[Origin]) -> Profile:
+    units: Sizes = {dim_atom(x): sizes[x.name] // x.multiple_of for x in probe.program.inputs.signature.dims}
+    sites, script = probe.prepare(units)
+    total, times = (_by_clock if probe.program.is_host else _by_omission)(probe, script)
+    moved = [bytes_moved(site.kernel.spec, units) for site in sites]
+    positions = defaultdict(list)
+    for line in script:
+        positions[line.kernel].append(line.position)
+    kernels = [
+        KernelTime(
+            name,
+            describe(sites[same[0]].kernel.spec),
+            layers_of(origins, (number for i in same for number in sites[i].kernel.origins)),
+            len(same),
+            sum(times[i] for i in same),
+            sum(operations(sites[i].kernel.spec, units) for i in same),
+            sum(count for i in same for count in moved[i].values()),
+            sum(count for i in same for node, count in moved[i].items() if isinstance(node.op, Packed)),
+        )
+        for name, same in positions.items()
+    ]
+    timeline = [Span(x.kernel, layers_of(origins, sites[x.position].kernel.origins), times[x.position]) for x in script]
+    return Profile(probe.device, dict(sizes), total, sorted(kernels, key=lambda x: -x.seconds), timeline)
+
+
+def to_json(profiles: Sequence[Profile]) -> str:
+    return json.dumps(list(map(asdict, profiles)))
+
+
+def to_trace(profiles: Sequence[Profile]) -> str:
+    """In Chrome's trace format, which Perfetto opens, with a track for each profile. Times are in microseconds."""
+    events: list[dict[str, object]] = []
+    for number, profile in enumerate(profiles, 1):
+        track, start = {"pid": 1, "tid": number}, 0.0
+        events.append({"ph": "M", "name": "thread_name", "args": {"name": sizes_text(profile.sizes)}, **track})
+        descriptions = {kernel.name: kernel.description for kernel in profile.kernels}
+        for span in profile.timeline:
+            details, length = {"kernel": span.kernel, "layers": span.layers}, round(span.seconds * 1e6, 3)
+            name = descriptions[span.kernel]
+            events.append({"ph": "X", "name": name, "ts": start, "dur": length, "args": details, **track})
+            start = round(start + length + 0.001, 3)  # rounding must not make two spans overlap
+    return json.dumps({"traceEvents": events})
+
+
+def _by_clock(probe: Probe, script: list[Line]) -> tuple[float, list[float]]:
+    totals, lines = zip(*_rounds(lambda: probe.time(script)), strict=True)
+    return statistics.median(totals), list(map(statistics.median, zip(*lines, strict=True)))
+
+
+def _by_omission(probe: Probe, script: list[Line]) -> tuple[float, list[float]]:
+    """A GPU's kernels overlap, and a timer between two would stop that. So each is timed by leaving it out."""
+    names = [line.kernel for line in script]
+    omitted = [None, *dict.fromkeys(names)]
+    scripts = [[line for line in script if line.kernel != name] for name in omitted]
+    rounds = _rounds(lambda: [probe.time(shorter, _REPLAYS)[0] for shorter in scripts])
+    totals = dict(zip(omitted, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    return totals[None], [max(totals[None] - totals[name], 0.0) / names.count(name) for name in names]
+
+
+def _rounds(measure_once: Callable[[], T]) -> list[T]:
+    measure_once()
+    results: list[T] = []
+    deadline = time.monotonic() + _SECONDS
+    while len(results) < _LEAST_ROUNDS or (len(results) < _MOST_ROUNDS and time.monotonic() < deadline):
+        results.append(measure_once())
+    return results

@@ -1,0 +1,177 @@
+"""Ranks a kernel's candidates: each is checked, and then timed on the tensors that the model gives it."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from aitbuild.errors import Error
+from aitbuild.ir.graph import Packed
+from aitbuild.ir.index import Dim
+from aitbuild.manifest.lock import Parameters, Place
+from aitbuild.measure.probe import Line, Probe, Site
+from aitbuild.measure.timings import Key, Timing, Timings
+from aitbuild.schedule.describing import operations
+from aitbuild.schedule.memory import largest_bytes
+from aitbuild.schedule.specs import MatmulSpec, Sizes
+
+T = TypeVar("T")
+
+# Of the largest element, by the narrowest type that a kernel touches: a few roundings.
+_TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 1e-4}
+_ROUNDS = 5
+_CONTENDING = 1.25  # a candidate that is this many times slower than the best after two rounds gets no more
+_MARGIN = 1.02  # by which the cost model's choice must be beaten, so that noise does not rewrite the lock
+_SCRIPT_SECONDS, _MOST_LINES = 4e-3, 256
+_LARGEST_CACHE = 256 << 20
+
+
+@dataclass(frozen=True)
+class Case:
+    place: Place
+    site: int
+    sizes: Sizes
+    tried: Mapping[str, Parameters]  # by the kernel's name; the cost model's choice first
+
+
+@dataclass(frozen=True)
+class Ranked:
+    parameters: Parameters
+    seconds: float | None
+    failure: str
+    is_default: bool
+
+
+@dataclass(frozen=True)
+class Ranking:
+    kernel: str
+    bucket: str
+    candidates: list[Ranked]  # the fastest first
+    winner: Parameters
+    timed: int  # how many were not in the database
+    took: float
+
+
+class _OutOfTimeError(Exception):
+    pass
+
+
+class Tuner:
+    def __init__(
+        self, probe: Probe, timings: Timings, budget: float, timeout: float | None, report: Callable[[str, str], None]
+    ) -> None:
+        self._probe, self._timings, self._timeout, self._report = probe, timings, timeout, report
+        self._deadline = time.monotonic() + budget
+        self._has_finished_one = False
+        self._cursor = 0  # in the weights
+
+    def rank(self, case: Case) -> Ranking | None:
+        """None if the budget ends first. The first case that needs timing is always finished."""
+        start, compiled = time.monotonic(), self._probe.program.kernels
+        found = {name: self._timings.find(self._key(case, name)) for name in case.tried if name in compiled}
+        if unknown := [name for name, timing in found.items() if timing is None]:
+            try:
+                found |= self._measure(case, unknown)
+            except _OutOfTimeError:
+                return None
+            self._has_finished_one = True
+        results = [found.get(name) or Timing(None, "it did not compile") for name in case.tried]
+        rows = [
+            Ranked(x, y.seconds, y.failure, y is results[0]) for x, y in zip(case.tried.values(), results, strict=True)
+        ]
+        winner = min(rows, key=lambda row: (row.seconds or math.inf) / (_MARGIN if row.is_default else 1))
+        rows.sort(key=lambda row: row.seconds or math.inf)
+        return Ranking(*case.place, rows, winner.parameters, len(unknown), time.monotonic() - start)
+
+    def _measure(self, case: Case, names: list[str]) -> dict[str, Timing]:
+        results: dict[str, Timing] = {}
+        site = self._probe.program.sites[case.site]
+
+        def attempt(name: str, sizes: Sizes, action: Callable[[], T]) -> T | None:
+            if time.monotonic() > self._deadline and self._has_finished_one:
+                raise _OutOfTimeError
+            try:
+                return action()
+            except Error as error:
+                failure = str(error).replace(self._probe.name, "it", 1).partition("\n")[0]
+            self._probe.restart()
+            self._expect(case, sizes)  # if this fails too, the machine is at fault and not the candidate
+            results[name] = Timing(None, failure)
+            self._timings.add(self._key(case, name), results[name])
+            self._report(f"{case.tried[name]} for {', '.join(case.place)}", failure)
+            return None
+
+        for sizes in (_awkward(case.sizes), case.sizes):
+            line, timeout = self._expect(case, sizes)
+            for name in [name for name in names if name not in results and line]:
+                attempt(name, sizes, partial(self._require_right, name, site, timeout))
+        assert line is not None, "a case has rows"
+
+        count = self._line_count(line, site)
+        times: dict[str, float] = {}
+        for number in range(_ROUNDS):  # candidates take turns, so that a change in the machine's speed reaches all
+            limit = min(times.values(), default=0) * _CONTENDING if number > 1 else math.inf
+            for name in [name for name in names if name not in results and times.get(name, 0) <= limit]:
+                if seconds := attempt(name, case.sizes, partial(self._time, line, name, site, count, timeout)):
+                    times[name] = min(seconds, times.get(name, math.inf))
+        for name in times.keys() - results.keys():
+            results[name] = Timing(times[name])
+            self._timings.add(self._key(case, name), results[name])
+        return results
+
+    def _expect(self, case: Case, sizes: Sizes) -> tuple[Line | None, float]:
+        """Runs the model as far as the case's launch. Returns that, and how long a candidate may take over it."""
+        sites, script = self._probe.prepare(sizes)
+        wanted = self._probe.program.sites[case.site]
+        line = next((line for line, site in zip(script, sites, strict=True) if site is wanted), None)
+        start = time.monotonic()
+        if line:
+            self._probe.expect(script[: line.position + 1])
+        return line, self._timeout or 20 + 50 * (time.monotonic() - start)
+
+    def _require_right(self, name: str, site: Site, timeout: float) -> None:
+        tolerance = max(_TOLERANCES.get(node.dtype.name, 1e-9) for node in site.tensors)
+        if (error := max(self._probe.errors(name, timeout), default=0)) > tolerance:
+            raise Error(f"its result is wrong, by {error:.1e} of the largest element")
+
+    def _line_count(self, line: Line, site: Site) -> int:
+        count = math.ceil(_SCRIPT_SECONDS / self._probe.time([line])[0])
+        if not self._probe.program.is_host:  # a graph is replayed, so it must itself outgrow the cache
+            count = max(count, 8, min(self._probe.program.weight_bytes, _LARGEST_CACHE) // _weights_of(site)[1])
+        return min(count, _MOST_LINES)
+
+    def _time(self, line: Line, name: str, site: Site, count: int, timeout: float) -> float:
+        """Each launch reads the next stretch of the model's weights, which is then as cold as in a call."""
+        (pointer, length), script = _weights_of(site), []
+        for _ in range(count):
+            self._cursor = (self._cursor if self._cursor + length <= self._probe.program.weight_bytes else 0) + length
+            script.append(Line(line.position, name, pointer, self._cursor - length))
+        total, lines = self._probe.time(script, 1 if self._probe.program.is_host else 3, timeout)
+        return statistics.median(lines) if lines else total / count
+
+    def _key(self, case: Case, name: str) -> Key:
+        """With what the kernel sees of the sizes, since another model has other dims."""
+        site = self._probe.program.sites[case.site]
+        domain = site.kernel.spec.domain
+        sizes = [size.evaluate(case.sizes) for size in (domain.rows, domain.columns, *(x.size for x in site.tensors))]
+        return Key(
+            self._probe.device,
+            self._probe.program.kernels[name],
+            str([*sizes, operations(site.kernel.spec, case.sizes)]),
+        )
+
+
+def _weights_of(site: Site) -> tuple[int, int]:
+    """The pointer to a matmul's weights, and their length in bytes."""
+    spec = site.kernel.spec
+    if isinstance(spec, MatmulSpec) and isinstance(spec.b.source.op, Packed):
+        return site.tensors.index(spec.b.source), largest_bytes(spec.b.source)
+    return -1, _LARGEST_CACHE
+
+
+def _awkward(sizes: Sizes) -> Sizes:
+    """Small and odd, so that every tile hangs over an edge."""
+    return {dim: min((dim.low + 2) | 1, dim.high) for dim in sizes if isinstance(dim, Dim)}

@@ -1,0 +1,89 @@
+"""The ways in which a kernel can do its work. Lock files name them, so none is ever taken off its list."""
+
+import itertools
+from dataclasses import dataclass, fields
+
+from aitbuild.ir.index import is_multiple
+from aitbuild.manifest.lock import Parameters
+from aitbuild.manifest.target import CudaTarget, GpuTarget, Target
+from aitbuild.schedule import tilings
+from aitbuild.schedule.specs import AttentionSpec, Domain, LoopSpec, MatmulSpec, Sizes, Spec
+from aitbuild.schedule.tilings import Tiling
+
+MOST_KEPT_CHUNKS = 4  # of a row, in one GPU thread's registers
+_TEAMS = (4, 8, 16, 32, 64, 128, 256, 512)
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """A CPU matmul: the largest block that one task computes, and the depth that it takes at once."""
+
+    rows: int
+    columns: int
+    depth: int
+
+
+@dataclass(frozen=True)
+class AttentionBlock:
+    queries: int
+    keys: int
+
+
+@dataclass(frozen=True)
+class Team:
+    """Reductions over rows: the GPU threads, or the CPU's running results, that share one row."""
+
+    lanes: int
+
+
+Candidate = Tiling | Blocking | AttentionBlock | Team
+
+
+def parameters_of(candidate: Candidate) -> Parameters:
+    """Defaults are left out, so that a field can be added without changing what a lock file means."""
+    values = ((field, getattr(candidate, field.name)) for field in fields(candidate))
+    return {field.name: value for field, value in values if value != field.default}
+
+
+def candidates(spec: Spec, target: Target, sizes: Sizes) -> list[Candidate]:
+    """The best guess for these sizes comes first. A kernel with nothing to choose has none."""
+    if isinstance(spec, MatmulSpec):
+        return [*(_blockings() if target.kind == "cpu" else tilings.ranked(spec, target, sizes))]
+    if isinstance(spec, AttentionSpec) and target.kind != "rocm":
+        return [*(_cpu_attention() if target.kind == "cpu" else _cuda_attention(spec, target))]
+    if isinstance(spec, LoopSpec) and spec.reductions:
+        return [*map(Team, (32, 16, 64) if target.kind == "cpu" else _gpu_teams(spec.domain, target))]
+    return []
+
+
+def chunk_width(domain: Domain, widest: int) -> int:
+    """How many neighbouring columns a GPU thread takes at once."""
+    return next(n for n in (8, 4, 2, 1) if n <= widest and is_multiple(domain.columns, n))
+
+
+def _blockings() -> list[Blocking]:
+    return list(itertools.starmap(Blocking, itertools.product((144, 48, 288), (256, 512), (512, 256, 128))))
+
+
+def _cpu_attention() -> list[AttentionBlock]:
+    return list(itertools.starmap(AttentionBlock, itertools.product((144, 48), (128, 64, 256))))
+
+
+def _cuda_attention(spec: AttentionSpec, target: CudaTarget) -> list[AttentionBlock]:
+    head, value_head = (-(-size // 16) * 16 for size in (spec.head, int(spec.domain.columns)))
+
+    def fits(block: AttentionBlock) -> bool:
+        """As AttentionShape in static/cuda/attention.cuh counts it."""
+        pitch, value_pitch = 2 * head + 16, 2 * value_head + 16
+        return block.queries * pitch + 2 * block.keys * (pitch + value_pitch) <= target.shared_memory_bytes
+
+    key_counts = (64, 32, 128) if head + value_head <= 256 else (32,)
+    return [block for n in (64, 32, 16, 128) for keys in key_counts if fits(block := AttentionBlock(n, keys))]
+
+
+def _gpu_teams(domain: Domain, target: GpuTarget) -> list[int]:
+    """First the smallest that can keep the longest row in registers, and then by their distance from that."""
+    chunks = (domain.columns // chunk_width(domain, 8)).high
+    fitting = (n for n in _TEAMS if chunks <= n * (MOST_KEPT_CHUNKS if n >= target.wave_width else 1))
+    best = next(fitting, _TEAMS[-1])
+    return sorted(_TEAMS, key=lambda lanes: max(lanes / best, best / lanes))

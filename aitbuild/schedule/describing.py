@@ -1,0 +1,61 @@
+"""What a kernel is, in words, and how much work a call of it is."""
+
+from aitbuild.ir.graph import Node
+from aitbuild.ir.index import Index
+from aitbuild.ir.scalar import COST, Apply, loads, walk
+from aitbuild.schedule import specs
+from aitbuild.schedule.specs import Sizes, Spec
+
+
+def kind_of(spec: Spec) -> str:
+    match spec:
+        case specs.MatmulSpec():
+            return "convolution" if spec.patches else "matmul"
+        case specs.LoopSpec():
+            return "reduction" if spec.reductions else "pointwise"
+    return type(spec).__name__.removesuffix("Spec").lower()
+
+
+def describe(spec: Spec) -> str:
+    """This is a lock file's key, and so a part of its format. It holds no name that a model chose."""
+
+    def size(value: Index) -> str:
+        return str(value) if value.is_const else "n"
+
+    words = [kind_of(spec)]
+    match spec:
+        case specs.MatmulSpec():
+            words += [spec.dtype.name, f"depth={size(spec.depth)}"]
+            words += [f"taps={spec.patches.taps.extent}"] if spec.patches else []
+        case specs.AttentionSpec():
+            words += [spec.dtype.name, f"head={spec.head}", f"keys={size(spec.scores.columns)}"]
+        case specs.LoopSpec():
+            words += sorted({node.dtype.name for node in specs.tensors_written(spec)})
+            words += ["+".join(reduction.kind for reduction in spec.reductions)] * bool(spec.reductions)
+    values = specs.expressions(spec)
+    costly = sorted({x.primitive for x in walk(*values) if isinstance(x, Apply) and COST[x.primitive] > 1})
+    words += [f"columns={size(spec.domain.columns)}", f"reads={len({read.source for read in loads(*values)})}"]
+    return " ".join([*words, f"writes={len(set(specs.tensors_written(spec)))}", *costly])
+
+
+def operations(spec: Spec, sizes: Sizes) -> int:
+    """An anchor's multiplications and additions, masked or not. For other kernels, their primitives."""
+    each: Index | int
+    match spec:
+        case specs.MatmulSpec():
+            columns, each = spec.domain.columns, 2 * spec.depth
+        case specs.DepthwiseSpec():
+            columns, each = spec.domain.columns, 2 * spec.patches.taps.extent
+        case specs.AttentionSpec():
+            columns, each = spec.scores.columns, 2 * (spec.head + spec.domain.columns)
+        case _:
+            columns, each = spec.domain.columns, sum(isinstance(x, Apply) for x in walk(*specs.expressions(spec)))
+    return int((spec.domain.batches * spec.domain.rows * columns * each).evaluate(sizes))
+
+
+def bytes_moved(spec: Spec, sizes: Sizes) -> dict[Node, int]:
+    """Each tensor once, or as much of it as the kernel can touch, as with an embedding."""
+    points = (spec.domain.batches * spec.domain.rows * spec.domain.columns).evaluate(sizes)
+    whole = specs.operands(spec)
+    counts = {node: node.size.evaluate(sizes) for node in (*specs.tensors_read(spec), *specs.tensors_written(spec))}
+    return {node: (count if node in whole else min(count, points)) * node.dtype.size for node, count in counts.items()}

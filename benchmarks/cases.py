@@ -1,0 +1,104 @@
+"""The models that are timed, as each contender takes them: tensors in, one tensor out, at fixed shapes."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+import yaml
+
+
+@dataclass(frozen=True)
+class Case:
+    title: str
+    architecture: str
+    checkpoint: str
+    output: str
+    shape: tuple[int, ...]  # of its tokens or its images
+    is_masked: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.title} {'x'.join(map(str, self.shape[: 2 if len(self.shape) == 2 else 1]))}"
+
+    def inputs(self) -> dict[str, torch.Tensor]:
+        generator = torch.Generator().manual_seed(0)
+        if len(self.shape) == 4:
+            return {"pixel_values": torch.randn(self.shape, generator=generator)}
+        ids = torch.randint(1000, 30000, self.shape, generator=generator)
+        return {"input_ids": ids} | ({"attention_mask": torch.ones_like(ids)} if self.is_masked else {})
+
+    def load(self, dtype: torch.dtype = torch.float32) -> torch.nn.Module:
+        model = getattr(transformers, self.architecture).from_pretrained(self.checkpoint, dtype=dtype)
+        model.config.use_cache = False
+        return _OneOutput(model, list(self.inputs()), self.output).eval()
+
+    def manifest(self, dtype: str) -> dict[str, Any]:
+        ranges = {"input_ids": [1000, 29999], "attention_mask": [0, 1]}
+        inputs = {
+            name: {"shape": list(self.shape)}
+            | ({"dtype": "int64", "values": ranges[name]} if name in ranges else {"dtype": dtype})
+            for name in self.inputs()
+        }
+        model = {"huggingface": self.checkpoint, "class": self.architecture, "args": {"dtype": dtype}}
+        return {"name": "net", "model": model, "inputs": inputs, "outputs": [self.output]}
+
+
+class _OneOutput(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module, names: list[str], output: str) -> None:
+        super().__init__()
+        self.model, self.names, self.output = model, names, output
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        result: torch.Tensor = self.model(**dict(zip(self.names, inputs, strict=True)))[self.output]
+        return result
+
+
+def bert(batch: int) -> Case:
+    return Case("BERT-base", "BertModel", "google-bert/bert-base-uncased", "last_hidden_state", (batch, 128), True)
+
+
+def resnet(batch: int) -> Case:
+    return Case("ResNet-50", "ResNetForImageClassification", "microsoft/resnet-50", "logits", (batch, 3, 224, 224))
+
+
+def vit(batch: int) -> Case:
+    return Case("ViT-B/16", "ViTForImageClassification", "google/vit-base-patch16-224", "logits", (batch, 3, 224, 224))
+
+
+MINILM = Case("MiniLM-L6", "BertModel", "sentence-transformers/all-MiniLM-L6-v2", "last_hidden_state", (1, 128), True)
+GPT2 = Case("GPT-2", "GPT2LMHeadModel", "openai-community/gpt2", "logits", (1, 256))
+
+
+@dataclass(frozen=True)
+class Libraries:
+    untuned: Path
+    tuned: Path
+    operations: int  # of its matmuls, convolutions and attention, as the model writes them
+    weight_bytes: int  # that a call reads
+
+
+def build(manifest: dict[str, Any], folder: Path, target: str, *options: str) -> Libraries:
+    """Through the command line, as a user would. `options` are for tune and profile."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "build.yaml").write_text(yaml.safe_dump(manifest | {"target": target}, sort_keys=False))
+    (folder / "build.lock").unlink(missing_ok=True)
+
+    def run(*words: str) -> Any:
+        command = [sys.executable, "-m", "aitbuild", *words, str(folder / "build.yaml"), "--json"]
+        answer = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+        if not answer["ok"]:
+            raise SystemExit(answer["error"])
+        return answer
+
+    untuned = run("build", "--prefix", str(folder / "untuned"))["artifacts"][0]["library"]
+    tuned = run("tune", "--prefix", str(folder / "tuned"), *options)["artifacts"][0]["library"]
+    kernels = run("profile", *options)["profiles"][0]["kernels"]
+    anchors = [x for x in kernels if x["description"].startswith(("matmul", "convolution", "attention"))]
+    return Libraries(
+        Path(untuned), Path(tuned), *(sum(x[key] for x in anchors) for key in ("operations", "weight_bytes"))
+    )

@@ -1,0 +1,67 @@
+"""One contender in a process of its own, which imports only what that one needs.
+
+It answers once with its first result saved, and then with the median milliseconds of some calls for each line it reads.
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Call = Callable[[], Any]
+
+
+def _aitbuild(path: str, threads: int, inputs: list[Any]) -> Call:
+    import aitbuild
+
+    model = aitbuild.load(path, threads=threads)
+    return lambda: model.run_flat(inputs)[0]
+
+
+def _openvino(path: str, threads: int, inputs: list[Any]) -> Call:
+    import openvino
+
+    # Left alone, it computes in bfloat16 where the CPU can.
+    settings = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0]
+
+
+def _onnxruntime(path: str, threads: int, inputs: list[Any]) -> Call:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    named = {port.name: array for port, array in zip(session.get_inputs(), inputs, strict=True)}
+    return lambda: session.run(None, named)[0]
+
+
+def _aotinductor(path: str, threads: int, inputs: list[Any]) -> Call:
+    import torch
+
+    torch.set_num_threads(threads)
+    loader, tensors = torch._C._aoti.AOTIModelPackageLoader(path, "model", False, 1, -1), map(torch.from_numpy, inputs)
+    given = list(tensors)
+    return lambda: loader.run(given)[0]
+
+
+def main(kind: str, path: str, threads: str, inputs: str, result: str) -> None:
+    load = {"aitbuild": _aitbuild, "openvino": _openvino, "onnxruntime": _onnxruntime, "aotinductor": _aotinductor}
+    call = load[kind](path, int(threads), list(np.load(inputs).values()))
+    np.save(result, np.asarray(call()))
+    print("ready", flush=True)
+    for line in sys.stdin:
+        times = []
+        for _ in range(int(line)):
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+        print(statistics.median(times) * 1e3, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

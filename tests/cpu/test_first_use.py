@@ -1,0 +1,257 @@
+"""init, doctor, schema, inspect, diagnose and the help."""
+
+import json
+import re
+import sys
+from html.parser import HTMLParser
+
+import jsonschema
+import pytest
+import torch
+import transformers
+import yaml
+from torch import nn
+
+import aitbuild
+from aitbuild.cli.commands import COMMANDS
+from aitbuild.frontend import guessing
+from aitbuild.frontend.loading import LoadedModel, import_transformers
+from aitbuild.manifest.drafting import manifest_text
+from aitbuild.manifest.project import Project
+from tests.support.building import ROOT, plan
+from tests.support.commands import answer, run
+
+slow = pytest.mark.slow
+DIGITS = """\
+from torch import nn
+
+class Digits(nn.Module):
+    def __init__(self, classes=10):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(4 * 26 * 26, classes))
+
+    def forward(self, image):
+        return self.layers(image)
+"""
+LOUD = """\
+import torch
+from torch import nn
+
+class Loud(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.up, self.down = nn.Linear(16, 16), nn.Linear(16, 16)
+
+    def forward(self, x):
+        return (self.up(x) * 1e6 + self.down(x.cos())) / 1e6
+
+class Model(nn.Module):
+    def __init__(self, root=False):
+        super().__init__()
+        self.first, self.loud, self.last, self.root = nn.Linear(16, 16), Loud(), nn.Linear(16, 4), root
+
+    def forward(self, x):
+        x = self.first(x)
+        x = x.sqrt() if self.root else x.masked_fill(x < 0, -torch.inf).exp()
+        return self.last(self.loud(x))
+"""
+
+
+def write_project(folder, source, name="Model", shape=("n", 16), **keys):
+    (folder / "model.py").write_text(source)
+    inputs = {"x": {"dtype": "float32", "shape": list(shape)}}
+    manifest = {"name": "net", "model": {"source": f"model.py:{name}"}, "inputs": inputs, "dims": {"n": {"max": 8}}}
+    (folder / "build.yaml").write_text(yaml.safe_dump(manifest | {"target": "cpu"} | keys, sort_keys=False))
+
+
+@slow
+def test_init_gives_a_manifest_that_builds(tmp_path):
+    (tmp_path / "model.py").write_text(DIGITS)
+    assert "aitbuild init MODEL" in run(tmp_path, status=2)
+    run(tmp_path, "init", "model.py:Digits", "-o", "sub/digits.yaml", "--set", "model.args.classes=3")
+    text = (tmp_path / "sub/digits.yaml").read_text()
+    assert "  source: ../model.py:Digits\n" in text and "image: {dtype: float32, shape: [batch, 1, 28, 28]}" in text
+    [artifact] = aitbuild.build(tmp_path / "sub/digits.yaml", "cpu")
+    assert artifact.name == "digits" and aitbuild.load(artifact.library)(torch.ones(5, 1, 28, 28)).shape == (5, 3)
+    assert "exists; choose another" in run(tmp_path, "init", "model.py:Digits", "-o", "sub/digits.yaml", status=2)
+
+
+@slow
+def test_init_reads_an_exported_program_and_a_hugging_face_folder(tmp_path):
+    dims = ({0: torch.export.Dim("rows")},)
+    torch.export.save(
+        torch.export.export(nn.Linear(4, 2), (torch.ones(3, 4),), dynamic_shapes=dims), tmp_path / "2 a.pt2"
+    )
+    run(tmp_path, "init", "2 a.pt2")
+    manifest = Project.read(tmp_path / "build.yaml").manifest
+    assert (manifest.name, manifest.dims["input_0"].max, str(manifest.inputs["input"].shape[1])) == (
+        "model_2_a",
+        128,
+        "4",
+    )
+
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1, "intermediate_size": 8}
+    config = transformers.RobertaConfig(vocab_size=600, max_position_embeddings=66, **sizes)
+    transformers.RobertaForSequenceClassification(config).save_pretrained(tmp_path / "small")
+    run(tmp_path, "init", "small", "--force")
+    manifest = Project.read(tmp_path / "build.yaml").manifest
+    assert (manifest.model.class_name, manifest.dims["seq"].max) == ("RobertaForSequenceClassification", 64)
+    assert list(manifest.inputs) == ["input_ids", "attention_mask"] and manifest.inputs["input_ids"].values == (0, 599)
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.lstm = nn.Embedding(50, 6), nn.LSTM(9, 4, batch_first=True)
+        self.extra = nn.Linear(5, 3)
+
+    def forward(self, features, token_ids, padding_mask):
+        x = torch.cat([self.words(token_ids), self.extra(features)], -1)
+        return {"tags": self.lstm(x)[0].masked_fill(padding_mask[..., None], 0), "note": "text"}
+
+
+class Odd(nn.Module):
+    def forward(self, x):
+        return x.view(7, 11, 13)
+
+
+def drafted(module, folder, monkeypatch):
+    (folder / "seed.yaml").write_text("name: a\nmodel: {source: 'm:f'}\ninputs: {x: {dtype: int64, shape: []}}")
+    project = Project.read(folder / "seed.yaml")
+    monkeypatch.setattr(guessing, "load_model", lambda _: LoadedModel(module.eval(), project.manifest, frozenset()))
+    draft = guessing.draft(project)
+    (folder / "drafted.yaml").write_text(manifest_text("net", draft))
+    Project.read(folder / "drafted.yaml")
+    return draft
+
+
+@pytest.mark.parametrize(
+    ("module", "shapes"),
+    [
+        (nn.Sequential(nn.Linear(7, 3)), ["float32 batch 7"]),
+        (nn.Sequential(nn.Conv1d(2, 3, 3), nn.Flatten(), nn.Linear(90, 1)), ["float32 batch 2 32"]),
+        (nn.GRU(5, 3), ["float32 seq batch 5"]),
+        (Tagger(), ["float32 batch seq 5", "int64 batch seq", "bool batch seq"]),
+    ],
+)
+def test_init_works_out_inputs_that_trace(module, shapes, tmp_path, monkeypatch):
+    draft = drafted(module, tmp_path, monkeypatch)
+    assert [" ".join(map(str, [x["dtype"], *x["shape"]])) for x in draft.inputs.values()] == shapes
+    assert plan(tmp_path, module, draft.inputs, draft.dims, outputs=draft.outputs or None).kernels
+
+
+def test_init_says_so_when_it_cannot(tmp_path, monkeypatch):
+    assert "x.view(7, 11, 13)" in drafted(Odd(), tmp_path, monkeypatch).failure
+    assert "CHECK THESE" in (tmp_path / "drafted.yaml").read_text()
+    assert "as in model.py:make_model" in run(tmp_path, "init", "model.py", status=2)
+    assert "weights need their model" in run(tmp_path, "init", "net.pt", status=2)
+    assert "there is no file" in run(tmp_path, "init", "absent.py:Net", status=2)
+
+
+def test_doctor_says_how_to_get_what_is_missing(tmp_path, monkeypatch):
+    for name in ("CUDA_HOME", "ROCM_PATH"):
+        monkeypatch.setenv(name, str(tmp_path))
+    report = run(tmp_path, "doctor")
+    assert re.search(r"^c\+\+ +\d+[\d.]+, at /", report, re.M) and re.search(r"^cuda:sm_90 +no ", report, re.M)
+    assert "install the CUDA toolkit" in report and "install ROCm" in report and "auto is cpu:" in report
+    assert {"name": "cuda:sm_90"}.items() <= answer(tmp_path, "doctor")["targets"][7].items()
+
+
+def test_a_missing_package_says_what_to_install(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(aitbuild.Error, match="pip install transformers"):
+        import_transformers()
+
+
+def test_the_schema_takes_our_manifests_and_finds_mistakes(tmp_path):
+    schema = json.loads(run(tmp_path, "schema"))
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
+    for path in (ROOT / "build.yaml", *ROOT.glob("examples/*/*.yaml")):
+        validator.validate(yaml.safe_load(path.read_text()))
+    good = yaml.safe_load((ROOT / "build.yaml").read_text())
+    assert validator.is_valid(good | {"options": {"precision": "torch.Half", "link": "static"}, "verify": None})
+    for bad in ({"dimms": {}}, {"name": "a-b"}, {"options": {"precision": "int8"}}, {"dims": {"n": {"max": 0}}}):
+        assert not validator.is_valid(good | bad), bad
+
+
+def test_help_and_version(tmp_path):
+    assert run(tmp_path, "--version") == f"aitbuild {aitbuild.__version__}\n"
+    overview = run(tmp_path, "--help")
+    for command in COMMANDS.keys() - {"build"}:
+        assert f"\n  {command} " in overview and f"examples:\n  aitbuild {command}" in run(tmp_path, command, "--help")
+    assert "did you mean 'inspect'?" in run(tmp_path, "inspcet", status=2)
+
+
+class Page(HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.links, self.places, self.text = set(), set(), set(), ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links |= {value for name, value in attributes if name in ("href", "src")}
+        self.places |= {f"#{value}" for name, value in attributes if name == "id"}
+
+    def handle_data(self, data):
+        self.text += data
+
+
+NASTY = 'a"b */ $(touch pwned) <script>alert(1)</script>\nint'
+NAMED = f"""\
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.parts = nn.ModuleDict({{{NASTY!r}: nn.Linear(16, 16), "norm": nn.LayerNorm(16)}})
+
+    def forward(self, x):
+        return {{{NASTY!r}: self.parts["norm"](self.parts[{NASTY!r}](x).relu())}}  # </code><script>
+"""
+
+
+@slow
+def test_inspect_shows_layers_reasons_and_memory_and_names_stay_text(tmp_path, monkeypatch):
+    folder = tmp_path / "a\"b */ $(touch pwned) <script>'".replace("/", "")
+    folder.mkdir()
+    write_project(folder, NAMED, inputs={NASTY: {"dtype": "float32", "shape": ["n", 16]}}, name="Model")
+    with monkeypatch.context() as patch:
+        patch.setenv("CUDA_HOME", str(tmp_path))  # it needs no compiler
+        report = run(folder, "inspect", "-t", "sm_90")
+    assert re.search(r"^dim +n +1 to 8$", report, re.M) and "operators  linear, relu" in report
+    assert "not fused  a reduction needs whole rows, and it follows a matmul" in report
+    assert "512 B  1 x float32 [n, 16]" in report and "layers     parts.norm" in report
+
+    page = Page((folder / answer(folder, "inspect", "--html")["page"]).read_text())
+    assert {"svg", "rect", "path"} <= page.tags and "script" not in page.tags and page.links <= page.places
+    assert f"parts.{NASTY}" in page.text and "# </code><script>" in page.text
+
+    [artifact] = answer(folder, "--set", "name=int", "--depfile", "deps")["artifacts"]
+    assert list(aitbuild.load(folder / artifact["library"])(**{NASTY: torch.ones(2, 16)})) == [NASTY]
+    assert not list(tmp_path.rglob("pwned"))
+
+
+@slow
+def test_diagnose_finds_an_overflow_and_keeping_its_module_in_float32_cures_it(tmp_path):
+    write_project(tmp_path, LOUD, options={"precision": "float16"})
+    assert "`aitbuild diagnose` finds the layer" in run(tmp_path, status=1)
+    report = run(tmp_path, "diagnose", status=1)
+    assert "aten.add.Tensor is the first to depart from eager" in report
+    assert re.search(r"in loud, \S+model.py:10: return \(self.up\(x\)", report)
+    assert re.search(r"loud gives values up to \S+, and float16 ends at 65504", report)
+    cure = re.search(r"try (options.keep_float32): (.*)", report).expand(r"\1=\2")
+    assert all(row["error"] < 2e-3 for row in answer(tmp_path, "--set", cure)["artifacts"][0]["verification"])
+    kinds = [x["description"].split()[1] for x in answer(tmp_path, "inspect", "--set", cure)["launches"]]
+    assert kinds == ["float16", "float32", "float32", "float16"]
+    assert "no layer departs" in run(tmp_path, "diagnose", "--set", "options.keep_float32=lo*", "--via", "env")
+    assert "did you mean 'loud'?" in run(tmp_path, "--set", "options.keep_float32=load", status=2)
+
+
+@slow
+def test_diagnose_finds_the_first_nan_that_reaches_a_result(tmp_path):
+    write_project(tmp_path, LOUD)
+    finding = answer(tmp_path, "diagnose", "--set", "model.args.root=true", status=1)["finding"]
+    assert (finding["origin"]["operator"], finding["origin"]["line"]) == ("aten.sqrt", 19)
+    assert "first to give NaN or infinity" in finding["problem"]

@@ -1,0 +1,72 @@
+"""sm_80's tensor-core kernels, unchanged but for their PTX instructions, on the CPU."""
+
+import pytest
+
+from aitbuild.engine import measuring
+from aitbuild.engine.events import Listener
+from aitbuild.engine.settings import Settings
+from aitbuild.measure import profiles, tuner
+from aitbuild.schedule.candidates import AttentionBlock, Team
+from tests.support.building import ROOT
+from tests.support.cases import check_case
+from tests.support.choosing import all_tilings, name_of, prefer
+from tests.support.emulating import emulated
+from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
+from tests.support.machine import needs_emulator, needs_nvcc
+from tests.support.projects import UserProject
+
+pytestmark = [needs_nvcc, needs_emulator, pytest.mark.slow]
+A100 = "emulated:sm_80"
+# One for each shape, with the fewest stages.
+TILINGS = list({(x.rows, x.columns): x for x in sorted(all_tilings(A100, True), key=lambda x: -x.stages)}.values())
+
+
+@pytest.mark.parametrize("tiling", TILINGS, ids=name_of)
+def test_every_shape_of_tile_is_exact(tiling, tmp_path, monkeypatch):
+    served = prefer(monkeypatch, tiling)
+    check_epilogues(tmp_path, A100, "float16", 264, 328, batched=False, rows=(1, 65, 257))
+    assert served
+
+
+@pytest.mark.parametrize(("shape", "dtype", "batched"), [(SHAPES[1], "bfloat16", True), (SHAPES[2], "float16", False)])
+def test_odd_sizes_are_exact(shape, dtype, batched, tmp_path):
+    check_epilogues(tmp_path, A100, dtype, *shape, batched)
+
+
+def test_convolutions_and_reductions_are_exact(tmp_path):
+    check_convolutions(tmp_path / "convolutions", A100, "float16")
+    check_reductions(tmp_path / "reductions", A100, "float16", 194, 72, rows=(1, 33, 145))
+
+
+@pytest.mark.parametrize(
+    ("name", "candidate"),
+    [
+        ("attention_masks", AttentionBlock(16, 128)),
+        ("attention_head_sizes", AttentionBlock(128, 32)),
+        ("long_rows", Team(8)),
+    ],
+    ids=str,
+)
+def test_other_candidates_match_eager(name, candidate, tmp_path, monkeypatch):
+    served = prefer(monkeypatch, candidate)
+    check_case(name, tmp_path, A100, "float16" if isinstance(candidate, AttentionBlock) else None)
+    assert served
+
+
+def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
+    """The probe's graphs, sessions and copies, under AddressSanitizer."""
+    monkeypatch.setattr(Settings, "job", lambda self, real=Settings.job: emulated(real(self)))
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")  # for SCons to find the emulating toolchain
+    monkeypatch.setattr(measuring, "_MOST_TRIED", 2)
+    monkeypatch.setattr(tuner, "_MOST_LINES", 2)
+    monkeypatch.setattr(profiles, "_SECONDS", 0)
+    project = UserProject(tmp_path)
+    project.manifest |= {"target": "sm_80", "dims": {"n": {"max": 16, "typical": 9}}, "options": {"precision": "fp16"}}
+    project.write()
+    settings = Settings(tmp_path / "build.yaml")
+    device = measuring.Device(["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0"])
+    rankings = measuring.tune(settings, device, 600, Listener()).rankings["cuda:sm_80"]
+    assert len(rankings) == 2 and all(row.seconds for ranking in rankings for row in ranking.candidates)
+    assert "measured_on: an emulated GPU\n" in (tmp_path / "build.lock").read_text()
+    [profile], _ = measuring.profile(settings, device, [], None, Listener())
+    assert profile.kernels[0].description.startswith("matmul float16") and profile.kernels[0].launches == 2
