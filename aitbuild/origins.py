@@ -58,4 +58,5 @@ def read_origins(path: Path) -> list[Origin]:
 
 
 def layers_of(origins: Sequence[Origin], numbers: Iterable[int]) -> list[str]:
-    return list(dict.fromkeys(origins[number].layer for number in numbers if number < len(origins)))
+    known = (origins[number] for number in numbers if number < len(origins))
+    return list(dict.fromkeys(origin.layer for origin in sorted(known, key=lambda origin: not origin.module)))

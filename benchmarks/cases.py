@@ -78,8 +78,17 @@ GPT2 = Case("GPT-2", "GPT2LMHeadModel", "openai-community/gpt2", "logits", (1, 2
 class Libraries:
     untuned: Path
     tuned: Path
-    operations: int  # of its matmuls, convolutions and attention, as the model writes them
+    operations: int  # of its matmuls, convolutions and attention, as the library does them
     weight_bytes: int  # that a call reads
+
+
+def run(folder: Path, *words: str) -> Any:
+    """A command's JSON, for the manifest in a folder."""
+    command = [sys.executable, "-m", "aitbuild", *words, str(folder / "build.yaml"), "--json"]
+    answer = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    if not answer["ok"]:
+        raise SystemExit(answer["error"])
+    return answer
 
 
 def build(manifest: dict[str, Any], folder: Path, target: str, *options: str) -> Libraries:
@@ -88,16 +97,9 @@ def build(manifest: dict[str, Any], folder: Path, target: str, *options: str) ->
     (folder / "build.yaml").write_text(yaml.safe_dump(manifest | {"target": target}, sort_keys=False))
     (folder / "build.lock").unlink(missing_ok=True)
 
-    def run(*words: str) -> Any:
-        command = [sys.executable, "-m", "aitbuild", *words, str(folder / "build.yaml"), "--json"]
-        answer = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
-        if not answer["ok"]:
-            raise SystemExit(answer["error"])
-        return answer
-
-    untuned = run("build", "--prefix", str(folder / "untuned"))["artifacts"][0]["library"]
-    tuned = run("tune", "--prefix", str(folder / "tuned"), *options)["artifacts"][0]["library"]
-    kernels = run("profile", *options)["profiles"][0]["kernels"]
+    untuned = run(folder, "build", "--prefix", str(folder / "untuned"))["artifacts"][0]["library"]
+    tuned = run(folder, "tune", "--prefix", str(folder / "tuned"), *options)["artifacts"][0]["library"]
+    kernels = run(folder, "profile", *options)["profiles"][0]["kernels"]
     anchors = [x for x in kernels if x["description"].startswith(("matmul", "convolution", "attention"))]
     return Libraries(
         Path(untuned), Path(tuned), *(sum(x[key] for x in anchors) for key in ("operations", "weight_bytes"))

@@ -1,6 +1,11 @@
 """What the benchmarks share: the check of results, interleaved timing, and the floor."""
 
+import re
 import statistics
+import subprocess
+import sys
+import tempfile
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+_CALLS = 5
 
 
 @dataclass(frozen=True)
@@ -37,3 +43,32 @@ def interleaved_medians(timers: Mapping[str, Callable[[], float]], rounds: int) 
     """Contenders take turns, so that a change in the machine's speed reaches them all. The first rounds warm up."""
     samples = [{name: timer() for name, timer in timers.items()} for _ in range(2 + rounds)][2:]
     return {name: statistics.median(sample[name] for sample in samples) for name in timers}
+
+
+def cpu_peaks(threads: int) -> Peaks:
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).with_name("peaks.cpp"), Path(folder, "peaks")
+        subprocess.run(["c++", "-O3", "-march=native", "-pthread", source, "-o", program], check=True)
+        return Peaks(*map(float, subprocess.check_output([program, str(threads)]).split()))
+
+
+class Worker:
+    """A contender in worker.py. `folder` has its inputs."""
+
+    def __init__(self, kind: str, path: Path, threads: int, folder: Path) -> None:
+        files = (folder / "inputs.npz", folder / "result.npy")
+        command = [sys.executable, "-m", "benchmarks.worker", kind, path, str(threads), *files]
+        start = time.perf_counter()
+        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
+        if self.process.stdout.readline() != "ready\n":
+            raise SystemExit(f"{kind} failed")
+        self.seconds_to_first_result = time.perf_counter() - start
+        self.result = np.load(files[1])
+
+    def milliseconds(self) -> float:
+        time.sleep(0.25)  # until the last contender's threads have stopped spinning
+        print(_CALLS, file=self.process.stdin)
+        return float(self.process.stdout.readline())
+
+    def peak_megabytes(self) -> float:
+        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) * 1024 / 1e6

@@ -5,12 +5,8 @@ python -m benchmarks.cpu [--threads 2] [--folder KEPT] [--cases MiniLM BERT ResN
 """
 
 import argparse
-import re
 import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -18,38 +14,12 @@ import torch
 from tabulate import tabulate
 
 from benchmarks import cases
-from benchmarks.common import Peaks, interleaved_medians, require_close
+from benchmarks.chart import bar_chart
+from benchmarks.common import Peaks, Worker, cpu_peaks, interleaved_medians, require_close
 
 CASES = (cases.MINILM, cases.bert(1), cases.resnet(1))
 PEERS = ("OpenVINO", "ONNX Runtime", "AOTInductor")
-CALLS, ROUNDS, TOLERANCE = 7, 11, 1e-4
-
-
-class Worker:
-    def __init__(self, kind: str, path: Path, threads: int, folder: Path) -> None:
-        files = (folder / "inputs.npz", folder / "result.npy")
-        command = [sys.executable, "-m", "benchmarks.cpu_worker", kind, path, str(threads), *files]
-        start = time.perf_counter()
-        self.process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1)
-        if self.process.stdout.readline() != "ready\n":
-            raise SystemExit(f"{kind} failed")
-        self.seconds_to_first_result = time.perf_counter() - start
-        self.result = np.load(files[1])
-
-    def milliseconds(self) -> float:
-        time.sleep(0.25)  # until the last contender's threads have stopped spinning
-        print(CALLS, file=self.process.stdin)
-        return float(self.process.stdout.readline())
-
-    def peak_megabytes(self) -> float:
-        return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) * 1024 / 1e6
-
-
-def cpu_peaks(threads: int) -> Peaks:
-    with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).with_name("peaks.cpp"), Path(folder, "peaks")
-        subprocess.run(["c++", "-O3", "-march=native", "-pthread", source, "-o", program], check=True)
-        return Peaks(*map(float, subprocess.check_output([program, str(threads)]).split()))
+ROUNDS, TOLERANCE = 21, 1e-4
 
 
 @torch.no_grad()
@@ -74,8 +44,8 @@ def convert_for_peers(case: cases.Case, folder: Path) -> dict[str, tuple[str, Pa
     return dict(zip(PEERS, zip(("openvino", "onnxruntime", "aotinductor"), files, strict=True), strict=True))
 
 
-def measure(case: cases.Case, folder: Path, threads: int, peaks: Peaks) -> float:
-    """Prints the case's table. Returns the best peer's latency over ours."""
+def measure(case: cases.Case, folder: Path, threads: int, peaks: Peaks) -> dict[str, float]:
+    """Prints the case's table. Returns our milliseconds and the peers'."""
     manifest, options = case.manifest("float32"), ("--threads", str(threads))
     ours = cases.build(manifest, folder / "native", "cpu", *options)
     narrow = cases.build(manifest, folder / "avx2", "cpu:x86-64-v3", *options)
@@ -102,7 +72,7 @@ def measure(case: cases.Case, folder: Path, threads: int, peaks: Peaks) -> float
     headers = (case.name, "ms", "best peer / this", "peak MB", "s to first result", "relative error")
     print(tabulate(rows, headers, floatfmt=("", ".1f", ".2f", ".0f", ".2f", ".1e")))
     print(f"{threads} threads give {times['aitbuild, one thread'] / times['aitbuild']:.2f} times one\n", flush=True)
-    return best / times["aitbuild"]
+    return {name: times[name] for name in ("aitbuild", *PEERS)}
 
 
 def main() -> None:
@@ -110,13 +80,18 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", default=[""], help="the starts of their names")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--folder", type=Path, help="in which to keep the peers' builds for another run")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     peaks = cpu_peaks(args.threads)
     print(f"{torch.backends.cpu.get_cpu_capability()}, {args.threads} threads, {peaks}, torch {torch.__version__}\n")
     with tempfile.TemporaryDirectory() as scratch:
         chosen = (case for case in CASES if case.name.startswith(tuple(args.cases)))
-        ratios = [measure(x, (args.folder or Path(scratch)).absolute() / x.title, args.threads, peaks) for x in chosen]
+        folder = (args.folder or Path(scratch)).absolute()
+        times = {case.name: measure(case, folder / case.title, args.threads, peaks) for case in chosen}
+    if args.chart:
+        args.chart.write_text(bar_chart(times))
+    ratios = [min(map(same.get, PEERS)) / same["aitbuild"] for same in times.values()]
     print(f"geometric mean of the best peer over aitbuild: {statistics.geometric_mean(ratios):.2f}")
 
 

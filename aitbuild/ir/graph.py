@@ -240,7 +240,8 @@ def rewrite(graph: Graph, rule: Callable[[Node, Node], Node], heirs: Mapping[Nod
             node = with_args(fresh, tuple(merged[arg] for arg in fresh.args))
             node = unique.setdefault((node.op, node.args, node.shape, node.dtype), node)
             merged[fresh] = merged[node] = node
-            if (forebear := (heirs or {}).get(fresh, old)) in graph.origins:
+            forebear = fresh if fresh in graph.origins else (heirs or {}).get(fresh, old)
+            if forebear in graph.origins:
                 origins.setdefault(node, graph.origins[forebear])
         replaced[old] = merged[result]
     return Graph(tuple(replaced[output] for output in graph.outputs), origins)

@@ -7,7 +7,7 @@ pack step, and an activation's usually fuses into the kernel that produces it.
 from aitbuild.dtypes import FLOAT32, DType
 from aitbuild.ir import ops, views
 from aitbuild.ir.access import as_dense, as_rows
-from aitbuild.ir.graph import Attention, Convolution, Graph, Matmul, Node, Slide, View, rewrite, with_args
+from aitbuild.ir.graph import LEAVES, Attention, Convolution, Graph, Matmul, Node, Slide, View, rewrite, with_args
 from aitbuild.ir.index import ZERO, Index, ceil_div, combine, const, round_up
 from aitbuild.manifest.target import CpuTarget, Target
 from aitbuild.passes.constants import static_nodes
@@ -23,13 +23,20 @@ def row_alignment(target: Target, dtype: DType) -> int:
 def choose_layouts(graph: Graph, target: Target) -> Graph:
     tied = _tied_weights(graph)
     packed: dict[tuple[Node, DType], Node] = {}
+    heirs: dict[Node, Node] = {}
+
+    def in_rows(old: Node, node: Node, number: int) -> Node:
+        rows = _in_rows(node.args[number], node.dtype, target)
+        if not isinstance(old.args[number].base.op, LEAVES):  # a copy joins its producer's kernel, and so its layer
+            heirs[rows.base] = old.args[number].base
+        return rows
 
     def lay_out(old: Node, node: Node) -> Node:
         if isinstance(node.op, Attention):
-            node = with_args(node, (*(_in_rows(x, node.dtype, target) for x in node.args[:3]), node.args[3]))
+            node = with_args(node, (*(in_rows(old, node, number) for number in range(3)), node.args[3]))
         elif isinstance(node.op, Matmul):
             b = packed.get((old.args[1], node.dtype)) or _packed(node.args[1], node.dtype, target)
-            node = with_args(node, (_in_rows(node.args[0], node.dtype, target), b))
+            node = with_args(node, (in_rows(old, node, 0), b))
         elif isinstance(node.op, Convolution):
             node = _convolution(node, node.op, target)
         if (matmul := tied.get(old)) is None:
@@ -40,7 +47,7 @@ def choose_layouts(graph: Graph, target: Target) -> Graph:
         )
         return views.view(b, old.shape, operand.op.inverse or ()) if isinstance(operand.op, View) else b
 
-    return rewrite(graph, lay_out)
+    return rewrite(graph, lay_out, heirs)
 
 
 def _tied_weights(graph: Graph) -> dict[Node, Node]:

@@ -23,15 +23,22 @@ void finish_tile(const void* closure, int64_t row, int64_t rows, float* sums) {
   strip.matmul.finish(strip.matmul.op, tile, sums, strip.sums_stride);
 }
 
-void multiply_block(const Matmul& matmul, const Block& block, float* scratch) {
+int64_t element_bytes(const Matmul& matmul) { return matmul.widen_b ? 2 : sizeof(float); }
+
+const char* panels_of(const Matmul& matmul, const Block& block) {
+  return static_cast<const char*>(matmul.b.start(matmul.op, block.batch)) + block.column * matmul.depth * element_bytes(matmul);
+}
+
+// `following` is where the B of this thread's next block probably starts.
+void multiply_block(const Matmul& matmul, const Block& block, const char* following, float* scratch) {
   const Blocking& most = matmul.blocking;
   const int64_t sums_stride = most.columns + kGap, patch_stride = most.depth + kGap;
   float* sums = scratch;
   float* patches = sums + most.rows * sums_stride;
   float* widened = patches + most.rows * patch_stride;
-  const int64_t element = matmul.widen_b ? 2 : sizeof(float), depth = matmul.depth;
+  const int64_t element = element_bytes(matmul), depth = matmul.depth;
   const float* a = static_cast<const float*>(matmul.a.start(matmul.op, block.batch)) + block.row * matmul.a.stride;
-  const char* b = static_cast<const char*>(matmul.b.start(matmul.op, block.batch)) + block.column * depth * element;
+  const char* b = panels_of(matmul, block);
   const auto slice_at = [&](int64_t column, int64_t k) { return b + (column * depth + k * kPanel) * element; };
   const int64_t slice = ceil_div(ceil_div(depth, ceil_div(depth, most.depth)), kStepsPerPrefetch) * kStepsPerPrefetch;
 
@@ -50,8 +57,8 @@ void multiply_block(const Matmul& matmul, const Block& block, float* scratch) {
         panel = widened;
       }
       const bool is_last_panel = column + kPanel >= block.columns;
-      const char* next = is_last_panel ? slice_at(0, k + steps) : slice_at(column + kPanel, k);
-      const int64_t next_bytes = is_last_panel && k + steps == depth ? 0 : steps * kPanel * element;
+      const char* next = !is_last_panel ? slice_at(column + kPanel, k) : k + steps < depth ? slice_at(0, k + steps) : following;
+      const int64_t next_bytes = next ? steps * kPanel * element : 0;
       PanelProduct product{rows, stride, panel, sums + column, sums_stride, block.rows, block.columns - column, steps, k > 0};
       const Strip strip{matmul, {block.batch, block.row, 0, block.column + column, index_min<int64_t>(kPanel, product.columns)}, sums_stride};
       if (finishes_tiles && k + steps == depth) product.finish = finish_tile, product.closure = &strip;
@@ -68,24 +75,27 @@ void run(const Context& context, const Matmul& matmul) {
   const int height = matmul.has_partials ? kPieceRows : AIT_TILE_ROWS, width = matmul.has_partials ? kPieceColumns : kPanel;
   const int64_t tiles = ceil_div(matmul.rows, height), panels = ceil_div(matmul.columns, width);
   const bool is_small = matmul.batches * matmul.rows * matmul.columns * matmul.depth < 1 << 17;
-  const int64_t wanted = is_small || context.threads == 1 ? 1 : 4 * context.threads;
+  const int64_t wanted = is_small || context.threads == 1 ? 1 : (matmul.gather_a ? 4 : 12) * context.threads;
 
   int64_t row_blocks = ceil_div(tiles, matmul.blocking.rows / height);
   int64_t column_blocks = ceil_div(panels, matmul.blocking.columns / width);
   const auto tasks = [&] { return matmul.batches * row_blocks * column_blocks; };
-  const auto is_uneven = [&] { return tasks() < 4 * wanted && tasks() % context.threads && wanted > 1; };
+  const auto is_uneven = [&] { return tasks() < 16 * context.threads && tasks() % context.threads && wanted > 1; };
   // Blocks side by side gather the same patches, so a convolution is split into rows first.
   while (matmul.gather_a && row_blocks * 8 <= tiles && (tasks() < wanted || is_uneven())) ++row_blocks;
   while (column_blocks < panels && (tasks() < wanted || is_uneven())) ++column_blocks;
-  while (row_blocks * 4 <= tiles && tasks() < wanted) ++row_blocks;
+  while (row_blocks * 8 <= tiles && tasks() < wanted) ++row_blocks;
+  while (row_blocks * 4 <= tiles && tasks() < index_min<int64_t>(wanted, context.threads)) ++row_blocks;
 
-  parallel_for(context, tasks(), [&](int64_t task, float* scratch) {
+  const auto block_of = [&](int64_t task) {
     const int64_t across = task % column_blocks, down = task / column_blocks % row_blocks;
     const auto row_at = [&](int64_t n) { return index_min(tiles * n / row_blocks * height, matmul.rows); };
     const auto column_at = [&](int64_t n) { return index_min(panels * n / column_blocks * width, matmul.columns); };
-    const Block block{task / column_blocks / row_blocks, row_at(down), row_at(down + 1) - row_at(down),
-                      column_at(across), column_at(across + 1) - column_at(across)};
-    multiply_block(matmul, block, scratch);
+    return Block{task / column_blocks / row_blocks, row_at(down), row_at(down + 1) - row_at(down),
+                 column_at(across), column_at(across + 1) - column_at(across)};
+  };
+  parallel_for(context, tasks(), [&](int64_t task, float* scratch) {
+    multiply_block(matmul, block_of(task), task + 1 < tasks() ? panels_of(matmul, block_of(task + 1)) : nullptr, scratch);
   });
 }
 

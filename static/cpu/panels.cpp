@@ -9,29 +9,41 @@ namespace {
 
 constexpr int kPanelVectors = AIT_PANEL / kVectorLanes, kTileColumns = kVectorLanes * AIT_TILE_VECTORS;
 constexpr int kNarrowVectors = (AIT_TILE_VECTORS + 1) / 2, kLineBytes = 64;
+constexpr int kStepsAhead = 8;  // at which B is brought from L2 to L1
 
 // Meanwhile it prefetches `lines` cache lines of `ahead` every few steps.
 template <int kRows, int kVectors>
 __attribute__((noinline)) void multiply_tile(const PanelProduct& product, const char* ahead, int lines) {
   const int64_t a_stride = product.a_stride, sums_stride = product.sums_stride, depth = product.depth;
-  const float* a = product.a;
+  const float* a[kRows];
+  for (int row = 0; row < kRows; ++row) a[row] = product.a + row * a_stride;
   const Vector* b = reinterpret_cast<const Vector*>(product.b);
   Vector tile[kRows][kVectors] = {};
 
   const auto step = [&](int k) AIT_LAMBDA {
+#pragma GCC unroll 4
+    for (int v = 0; v < kVectors; v += kLineBytes / AIT_VECTOR_BYTES) __builtin_prefetch(b + (k + kStepsAhead) * kPanelVectors + v);
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) tile[row][v] += a[row * a_stride + k] * b[k * kPanelVectors + v];
+      for (int v = 0; v < kVectors; ++v) tile[row][v] += a[row][k] * b[k * kPanelVectors + v];
+    }
+  };
+  const auto advance = [&](int steps) AIT_LAMBDA {
+    b += steps * kPanelVectors;
+#pragma GCC unroll 16
+    for (int row = 0; row < kRows; ++row) {
+      a[row] += steps;
+      asm("" : "+r"(a[row]));  // or gcc keeps an offset for each row and step, on the stack
     }
   };
   for (int64_t left = depth / kStepsPerPrefetch; left; --left) {
     for (const char* end = ahead + lines * kLineBytes; ahead != end; ahead += kLineBytes) __builtin_prefetch(ahead, 0, 2);
 #pragma GCC unroll 4
     for (int k = 0; k < kStepsPerPrefetch; ++k) step(k);
-    a += kStepsPerPrefetch, b += kStepsPerPrefetch * kPanelVectors;
+    advance(kStepsPerPrefetch);
   }
-  for (int64_t left = depth % kStepsPerPrefetch; left; --left, ++a, b += kPanelVectors) step(0);
+  for (int64_t left = depth % kStepsPerPrefetch; left; --left, advance(1)) step(0);
 
   float* sums = product.sums;
   const bool adds = product.adds;

@@ -18,6 +18,7 @@ from aitbuild.frontend import guessing
 from aitbuild.frontend.loading import LoadedModel, import_transformers
 from aitbuild.manifest.drafting import manifest_text
 from aitbuild.manifest.project import Project
+from aitbuild.origins import layers_of, read_origins
 from tests.support.building import ROOT, plan
 from tests.support.commands import answer, run
 
@@ -231,6 +232,25 @@ def test_inspect_shows_layers_reasons_and_memory_and_names_stay_text(tmp_path, m
     [artifact] = answer(folder, "--set", "name=int", "--depfile", "deps")["artifacts"]
     assert list(aitbuild.load(folder / artifact["library"])(**{NASTY: torch.ones(2, 16)})) == [NASTY]
     assert not list(tmp_path.rglob("pwned"))
+
+
+class Projections(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv1d(8, 8, 3), nn.BatchNorm1d(8))
+        self.query, self.key, self.value, self.out = (nn.Linear(8, 8) for _ in range(4))
+
+    def forward(self, x):
+        x = self.stem(x).mT
+        heads = (layer(x).unflatten(-1, (2, 4)).transpose(1, 2) for layer in (self.query, self.key, self.value))
+        return self.out(nn.functional.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2))
+
+
+def test_merged_and_folded_layers_keep_their_names(tmp_path):
+    kernels = plan(tmp_path, Projections(), [{"dtype": "float32", "shape": [2, 8, 9]}]).kernels
+    origins = read_origins(tmp_path / "build/aitbuild-work/model/export/origins.json")
+    layers = [set(layers_of(origins, kernel.origins)) - {"the model's forward"} for kernel in kernels.values()]
+    assert layers[-4:] == [{"stem.0", "stem.1"}, {"query", "key", "value"}, set(), {"out"}]
 
 
 @slow

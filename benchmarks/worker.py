@@ -41,12 +41,13 @@ def _onnxruntime(path: str, threads: int, inputs: list[Any]) -> Call:
 
 
 def _aotinductor(path: str, threads: int, inputs: list[Any]) -> Call:
+    """No threads means a GPU."""
     import torch
 
-    torch.set_num_threads(threads)
-    loader, tensors = torch._C._aoti.AOTIModelPackageLoader(path, "model", False, 1, -1), map(torch.from_numpy, inputs)
-    given = list(tensors)
-    return lambda: loader.run(given)[0]
+    torch.set_num_threads(threads or 1)
+    loader = torch._C._aoti.AOTIModelPackageLoader(path, "model", False, 1, -1)
+    tensors = [torch.from_numpy(array).to("cpu" if threads else "cuda") for array in inputs]
+    return lambda: loader.run(tensors)[0].cpu()
 
 
 def main(kind: str, path: str, threads: str, inputs: str, result: str) -> None:
