@@ -9,6 +9,7 @@ from typing import Literal
 
 from aitbuild.errors import Error
 
+PathLike = str | os.PathLike[str]
 PACKAGE = Path(__file__).resolve().parent
 
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,12 @@ def vit(batch: int) -> Case:
 
 MINILM = Case("MiniLM-L6", "BertModel", "sentence-transformers/all-MiniLM-L6-v2", "last_hidden_state", (1, 128), True)
 GPT2 = Case("GPT-2", "GPT2LMHeadModel", "openai-community/gpt2", "logits", (1, 256))
+
+
+def chosen(known: Sequence[Case], starts: Sequence[str]) -> list[Case]:
+    if found := [case for case in known if case.name.startswith(tuple(starts))]:
+        return found
+    raise SystemExit(f"the cases are: {', '.join(case.name for case in known)}")
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def main() -> None:
     peaks = cpu_peaks(args.threads)
     print(f"{torch.backends.cpu.get_cpu_capability()}, {args.threads} threads, {peaks}, torch {torch.__version__}\n")
     with tempfile.TemporaryDirectory() as scratch:
-        chosen = (case for case in CASES if case.name.startswith(tuple(args.cases)))
+        chosen = cases.chosen(CASES, args.cases)
         folder = (args.folder or Path(scratch)).absolute()
         times = {case.name: measure(case, folder / case.title, args.threads, peaks) for case in chosen}
     if args.chart:

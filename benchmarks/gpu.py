@@ -135,7 +135,7 @@ def main() -> None:
     print(f"{torch.cuda.get_device_name()}, {peaks}, torch {torch.__version__}\n")
     with tempfile.TemporaryDirectory() as name:
         folder, spawning = Path(name), multiprocessing.get_context("spawn")
-        chosen = [seeded(case, folder) for case in CASES if case.name.startswith(tuple(args.cases))]
+        chosen = [seeded(case, folder) for case in cases.chosen(CASES, args.cases)]
         packages = {}
         for mode in args.peers:  # two that tune at once would disturb each other's timings
             with ProcessPoolExecutor(1 if mode == "max-autotune" else len(chosen), spawning) as pool:

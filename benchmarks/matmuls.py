@@ -5,7 +5,7 @@ python -m benchmarks.matmuls [--target cuda:sm_80]
 """
 
 import argparse
-import statistics
+import math
 import tempfile
 from pathlib import Path
 
@@ -48,10 +48,14 @@ def main() -> None:
         timed = [
             ("cutlass" in x["parameters"]["unit"], x["seconds"] * 1e6) for x in ranking["candidates"] if x["seconds"]
         ]
-        own, theirs = (min(time for is_theirs, time in timed if is_theirs == side) for side in (False, True))
+        for failed in (x for x in ranking["candidates"] if x["failure"]):
+            print(f"{failed['parameters']}: {failed['failure']}")
+        own, theirs = (
+            min((x for is_theirs, x in timed if is_theirs == side), default=math.nan) for side in (False, True)
+        )
         rows.append((ranking["kernel"], ranking["bucket"], own, theirs, theirs / own))
     print(tabulate(rows, ("", "", "ours, us", "CUTLASS, us", "CUTLASS / ours"), floatfmt=".2f"))
-    print(f"geometric mean: {statistics.geometric_mean(row[-1] for row in rows):.2f}")
+    print(f"geometric mean: {math.prod(row[-1] for row in rows) ** (1 / len(rows)):.2f}")
 
 
 if __name__ == "__main__":

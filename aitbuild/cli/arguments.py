@@ -2,14 +2,15 @@
 
 import argparse
 import contextlib
-import difflib
 import os
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from aitbuild import __version__
+from aitbuild.manifest.document import did_you_mean
 
+_MANIFESTS = (".yaml", ".yml")
 # What each does, and examples of it.
 _COMMANDS = {
     "build": (
@@ -56,10 +57,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.set_defaults(command=command, json=False, explain=False, no_verify=False, locked=False)
     parser.set_defaults(jobs=None, cache_dir=None, no_cache=False, prefix=None)
     if not is_named and argv and argv[0].isalpha() and not os.path.exists(argv[0]):
-        close = difflib.get_close_matches(argv[0], _COMMANDS, n=1)
-        parser.error(f"'{argv[0]}' is no command and no file" + "".join(f"; did you mean '{x}'?" for x in close))
+        parser.error(f"'{argv[0]}' is no command and no file{did_you_mean(argv[0], _COMMANDS)}")
     _add_options(parser, command)
-    return parser.parse_args(argv[is_named:])
+    args = parser.parse_args(argv[is_named:])
+    if command == "inspect" and (args.html or "").endswith(_MANIFESTS):  # `inspect --html build.yaml`
+        args.manifest, args.html = Path(args.html), ""
+    return args
 
 
 def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
@@ -69,7 +72,14 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     elif command == "init":
         add("model", metavar="MODEL", help="a Hugging Face name or folder, a .pt2 file, or FILE.py:NAME")
         add("-o", "--output", type=Path, default=Path("build.yaml"), metavar="FILE", help="default: build.yaml")
-        add("--set", action="append", default=[], metavar="KEY=VALUE", help="name, or a key under model")
+        add(
+            "--set",
+            type=_assignment,
+            action="append",
+            default=[],
+            metavar="KEY=VALUE",
+            help="name, or a key under model",
+        )
         add("--force", action="store_true", help="replace the file if it exists")
     elif command not in ("doctor", "schema"):
         _add_manifest_options(parser, command)
@@ -91,7 +101,7 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     if command == "bench":
         add("--calls", type=_positive(int), default=100, metavar="N", help="default: 100, or fewer if they are slow")
     if command == "profile":
-        add("--trace", type=Path, metavar="FILE", help="default: in the build folder")
+        add("--trace", type=_output, metavar="FILE", help="default: in the build folder")
     if command == "inspect":
         add(
             "--html", nargs="?", const="", metavar="FILE", help="write one page; default: NAME.html in the build folder"
@@ -100,10 +110,10 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
         add("--dry-run", action="store_true", help="list the steps that would run")
         add("--explain", action="store_true", help="say why each step runs")
         add("--no-verify", action="store_true", help="do not run the library")
-        add("--depfile", type=Path, metavar="FILE", help="write the files that the libraries depend on, for make")
-        add("--stamp", type=Path, metavar="FILE", help="touch it on success, and make it the depfile's target")
+        add("--depfile", type=_output, metavar="FILE", help="write the files that the libraries depend on, for make")
+        add("--stamp", type=_output, metavar="FILE", help="touch it on success, and make it the depfile's target")
         add("--version", action="version", version=f"aitbuild {__version__}")
-    if command in ("build", "verify", "bench"):
+    if command in ("build", "bench"):
         add("--locked", action="store_true", help="fail if the tuning lock lacks an entry")
 
 
@@ -111,7 +121,14 @@ def _add_manifest_options(parser: argparse.ArgumentParser, command: str) -> None
     add = parser.add_argument
     add("manifest", nargs="?", type=Path, default=Path("build.yaml"), metavar="MANIFEST", help="default: build.yaml")
     add("-t", "--target", action="append", default=[], help="in place of the manifest's; may be repeated")
-    add("--set", action="append", default=[], metavar="KEY=VALUE", help="override a manifest key; may be repeated")
+    add(
+        "--set",
+        type=_assignment,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override a manifest key; may be repeated",
+    )
     add("--build-dir", type=Path, metavar="DIR", help="default: build/ beside the manifest")
     if command not in ("diagnose", "profile", "inspect"):
         add(
@@ -125,6 +142,18 @@ def _add_manifest_options(parser: argparse.ArgumentParser, command: str) -> None
         caching = parser.add_mutually_exclusive_group().add_argument
         caching("--cache-dir", type=Path, metavar="DIR", help="default: $AITBUILD_CACHE_DIR or ~/.cache/aitbuild")
         caching("--no-cache", action="store_true", help="neither read nor write the cache")
+
+
+def _output(text: str) -> Path:
+    if text.endswith(_MANIFESTS):
+        raise argparse.ArgumentTypeError(f"it names a file to write, and '{text}' looks like a manifest")
+    return Path(text)
+
+
+def _assignment(text: str) -> str:
+    if "=" not in text:
+        raise argparse.ArgumentTypeError(f"expected KEY=VALUE, as in {text}=...")
+    return text
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

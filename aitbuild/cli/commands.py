@@ -14,7 +14,7 @@ from typing import Any
 
 from aitbuild.cli.depfiles import stamping, write_depfile
 from aitbuild.cli.display import Display, describe
-from aitbuild.engine import driver, maintaining
+from aitbuild.engine import cleaning, driver, verifying
 from aitbuild.engine.settings import Settings
 from aitbuild.errors import UsageError
 from aitbuild.files import data_folder, file_errors, write_text
@@ -26,6 +26,8 @@ Result = dict[str, Any]
 def _settings(args: Namespace) -> Settings:
     if args.manifest == Path("build.yaml") and not args.manifest.exists():
         raise UsageError("there is no build.yaml here; name a manifest, or write one with `aitbuild init MODEL`")
+    if args.manifest.suffix in (".py", ".pt2", ".pt", ".pth", ".safetensors"):
+        raise UsageError(f"{args.manifest} is no manifest; `aitbuild init` writes one for a model")
     switches = (not args.no_cache, args.set, not args.no_verify, args.prefix, args.locked)
     return Settings(args.manifest, args.target, args.jobs, args.build_dir, args.cache_dir, *switches)
 
@@ -57,14 +59,14 @@ def _built(outcome: driver.Outcome, display: Display) -> Result:
 
 
 def _verify(args: Namespace, display: Display) -> Result:
-    results = maintaining.verify(
-        _settings(args), args.full, maintaining.Remote(args.via, args.runner, args.timeout), display
+    results = verifying.verify(
+        _settings(args), args.full, verifying.Remote(args.via, args.runner, args.timeout), display
     )
     return {"verification": {target: list(map(asdict, rows)) for target, rows in results.items()}}
 
 
 def _clean(args: Namespace, display: Display) -> Result:
-    removed = maintaining.clean(_settings(args), display)
+    removed = cleaning.clean(_settings(args), display)
     display.result("\n".join(f"removed {path}" for path in removed) or "nothing to remove")
     return {"removed": removed}
 
@@ -137,7 +139,8 @@ def _init(args: Namespace, display: Display) -> Result:
     display.result(f"wrote {args.output}:\n\n{args.output.read_text()}")
     command = shlex.join(["aitbuild", *[str(args.output)] * (args.output != Path("build.yaml"))])
     if draft.failure:
-        display.result(f"The inputs could not be worked out; {draft.failure}\nMend them, and then run: {command}")
+        display.result(f"The inputs could not be worked out; {draft.failure}")
+        display.result(f"Mend them, or wrap a model that takes more than tensors in a module. Then run: {command}")
     else:
         display.result(f"Check the inputs and dims, and then run: {command}")
     return {"manifest": args.output, "is_complete": not draft.failure}

@@ -20,13 +20,16 @@ def find_first_fault(settings: Settings, via: Sequence[str], listener: Listener)
     whole_runner = ("options.link=static", "options.weights=embedded")  # one file, which can be sent elsewhere
     job = replace(settings, overrides=[*settings.overrides, *whole_runner], verify=False).job()
     job = replace(job, folders=Folders(job.folders.work / "diagnosis", job.folders.name), has_taps=True)
-    target = job.only_target("diagnose").target
+    target, manifest = job.only_target("diagnose").target, job.project.manifest
     target.require_runnable("diagnose", via)
     with staging(job, settings.job_count(), listener) as stages:
         stages.run(first_stage)
         stages.run(second_stage)
         files, taps = job.folders.published(target), read_taps(job.folders.export / export_files.TAPS)
         with RemoteModel(Channel.to_program(files["runner"], ["serve"], via)) as model:
-            return diagnose(
-                model, files["reference"], taps, tolerance_for(model.metadata, job.project.manifest.verify.tolerance)
+            finding = diagnose(
+                model, files["reference"], taps, tolerance_for(model.metadata, manifest.verify.tolerance)
             )
+    if finding is None or not finding.keep_float32:
+        return finding
+    return replace(finding, keep_float32=list(dict.fromkeys([*manifest.options.keep_float32, *finding.keep_float32])))

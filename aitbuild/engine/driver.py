@@ -16,11 +16,9 @@ from aitbuild.engine.stages import first_stage, second_stage
 from aitbuild.engine.staging import pending, staging
 from aitbuild.engine.step import Step
 from aitbuild.errors import Error
-from aitbuild.files import data_folder, file_errors
+from aitbuild.files import PathLike, data_folder, file_errors
 from aitbuild.measure.report import Comparison
 from aitbuild.plan import Plan
-
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ class Folders:
             "header": f"include/{name}.h",
             "shared": f"lib/lib{name}.so",
             "static": f"lib/lib{name}.a",
+            "needs": f"lib/lib{name}.needs",
             "weights": f"lib/{name}.weights",
             "runner": f"bin/{name}-run",
             "cmake": f"lib/cmake/{name}/{name}Config.cmake",

@@ -23,6 +23,7 @@ from aitbuild.manifest.target import (
     builtin_targets,
     canonical_name,
     read_target,
+    unknown_target,
 )
 
 
@@ -74,7 +75,7 @@ def resolve_target(text: str, folder: Path) -> NamedTarget:
         return NamedTarget(path.stem, read_target(path), path.absolute())
     if "+" in name:
         return _joined(name)
-    raise UsageError(f"unknown target '{text}'{suggestion(name, [*builtin, 'cpu', 'auto'])}")
+    raise UsageError(unknown_target(text))
 
 
 def _joined(text: str) -> NamedTarget:

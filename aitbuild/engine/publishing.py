@@ -55,7 +55,8 @@ def _package_files(job: Job, part: TargetJob) -> dict[str, str]:
     """Filled in by hand, since a build with nothing to do should not pay for importing Jinja."""
     link = job.project.manifest.options.link
     vendors = (flag for flag in part.toolchains[0].runtime_libraries if not flag.startswith("-Wl"))
-    private = " ".join([*vendors, "-lstdc++ -lm -ldl -lrt -pthread"])
+    flags = [*vendors, "-lstdc++", "-lm", "-ldl", "-lrt", "-pthread"]
+    private = " ".join(flags)
     values = {
         "NAME": job.project.manifest.name,
         "VERSION": __version__,
@@ -65,6 +66,9 @@ def _package_files(job: Job, part: TargetJob) -> dict[str, str]:
     }
     files = {"cmake": "Config.cmake.in", "pkgconfig": "library.pc.in"}
     texts = {role: (data_folder("static") / "integration" / file).read_text() for role, file in files.items()}
+    if "static" in link:  # a linker script, for build tools that must name the libraries before the target is known
+        folders = "".join(f'SEARCH_DIR("{flag[2:]}")\n' for flag in flags if flag.startswith("-L"))
+        texts["needs"] = f"{folders}INPUT({' '.join(flag for flag in flags if flag.startswith('-l'))} -lpthread)\n"
     return {role: re.sub(r"@(\w+)@", lambda match: values[match[1]], text) for role, text in texts.items()}
 
 

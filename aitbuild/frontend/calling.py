@@ -10,7 +10,7 @@ import torch
 from aitbuild.errors import Error
 from aitbuild.frontend.buffers import slots_of, write_back
 from aitbuild.frontend.loading import LoadedModel
-from aitbuild.manifest.document import suggestion
+from aitbuild.manifest.document import closest, suggestion
 from aitbuild.manifest.project import Project
 
 
@@ -66,6 +66,9 @@ def _takes_keywords(model: torch.nn.Module, names: list[str]) -> bool:
     if named.issuperset(names) or [p.kind for p in parameters] == [kinds.VAR_KEYWORD]:
         return True
     for position, name in enumerate(names):
+        meant = closest(name, named - {*names}) if name not in named and not named.isdisjoint(names) else None
+        if meant and positional[position : position + 1] != [meant]:
+            raise Error(f"forward() has no parameter '{name}'; did you mean '{meant}'?")
         if name in named and positional[position : position + 1] != [name]:
             stranger = next(other for other in names if other not in named)
             hint = suggestion(stranger, sorted(named))

@@ -28,7 +28,12 @@ class ExportedModule(torch.nn.Module):
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         given = iter(tensors)
-        args, kwargs = pytree.tree_unflatten([next(given) if x is None else x[0] for x in self._fixed], self._nesting)
+        flat = [next(given) if x is None else x[0] for x in self._fixed]
+        if torch.compiler.is_exporting():  # node by node, so that each keeps its module and its line
+            with torch.fx.traceback.preserve_node_meta():
+                results = torch.fx.Interpreter(self.model).run(*flat, enable_io_processing=False)
+            return self.model.graph.process_outputs(results)
+        args, kwargs = pytree.tree_unflatten(flat, self._nesting)
         return self.model(*args, **kwargs)
 
     def train(self, mode: bool = True) -> Self:

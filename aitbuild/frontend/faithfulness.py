@@ -12,7 +12,7 @@ import torch
 
 from aitbuild.frontend import samples
 from aitbuild.frontend.eager import Eager
-from aitbuild.frontend.refusals import origin_of
+from aitbuild.frontend.provenance import origin_of
 from aitbuild.frontend.replay import Replay
 from aitbuild.frontend.tracing import Trace
 from aitbuild.manifest.project import Project

@@ -1,10 +1,13 @@
 """For `aitbuild init`: works out a model's inputs and dims, by proposing some and running the model on them."""
 
+import contextlib
 import inspect
 import itertools
+import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +17,7 @@ from aitbuild.errors import Error
 from aitbuild.frontend import samples
 from aitbuild.frontend.calling import items_of
 from aitbuild.frontend.exported import inputs_of
-from aitbuild.frontend.loading import import_transformers, load_model
+from aitbuild.frontend.loading import hub_location, import_transformers, load_model
 from aitbuild.frontend.tensors import type_name
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.manifest.drafting import Draft
@@ -50,12 +53,12 @@ def draft(project: Project) -> Draft:
         return Draft(
             model, inputs, {x: {"min": low, "max": high or max(128, low)} for x, (low, high) in limits.items()}
         )
-    if spec.huggingface is not None and spec.class_name is None and (name := _saved_class(project, spec.huggingface)):
+    if spec.huggingface is not None and spec.class_name is None and (name := _saved_class(project)):
         model["class"] = name
         named = project.manifest.model_copy(update={"model": spec.model_copy(update={"class_name": name})})
         project = replace(project, manifest=named)
     module = load_model(project).module
-    proposals = list(itertools.islice(_proposals(module), _MOST_ATTEMPTS))
+    proposals = list(itertools.islice(_proposals(module, list(_from_config(module, project))), _MOST_ATTEMPTS))
     failure = ""
     for guesses in proposals:
         try:
@@ -69,19 +72,20 @@ def draft(project: Project) -> Draft:
     return Draft(model, {name: guess.spec(dims) for name, guess in proposals[0].items()}, dims, [], failure)
 
 
-def _saved_class(project: Project, name: str) -> str | None:
+def _saved_class(project: Project) -> str | None:
     transformers = import_transformers()
     with running_user_code("loading the model"):
-        location = project.path(name) if project.path(name).is_dir() else name
-        config = transformers.AutoConfig.from_pretrained(location, revision=project.manifest.model.revision)
+        config = transformers.AutoConfig.from_pretrained(
+            hub_location(project), revision=project.manifest.model.revision
+        )
     return next((name for name in config.architectures or () if hasattr(transformers, name)), None)
 
 
-def _proposals(module: nn.Module) -> Iterator[dict[str, _Guess]]:
+def _proposals(module: nn.Module, declared: list[_Guess]) -> Iterator[dict[str, _Guess]]:
     """The likeliest first. Each input's guesses come from the layers that could take it."""
     names = _input_names(module)
-    data = [name for name in names if "mask" not in name] or names
-    guesses = list(dict.fromkeys(itertools.chain(_from_config(module), *map(_taken_by, module.modules()))))
+    data = [name for name in names if "mask" not in name and name != "token_type_ids"] or names
+    guesses = list(dict.fromkeys(itertools.chain(declared, *map(_taken_by, module.modules()))))
     if any(isinstance(layer, nn.RNNBase | nn.MultiheadAttention) for layer in module.modules()):
         guesses.sort(key=lambda guess: len(guess.shape) < (2 if guess.dtype == "int64" else 3))  # sequences first
     guesses = guesses[:60] or [_Guess("float32", (_BATCH, 16))]
@@ -107,6 +111,8 @@ def _input_names(module: nn.Module) -> list[str]:
         is_both = {"input_ids", "pixel_values"} <= parameters.keys()
         names = ["input_ids", "pixel_values"] if is_both else [main]
         names += ["attention_mask"] * ("input_ids" in names and "attention_mask" in parameters)
+        kinds = getattr(getattr(module, "config", None), "type_vocab_size", 0)  # which tell a pair's two texts apart
+        names += ["token_type_ids"] * (isinstance(kinds, int) and kinds > 1 and "token_type_ids" in parameters)
         has_decoder = getattr(getattr(module, "config", None), "is_encoder_decoder", False)
         return names + ["decoder_input_ids"] * (has_decoder and "decoder_input_ids" in parameters)
     plain = [x for x in parameters.values() if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
@@ -117,15 +123,30 @@ def _is_index(name: str) -> bool:
     return bool(re.search(r"(^|_)(ids?|idx|tokens?|indices|index|src|tgt|text)$", name))
 
 
-def _from_config(module: nn.Module) -> Iterator[_Guess]:
+def _from_config(module: nn.Module, project: Project) -> Iterator[_Guess]:
     config = getattr(module, "config", None)
     vision = getattr(config, "vision_config", config)
-    if isinstance(size := getattr(vision, "image_size", None), int):
-        yield _Guess("float32", (_BATCH, getattr(vision, "num_channels", 3), ("height", size), ("width", size)))
+    size: Any
+    size, channels = getattr(vision, "image_size", None), getattr(vision, "num_channels", 3)
+    for height, width in [*_processed_size(project), *[(size, size)] * isinstance(size, int)]:
+        yield _Guess("float32", (_BATCH, channels, ("height", height), ("width", width)))
     if isinstance(bins := getattr(config, "num_mel_bins", None), int):
         yield _Guess("float32", (_BATCH, bins, ("length", 3000)))
     if getattr(module, "main_input_name", None) == "input_values":
         yield _Guess("float32", (_BATCH, ("length", 16000)))
+
+
+def _processed_size(project: Project) -> list[tuple[int, int]]:
+    """Of the images that a Hugging Face model's own processor gives, if it has one."""
+    spec = project.manifest.model
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        if spec.huggingface is not None:
+            name = "preprocessor_config.json"
+            file = import_transformers().utils.cached_file(hub_location(project), name, revision=spec.revision)
+            settings = json.loads(Path(file).read_text())
+            size = settings["crop_size" if settings.get("do_center_crop") else "size"]
+            return [(size, size) if isinstance(size, int) else (size["height"], size["width"])]
+    return []
 
 
 def _taken_by(layer: nn.Module) -> Iterator[_Guess]:

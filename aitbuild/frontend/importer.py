@@ -18,7 +18,8 @@ from aitbuild.frontend.conditions import require_conditions
 from aitbuild.frontend.lowering import lowering_of
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.frontend.lowering.numbers import lower_number
-from aitbuild.frontend.refusals import origin_of, reason_against, report
+from aitbuild.frontend.provenance import origin_of
+from aitbuild.frontend.refusals import reason_against, report
 from aitbuild.frontend.sizes import Sizes
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_zero
 from aitbuild.frontend.tracing import Trace, is_view, needed_for

@@ -3,6 +3,8 @@
 import functools
 import importlib
 import importlib.util
+import inspect
+import os
 import random
 import sys
 from collections.abc import Callable
@@ -19,7 +21,7 @@ from aitbuild.errors import Error
 from aitbuild.frontend.checkpoints import load_checkpoint
 from aitbuild.frontend.exported import ExportedModule, declared_by_program
 from aitbuild.frontend.user_errors import running_user_code
-from aitbuild.manifest.document import closest, suggestion
+from aitbuild.manifest.document import did_you_mean, suggestion
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
 
@@ -69,10 +71,27 @@ def _from_source(project: Project, source: str) -> torch.nn.Module:
         public = (known for known, value in vars(module).items() if callable(value) and not known.startswith("_"))
         raise project.error(("model", "source"), f"{location} has no '{name}'{suggestion(name, public)}") from None
     is_ready = isinstance(factory, torch.nn.Module) or not callable(factory)
+    if not is_ready:
+        _require_arguments(project, name, factory)
     model = factory if is_ready else factory(**project.manifest.model.args)
     if not isinstance(model, torch.nn.Module):
         raise project.error(("model", "source"), f"{name} gave a {type(model).__name__}, not a torch.nn.Module")
     return model
+
+
+def _require_arguments(project: Project, name: str, factory: Any) -> None:
+    try:
+        signature = inspect.signature(factory)
+        signature.bind(**project.manifest.model.args)
+    except ValueError:
+        return  # it has no signature to read
+    except TypeError as error:
+        advice = (
+            "give plain values under model.args, as with --set model.args.NAME=VALUE, or name a function of your own"
+        )
+        raise project.error(
+            ("model", "args"), f"{name}({', '.join(signature.parameters)}): {error}; {advice}"
+        ) from None
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -95,20 +114,20 @@ def import_transformers() -> Any:
     return transformers
 
 
+def hub_location(project: Project) -> str:
+    name = project.manifest.model.huggingface or ""
+    return str(project.path(name)) if os.path.isdir(project.path(name)) else name
+
+
 def _from_hub(project: Project) -> tuple[torch.nn.Module, frozenset[str]]:
     transformers = import_transformers()
     spec = project.manifest.model
     class_name = spec.class_name or "AutoModel"
     if not hasattr(transformers, class_name):
-        hint = (
-            f"; did you mean '{close}'?"
-            if (close := closest(class_name, (x for x in dir(transformers) if x[:3] == class_name[:3])))
-            else ""
-        )
+        hint = did_you_mean(class_name, (name for name in dir(transformers) if name[:3] == class_name[:3]))
         raise project.error(("model", "class"), f"transformers has no class {class_name}{hint}")
-    folder = project.path(spec.huggingface or "")
     model, report = getattr(transformers, class_name).from_pretrained(
-        folder if folder.is_dir() else spec.huggingface, revision=spec.revision, output_loading_info=True, **spec.args
+        hub_location(project), revision=spec.revision, output_loading_info=True, **spec.args
     )
     if getattr(model.config, "use_cache", False):
         model.config.use_cache = False

@@ -1,27 +1,10 @@
-"""Where each traced operator came from, and the report of those that cannot be built."""
+"""The report of the operators that cannot be built."""
 
-import re
 from collections import defaultdict
 
 import torch
 
-from aitbuild.frontend.user_errors import is_users
 from aitbuild.origins import Origin
-
-_FRAME = re.compile(r'File "(.*)", line (\d+), in .*(?:\n +(.*))?')
-
-
-def origin_of(node: torch.fx.Node) -> Origin:
-    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    frames = [frame for frame in _FRAME.findall(node.meta.get("stack_trace") or "") if is_users(frame[0])]
-    file, line, code = frames[-1] if frames else ("", "0", "")
-    wrapped = (arg for arg in node.args[:2] if isinstance(arg, torch._ops.OpOverload))  # by a higher-order operator
-    name = (
-        str(next(wrapped, node.target)).removesuffix(".default")
-        if node.op == "call_function"
-        else "a tensor of the model"
-    )
-    return Origin(name, re.sub(r"^model\.?", "", modules[-1]) if modules else "", file, int(line), code)
 
 
 def reason_against(target: object) -> str:

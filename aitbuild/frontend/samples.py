@@ -40,11 +40,7 @@ def full_sizes(manifest: Manifest) -> list[Sizes]:
     """The quick sizes, all dims odd together, the typical sizes, and one dim at a time at its maximum."""
     quick = quick_sizes(manifest)
     odd = tracing_sizes(manifest)
-    choices = [dim.typical or [odd[name]] for name, dim in manifest.dims.items()]
-    typical = [
-        {name: sizes[min(step, len(sizes) - 1)] for name, sizes in zip(manifest.dims, choices, strict=True)}
-        for step in range(max(map(len, choices), default=0))
-    ]
+    typical = manifest.typical_sizes(odd)
     return _distinct([*quick, odd, *typical, *(quick[0] | {dim.name: dim.max} for dim in manifest.dim_ranges())])
 
 

@@ -4,7 +4,7 @@ import torch
 
 from aitbuild.dtypes import BY_NAME, MAX_RANK
 from aitbuild.frontend.eager import Eager, widened
-from aitbuild.frontend.refusals import origin_of
+from aitbuild.frontend.provenance import origin_of
 from aitbuild.frontend.replay import Replay
 from aitbuild.frontend.tensors import type_name
 from aitbuild.frontend.tracing import Trace, is_view, needed_for

@@ -1,6 +1,7 @@
 """Records what loading and tracing a model reads, so that a later build can check it without torch."""
 
 import contextlib
+import glob
 import importlib.machinery
 import os
 import site
@@ -17,7 +18,11 @@ from aitbuild.observations import Observations
 from aitbuild.stamps import stamp_of
 
 _STANDARD = (sysconfig.get_path("stdlib") + os.sep, "<")
-_INSTALLED = tuple(folder + os.sep for folder in (*site.getsitepackages(), site.getusersitepackages()))
+# Packages may also come through a .pth file or PYTHONPATH, and what torch reads is none of the model's doing.
+_BORROWED = [
+    x for x in sys.path if x.endswith(("site-packages", "dist-packages")) or glob.glob("torch-*.dist-info", root_dir=x)
+]
+_INSTALLED = tuple(os.path.join(x, "") for x in (*site.getsitepackages(), site.getusersitepackages(), *_BORROWED))
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")

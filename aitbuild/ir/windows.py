@@ -79,15 +79,19 @@ def _all_taps(x: Node, spans: Sequence[Span], shape: Shape) -> tuple[Node, Expr,
     return _tap(x, spans, whole, coords(whole)[len(shape) :])
 
 
-def _tap(x: Node, spans: Sequence[Span], shape: Shape, tap: Point) -> tuple[Node, Expr, Index]:
-    """A tap's element, whether it counts, and its offset in the image. Clamping keeps branches out of the loads."""
-    first = x.rank - len(spans)
+def clamped(places: Sequence[Index], ends: Sequence[Index], extents: Sequence[Index]) -> tuple[Point, Expr]:
+    """The nearest point within the extents, so that a load needs no branch; and whether it is within the ends."""
     inside: Expr = constant(True, BOOL)
-    places = []
-    for span, number, extent in zip(spans, tap, x.shape[first:], strict=True):
-        place = span.start + number * span.step
-        for margin in (place, span.end - 1 - place):
+    for place, end in zip(places, ends, strict=True):
+        for margin in (place, end - 1 - place):
             if not is_nonnegative(margin):
                 inside = apply("bit_and", inside, apply("less_equal", 0, from_index(margin)))
-        places.append(combine("min", combine("max", place, ZERO), extent - 1))
-    return views.view(x, shape, (*coords(shape)[:first], *places)), inside, flatten(tuple(places), x.shape[first:])
+    return tuple(combine("min", combine("max", x, ZERO), n - 1) for x, n in zip(places, extents, strict=True)), inside
+
+
+def _tap(x: Node, spans: Sequence[Span], shape: Shape, tap: Point) -> tuple[Node, Expr, Index]:
+    """A tap's element, whether it counts, and its offset in the image."""
+    first = x.rank - len(spans)
+    wanted = [span.start + number * span.step for span, number in zip(spans, tap, strict=True)]
+    places, inside = clamped(wanted, [span.end for span in spans], x.shape[first:])
+    return views.view(x, shape, (*coords(shape)[:first], *places)), inside, flatten(places, x.shape[first:])

@@ -11,11 +11,10 @@ from typing import Any
 
 from aitbuild import dtypes
 from aitbuild.errors import Error
+from aitbuild.files import PathLike
 from aitbuild.loader.buffers import Buffers, NumpyBuffers, TorchBuffers, is_torch_tensor
 from aitbuild.loader.calling import BaseModel
 from aitbuild.loader.library import Library, ModelOptions, SessionOptions, Tensor
-
-PathLike = str | os.PathLike[str]
 
 
 def load(library: PathLike, *, threads: int = 0, device: int = 0, weights: PathLike | None = None) -> "Model":

@@ -14,15 +14,14 @@ import safetensors.numpy
 from aitbuild import dtypes
 from aitbuild.arrays import Array, numpy_type
 from aitbuild.errors import Error
+from aitbuild.files import PathLike
 from aitbuild.loader.buffers import require_writable
 from aitbuild.loader.calling import BaseModel
 from aitbuild.loader.channel import DEFAULT_TIMEOUT, Channel
 
-Word = str | os.PathLike[str]
-
 
 def connect(
-    command: Word | Sequence[Word], *, options: Sequence[str] = (), timeout: float | None = None
+    command: PathLike | Sequence[PathLike], *, options: Sequence[str] = (), timeout: float | None = None
 ) -> "RemoteModel":
     """`command` is a runner's path, or words that end with it. `timeout` is in seconds, for each request."""
     words = [command] if isinstance(command, str | os.PathLike) else command

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from aitbuild import dtypes
-from aitbuild.manifest.document import Problem, closest, suggestion
+from aitbuild.manifest.document import Problem, closest, did_you_mean, suggestion
 from aitbuild.manifest.reading import Key
 from aitbuild.manifest.schema import DimSpec, InputSpec, Manifest
-from aitbuild.manifest.target import AUTOMATIC, builtin_targets, canonical_name
+from aitbuild.manifest.target import AUTOMATIC, builtin_targets, canonical_name, unknown_target
 from aitbuild.manifest.values import extent, listed
 
 _MOST_BYTES = 2**40
@@ -75,16 +75,15 @@ def missing_files(data: Any, folder: Path) -> Iterator[Problem]:
             neighbours = (
                 os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
             )
-            close = closest(path.name, neighbours)
-            yield key, f"there is no file {path}" + f"; did you mean '{close}'?" * bool(close)
+            yield key, f"there is no file {path}{did_you_mean(path.name, neighbours)}"
 
 
 def unknown_targets(data: Any, folder: Path) -> Iterator[Problem]:
     known = [*builtin_targets(), *AUTOMATIC]
     for number, text in enumerate(listed(data.get("target")) if isinstance(data, dict) else ()):
         is_name = isinstance(text, str) and "+" not in text and not text.endswith((".yaml", ".yml"))
-        if is_name and (name := canonical_name(text)) not in known and not os.path.isfile(resolve(folder, text)):
-            yield ("target", number), f"unknown target '{text:.80}'{suggestion(name, known)}"
+        if is_name and canonical_name(text) not in known and not os.path.isfile(resolve(folder, text)):
+            yield ("target", number), unknown_target(text)
 
 
 def _too_large(name: str, spec: InputSpec, least: dict[str, int], most: dict[str, int]) -> Iterator[Problem]:

@@ -31,10 +31,13 @@ def closest(word: str, known: Iterable[str]) -> str | None:
     return next(map(by_lower_case.get, difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1)), None)
 
 
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    return f"; did you mean '{close}'?" if (close := closest(word, known)) else ""
+
+
 def suggestion(word: str, known: Iterable[str]) -> str:
-    choices = list(known)
-    if close := closest(word, choices):
-        return f"; did you mean '{close}'?"
+    if hint := did_you_mean(word, choices := list(known)):
+        return hint
     return f"; expected one of: {', '.join(choices[:30])}{', ...' * (len(choices) > 30)}" if choices else ""
 
 
@@ -112,7 +115,7 @@ def _problems(schema: type[BaseModel], details: Sequence[Mapping[str, Any]]) -> 
     for key, detail in zip(keys, details, strict=True):
         match detail["type"]:
             case "extra_forbidden":
-                yield key, f"unknown key{suggestion(key[-1], _keys_at(schema, key[:-1]))}"
+                yield key, f"unknown key{_hint_for(schema, key)}"
             case "missing":
                 yield from [(key, "this is required")] * (key not in misspelt)
             case "model_type" | "dict_type":
@@ -121,6 +124,16 @@ def _problems(schema: type[BaseModel], details: Sequence[Mapping[str, Any]]) -> 
                 yield key, str(detail["ctx"]["error"])
             case _:
                 yield key, f"{detail['msg'].replace('Input should be', 'expected')}, not {detail['input']!r:.80}"
+
+
+def _hint_for(schema: type[BaseModel], key: Key) -> str:
+    name, known = str(key[-1]), _keys_at(schema, key[:-1])
+    if name.partition(":")[0] in known:
+        return "; put a space after the colon"
+    for section, info in schema.model_fields.items() if len(key) == 1 else ():
+        if name in getattr(info.annotation, "model_fields", ()):
+            return f"; did you mean '{section}.{name}'?"
+    return suggestion(name, known)
 
 
 def _keys_at(annotation: Any, key: Key) -> list[str]:

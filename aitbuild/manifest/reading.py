@@ -67,7 +67,7 @@ class Reader:
             root = loader.get_single_node()
             return None if root is None else self._convert(loader, root, key)
         except yaml.MarkedYAMLError as error:
-            raise UsageError(f"{self._at(error.problem_mark)}: {error.problem}{_hint(error)}") from None
+            raise UsageError(f"{self._at(error.problem_mark)}: {error.problem}{_hint(text, error)}") from None
         except (yaml.reader.ReaderError, UnicodeError):
             line = len(re.split(r"[^\t\r\n -~\x85\xa0-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]", text)[0].split("\n"))
             raise UsageError(
@@ -141,8 +141,11 @@ class Reader:
         return self._merged.setdefault(id(node), merged | own)
 
 
-def _hint(error: yaml.MarkedYAMLError) -> str:
+def _hint(text: str, error: yaml.MarkedYAMLError) -> str:
     problem = str(error.problem)
+    if pasted := re.search(r"^```|^[^#\n]*(\xa0)", text, re.M):
+        line = text.count("\n", 0, pasted.start()) + 1
+        return f"; line {line} has {'a no-break space' if pasted[1] else 'a Markdown fence'}, as pasted text often does"
     if "mapping values are not allowed" in problem:
         return "; check this line's indentation, or quote a value that holds ': '"
     if "alias" in problem or "cannot start any token" in problem:

@@ -1,9 +1,10 @@
 """The manifest's keys."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from aitbuild import dtypes
 from aitbuild.manifest.document import Schema
@@ -123,12 +124,20 @@ class VerifySpec(_Section):
     tolerance: Annotated[Real, Field(ge=0)] | None = Field(default=None, description="The largest relative error")
 
 
+def _not_reserved(name: str) -> str:
+    if name == "ait":
+        raise ValueError("'ait' begins the header's own names; choose another")
+    return name
+
+
 _Result = Annotated[str, WithJsonSchema({"type": ["string", "integer"]})]
 
 
 class Manifest(_Section):
     format: Annotated[Literal[1], BeforeValidator(number)] = 1
-    name: Identifier = Field(description="It names the files and prefixes every symbol")
+    name: Annotated[Identifier, AfterValidator(_not_reserved)] = Field(
+        description="It names the files and prefixes every symbol"
+    )
     model: ModelSpec
     inputs: dict[str, InputSpec] = Field(
         default={}, description="By the names of forward's parameters, or else in order"
@@ -145,6 +154,12 @@ class Manifest(_Section):
 
     def dim_ranges(self) -> tuple[DimRange, ...]:
         return tuple(dim.range(name) for name, dim in self.dims.items())
+
+    def typical_sizes(self, otherwise: Mapping[str, int]) -> list[dict[str, int]]:
+        """Every dim's first typical size, then its second, and so on. `otherwise` has a size for each dim."""
+        choices = {name: (name in self.dims and self.dims[name].typical) or [size] for name, size in otherwise.items()}
+        steps = range(max(map(len, choices.values()), default=1))
+        return [{name: sizes[min(step, len(sizes) - 1)] for name, sizes in choices.items()} for step in steps]
 
     def input_ports(self) -> tuple[InputPort, ...]:
         return tuple(InputPort(name, spec.dtype, tuple(spec.shape)) for name, spec in self.inputs.items())

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from aitbuild.files import data_folder
-from aitbuild.manifest.document import Document, Schema
+from aitbuild.manifest.document import Document, Schema, suggestion
 
 
 class CpuTarget(Schema):
@@ -70,6 +70,12 @@ def canonical_name(text: str) -> str:
     name = re.sub(r"^((rocm|hip)[-:_ ])?gfx(?=[0-9a-f]+$)", "rocm:gfx", name)
     name = re.sub(r"^(cpu[-:_ ])?(aarch64|arm64)$", "cpu:aarch64", name)
     return re.sub(r"^(cpu[-:_ ])?x86[-_]64[-_]v", "cpu:x86-64-v", name)
+
+
+def unknown_target(text: str) -> str:
+    name = canonical_name(text)
+    hint = suggestion("cuda" if name == "gpu" else name, [*builtin_targets(), *AUTOMATIC])
+    return f"unknown target '{text:.80}'{hint}"
 
 
 def read_target(path: Path) -> Target:

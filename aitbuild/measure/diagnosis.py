@@ -68,8 +68,11 @@ def _cure(model: BaseModel, taps: Sequence[Tap], expected: Sequence[Array], numb
             [],
         )
     involved = [*taps[number].sources, number]
-    modules = list(dict.fromkeys(taps[n].origin.module for n in involved if taps[n].origin.module))
-    for n in involved if precision == "float16" else ():
-        if (largest := float(np.abs(expected[n][np.isfinite(expected[n])]).max(initial=0))) > _LARGEST_FLOAT16:
-            return f"{taps[n].origin.layer} gives values up to {largest:.1e}, and float16 ends at 65504", modules
-    return f"{precision} may be too coarse for it", modules
+    largest = [float(np.abs(x[np.isfinite(x)]).max(initial=0)) if x.dtype.kind == "f" else 0.0 for x in expected]
+    advice = f"{precision} may be too coarse for it"
+    if precision == "float16" and largest[worst := max(involved, key=largest.__getitem__)] > _LARGEST_FLOAT16:
+        advice = f"{taps[worst].origin.layer} gives values up to {largest[worst]:.1e}, and float16 ends at 65504"
+        for later in range(number + 1, len(taps)):  # and whatever these values go on to
+            if any(source in involved and largest[source] > _LARGEST_FLOAT16 for source in taps[later].sources):
+                involved.append(later)
+    return advice, list(dict.fromkeys(taps[n].origin.module for n in involved if taps[n].origin.module))

@@ -34,9 +34,7 @@ class Inputs:
 
 def chosen_sizes(dims: Sequence[DimRange], manifest: Manifest, texts: Sequence[str]) -> list[dict[str, int]]:
     """Those of each text such as `batch=8,seq=64`, or else the typical ones. Other dims take a middling size."""
-    usual = {x.name: (x.name in manifest.dims and manifest.dims[x.name].typical) or [_middle(x)] for x in dims}
-    steps = range(max(map(len, usual.values()), default=1))
-    typical = [{name: sizes[min(step, len(sizes) - 1)] for name, sizes in usual.items()} for step in steps]
+    typical = manifest.typical_sizes({dim.name: _middle(dim) for dim in dims})
     return [typical[0] | _parsed(text, {dim.name: dim for dim in dims}) for text in texts] or typical
 
 

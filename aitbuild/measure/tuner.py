@@ -71,7 +71,7 @@ class Tuner:
     def rank(self, case: Case) -> Ranking | None:
         """None if the budget ends first. The first case that needs timing is always finished."""
         start, compiled = time.monotonic(), self._probe.program.kernels
-        found = {name: self._timings.find(self._key(case, name)) for name in case.tried if name in compiled}
+        found = {name: self._recorded(case, name) for name in case.tried if name in compiled}
         if unknown := [name for name, timing in found.items() if timing is None]:
             try:
                 found |= self._measure(case, unknown)
@@ -82,9 +82,14 @@ class Tuner:
         rows = [
             Ranked(x, y.seconds, y.failure, y is results[0]) for x, y in zip(case.tried.values(), results, strict=True)
         ]
+        if not any(row.seconds for row in rows):
+            raise Error(f"every candidate for {', '.join(case.place)} failed; of the first, {rows[0].failure}")
         winner = min(rows, key=lambda row: (row.seconds or math.inf) / (_MARGIN if row.is_default else 1))
         rows.sort(key=lambda row: row.seconds or math.inf)
         return Ranking(*case.place, rows, winner.parameters, len(unknown), time.monotonic() - start)
+
+    def _recorded(self, case: Case, name: str) -> Timing | None:
+        return self._timings.find(self._key(case, name)) or self._timings.find(self._failure_key(case, name))
 
     def _measure(self, case: Case, names: list[str]) -> dict[str, Timing]:
         results: dict[str, Timing] = {}
@@ -100,7 +105,7 @@ class Tuner:
             self._probe.restart()
             self._expect(case, sizes)  # if this fails too, the machine is at fault and not the candidate
             results[name] = Timing(None, failure)
-            self._timings.add(self._key(case, name), results[name])
+            self._timings.add(self._failure_key(case, name), results[name])
             self._report(f"{case.tried[name]} for {', '.join(case.place)}", failure)
             return None
 
@@ -151,6 +156,11 @@ class Tuner:
             script.append(Line(line.position, name, pointer, self._cursor - length))
         total, lines = self._probe.time(script, 1 if self._probe.program.is_host else 3, timeout)
         return statistics.median(lines) if lines else total / count
+
+    def _failure_key(self, case: Case, name: str) -> Key:
+        """Another timeout gives a candidate another chance."""
+        key = self._key(case, name)
+        return key._replace(sizes=f"{key.sizes}, timeout {self._timeout}")
 
     def _key(self, case: Case, name: str) -> Key:
         """With what the kernel sees of the sizes, since another model has other dims."""

@@ -8,12 +8,13 @@ import functools
 import itertools
 import operator
 
-from aitbuild.dtypes import BOOL, FLOAT32
+from aitbuild.dtypes import FLOAT32
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Convolution, Graph, Node, rewrite
 from aitbuild.ir.index import ONE, ZERO, Index, ceil_div, combine, const, product
 from aitbuild.ir.scalar import Expr, apply, constant, from_index, where
 from aitbuild.ir.shapes import as_shape, coords, flatten
+from aitbuild.ir.windows import clamped
 from aitbuild.manifest.target import Target
 from aitbuild.passes.constants import static_nodes
 from aitbuild.passes.precision import Precision
@@ -39,7 +40,7 @@ def use_winograd(graph: Graph, target: Target, precision: Precision) -> Graph:
         if not is_wide or min(size.high for size in op.space) < _LEAST_SIZE or image.size.low == 0:
             return node
         products = ops.matmul(_transformed_image(image, op), _transformed_weights(weights))
-        return views.reshape(_results(products, image.shape[0], op), node.shape)
+        return views.reshape(ops.stored_as(_results(products, image.shape[0], op), node.dtype), node.shape)
 
     return rewrite(graph, convert) if target.kind == "cpu" else graph
 
@@ -69,12 +70,7 @@ def _transformed_image(image: Node, op: Convolution) -> Node:
     ]
     pixels, factors = [], []
     for pair in itertools.product(*terms):
-        inside: Expr = constant(True, BOOL)
-        places = []
-        for (place, _), extent in zip(pair, extents, strict=True):
-            for margin in (place, extent - 1 - place):
-                inside = apply("bit_and", inside, apply("less_equal", 0, from_index(margin)))
-            places.append(combine("min", combine("max", place, ZERO), extent - 1))  # which keeps branches out
+        places, inside = clamped([place for place, _ in pair], extents, extents)
         pixels.append(views.view(image, shape, (sample, *places, ZERO, channel)))
         factors.append((inside, pair[0][1] * pair[1][1]))
 

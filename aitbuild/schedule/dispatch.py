@@ -11,6 +11,7 @@ from aitbuild.manifest.target import Target
 from aitbuild.schedule.candidates import Candidate, candidates, parameters_of
 from aitbuild.schedule.describing import describe
 from aitbuild.schedule.specs import Sizes, Spec
+from aitbuild.schedule.tilings import conditional
 
 _MOST_COMBINATIONS = 1024
 
@@ -64,7 +65,7 @@ def choose(spec: Spec, target: Target, samples: Samples, entries: Mapping[Place,
     choices = []
     for last_row, (sizes, is_typical) in sorted(calls.items()):
         place, ranked = (description, bucket_name(last_row)), candidates(spec, target, sizes)
-        locked = _named_by(entries[place], ranked) if place in entries else None
+        locked = _named_by(entries[place], ranked, target) if place in entries else None
         choices.append(Choice(place, last_row, sizes, is_typical, ranked, locked))
     return choices
 
@@ -77,10 +78,13 @@ def table(choices: Sequence[Choice]) -> list[tuple[int | None, Candidate | None]
     return [*changes, (None, choices[-1].chosen)]
 
 
-def _named_by(entry: Entry, known: Sequence[Candidate]) -> Candidate:
+def _named_by(entry: Entry, known: Sequence[Candidate], target: Target) -> Candidate:
     for candidate in known:
         if parameters_of(candidate) == entry.parameters:
             return candidate
+    # Kernels with one description share an entry, though a split or CUTLASS may suit only some of them.
+    if target.kind == "cuda" and entry.parameters in map(parameters_of, conditional(target)):
+        return known[0]
     if str(entry.parameters.get("unit")).startswith("cutlass"):
         raise UsageError(f"{entry.line}: this is one of CUTLASS's kernels; set options.cutlass, or remove the line")
     raise UsageError(

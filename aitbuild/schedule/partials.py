@@ -47,5 +47,5 @@ def _is_tiled(anchor: Node) -> bool:
 def _piece(anchor: Node, target: Target) -> tuple[int, int]:
     """Rows and columns, as static/cpu/anchors.h and static/gpu/tiles.h have them."""
     if isinstance(target, CpuTarget):
-        return 48, 4 * target.panel_width
+        return 48, 256
     return 4 if target.kind == "cuda" and not anchor.dtype.is_half else 16, 32

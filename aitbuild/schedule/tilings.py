@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from aitbuild.ir.index import ONE, is_multiple
-from aitbuild.manifest.target import GpuTarget
+from aitbuild.manifest.target import CudaTarget, GpuTarget
 from aitbuild.schedule.specs import MatmulSpec, Sizes
 
 _STEP = 64  # depth of one stage of a tensor-core main loop
@@ -32,7 +32,7 @@ class Tiling:
 def modelled(is_half: bool, target: GpuTarget) -> list[Tiling]:
     """Those that the cost model was fitted to, and so may choose with no measurement."""
     if target.kind == "rocm":
-        return [Tiling("mfma", *sizes, stages=2) for sizes in ((32, 64), (64, 64), (128, 128))]
+        return [Tiling("mfma", *sizes) for sizes in ((32, 64), (64, 64), (128, 128))]
     if not is_half:
         return [Tiling("float", 32, 32), Tiling("float", 64, 64), Tiling("float", 128, 128)]
     if target.matrix_unit == "mma":
@@ -47,7 +47,7 @@ def modelled(is_half: bool, target: GpuTarget) -> list[Tiling]:
 def others(is_half: bool, target: GpuTarget) -> list[Tiling]:
     """Those that only tuning chooses."""
     if target.kind == "rocm":
-        return [Tiling("mfma", *sizes, stages=2) for sizes in ((32, 128), (64, 128), (128, 64))]
+        return [Tiling("mfma", *sizes) for sizes in ((32, 128), (64, 128), (128, 64))]
     if not is_half:
         return [Tiling("float", *sizes) for sizes in ((32, 64), (64, 32), (64, 128), (128, 64))]
     if target.matrix_unit == "mma":
@@ -64,10 +64,15 @@ def others(is_half: bool, target: GpuTarget) -> list[Tiling]:
 
 
 def from_cutlass(target: GpuTarget) -> list[Tiling]:
-    if target.kind == "cuda" and target.matrix_unit == "wgmma":  # few, since each takes a minute to compile
-        return [Tiling("cutlass_wgmma", 64, 64, 8, teams=2), Tiling("cutlass_wgmma", 128, 128, 6, teams=2, cluster=2)]
+    if target.kind == "cuda" and target.matrix_unit == "wgmma":  # few, since each takes half a minute to compile
+        return [Tiling("cutlass_wgmma", 64, 64, 8), Tiling("cutlass_wgmma", 128, 128, 6, cluster=2)]
     shapes = ((64, 64, 4), (128, 128, 3), (128, 256, 3))
     return _fitting([Tiling("cutlass_mma", *sizes) for sizes in shapes], target)
+
+
+def conditional(target: CudaTarget) -> list[Tiling]:
+    """Those that depend on more of a kernel than its description says."""
+    return [*(x for x in others(True, target) if x.splits > 1), *(from_cutlass(target) if target.cutlass else ())]
 
 
 def ranked(spec: MatmulSpec, target: GpuTarget, sizes: Sizes) -> list[Tiling]:

@@ -18,6 +18,7 @@ def _model(env: Any, name: str, manifest: Any, static: bool = False, options: Se
     folder, source = env.Dir(env["AITBUILD_DIR"]), env.File(manifest).srcnode()
     prefix, stamp = folder.Dir(name), folder.File(f"{name}.stamp")
     library, header = prefix.File(f"lib/lib{name}.{'a' if static else 'so'}"), prefix.File(f"include/{name}.h")
+    needs = [prefix.File(f"lib/lib{name}.needs")] * static
     command = [
         env["AITBUILD"],
         source.path,
@@ -36,7 +37,7 @@ def _model(env: Any, name: str, manifest: Any, static: bool = False, options: Se
         return subprocess.run(command, check=False).returncode
 
     action = env.Action(build, f"Building the model {name}")
-    outputs = env.Command([library, header], [source, env.Value(" ".join(command))], action)
+    outputs = env.Command([library, header, *needs], [source, env.Value(" ".join(command))], action)
     env.Precious(outputs)
     env.NoCache(outputs)
     env.Clean(outputs, [prefix, stamp, folder.File(f"{name}.stamp.d"), folder.Dir(f"aitbuild-work/{name}")])
@@ -44,12 +45,8 @@ def _model(env: Any, name: str, manifest: Any, static: bool = False, options: Se
     if _is_stale(Path(stamp.abspath), Path(env.Dir("#").abspath)):
         env.AlwaysBuild(outputs)
 
-    env.Append(CPPPATH=[prefix.Dir("include")], LIBS=[library])
-    if static:
-        env.Append(
-            LIBS=["stdc++", "m", "dl", "rt", "pthread"] + ["amdhip64"] * bool(re.search("gfx|rocm", str(options)))
-        )
-    else:
+    env.Append(CPPPATH=[prefix.Dir("include")], LIBS=[library, *needs])
+    if not static:
         # By way of $ORIGIN, since the folder's own name may hold what neither SCons nor the linker can take.
         relative = os.path.relpath(prefix.Dir("lib").abspath, env.Dir(".").abspath)
         env.Append(RPATH=[env.Literal(f"\\$$ORIGIN/{relative}")])

@@ -10,7 +10,7 @@ namespace ait {
 
 constexpr int kPanel = AIT_PANEL;  // as wide as the widest register tile among a library's levels
 constexpr int kMostColumns = 512;  // of a block
-constexpr int kPieceRows = 48, kPieceColumns = 4 * kPanel;  // that an epilogue reduces to one value
+constexpr int kPieceRows = 48, kPieceColumns = 256;  // that an epilogue reduces to one value
 
 struct Block {
   int64_t batch, row, rows, column, columns;

@@ -26,12 +26,11 @@ function(aitbuild_add_model name manifest)
     set(link static)
     set(library "${prefix}/lib/lib${name}.a")
     add_library(${name} STATIC IMPORTED GLOBAL)
-    target_link_libraries(${name} INTERFACE stdc++ m dl rt pthread)
-    if(arg_TARGET MATCHES "gfx|rocm")
-      target_link_libraries(${name} INTERFACE amdhip64)
-    endif()
+    set(needs "${prefix}/lib/lib${name}.needs")
+    target_link_libraries(${name} INTERFACE "${needs}")
   else()
     set(link shared)
+    set(needs "")
     set(library "${prefix}/lib/lib${name}.so")
     add_library(${name} SHARED IMPORTED GLOBAL)
     set_target_properties(${name} PROPERTIES IMPORTED_SONAME "lib${name}.so")
@@ -43,7 +42,7 @@ function(aitbuild_add_model name manifest)
   # The library is a byproduct, since it keeps its time when its content stays the same.
   add_custom_command(
     OUTPUT "${folder}/${name}.stamp"
-    BYPRODUCTS "${library}" "${prefix}/include/${name}.h"
+    BYPRODUCTS "${library}" ${needs} "${prefix}/include/${name}.h"
     COMMAND "${AITBUILD_EXECUTABLE}" "${manifest}" --set "name=${name}" --set "options.link=${link}"
             --build-dir aitbuild --prefix "aitbuild/${name}"
             --stamp "aitbuild/${name}.stamp" --depfile "aitbuild/${name}.d" ${arg_OPTIONS}

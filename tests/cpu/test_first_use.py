@@ -15,7 +15,8 @@ from torch import nn
 import aitbuild
 from aitbuild.cli.commands import COMMANDS
 from aitbuild.frontend import guessing
-from aitbuild.frontend.loading import LoadedModel, import_transformers
+from aitbuild.frontend.exported import ExportedModule
+from aitbuild.frontend.loading import LoadedModel, import_transformers, load_model
 from aitbuild.manifest.drafting import manifest_text
 from aitbuild.manifest.project import Project
 from aitbuild.origins import layers_of, read_origins
@@ -97,7 +98,9 @@ def test_init_reads_an_exported_program_and_a_hugging_face_folder(tmp_path):
     run(tmp_path, "init", "small", "--force")
     manifest = Project.read(tmp_path / "build.yaml").manifest
     assert (manifest.model.class_name, manifest.dims["seq"].max) == ("RobertaForSequenceClassification", 64)
-    assert list(manifest.inputs) == ["input_ids", "attention_mask"] and manifest.inputs["input_ids"].values == (0, 599)
+    assert list(manifest.inputs) == ["input_ids", "attention_mask", "token_type_ids"] and manifest.inputs[
+        "input_ids"
+    ].values == (0, 599)
 
 
 class Tagger(nn.Module):
@@ -184,6 +187,62 @@ def test_help_and_version(tmp_path):
     assert "did you mean 'inspect'?" in run(tmp_path, "inspcet", status=2)
 
 
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["model.py"], "model.py is no manifest; `aitbuild init`"),
+        (["-t", "gpu"], "did you mean 'cuda'?"),
+        (["--set", "precision=fp16"], "did you mean 'options.precision'?"),
+        (["--set", "options.precision", "fp16"], "expected KEY=VALUE"),
+        (["--set", "dims.n={max:32}"], "put a space after the colon"),
+        (["profile", "--trace", "build.yaml"], "looks like a manifest"),
+    ],
+)
+def test_a_slip_on_the_command_line_gets_advice(words, message, tmp_path):
+    write_project(tmp_path, LOUD)
+    assert message in run(tmp_path, *words, status=2)
+
+
+class Optional(nn.Module):
+    def forward(self, x, temperature=1.0, mask=None):
+        return x * temperature
+
+
+def test_a_misspelt_input_is_not_passed_by_position(tmp_path):
+    with pytest.raises(aitbuild.Error, match="no parameter 'maks'; did you mean 'mask'"):
+        plan(tmp_path, Optional(), {name: {"dtype": "float32", "shape": [2]} for name in ("x", "maks")})
+
+
+def loaded(folder, saved, *overrides):
+    torch.save(saved, folder / "net.pt")
+    write_project(folder, LOUD, model={"source": "torch.nn:Linear", "weights": "net.pt", "args": {"in_features": 16}})
+    return load_model(Project.read(folder / "build.yaml", overrides)).module
+
+
+def test_training_checkpoints_are_unwrapped_or_refused_with_advice(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    layer, argument = nn.Linear(16, 2), "model.args.out_features=2"
+    state, others = layer.state_dict(), {"epoch": 3, "optimizer": torch.optim.SGD(layer.parameters()).state_dict()}
+    for saved in ({"state_dict": state} | others, {"model": {f"module.{name}": x for name, x in state.items()}}):
+        assert torch.equal(loaded(tmp_path, saved, argument).weight, layer.weight)
+    for saved, message in (
+        (layer, r"could run code; save model.state_dict"),
+        ({"a": state, "b": state}, "'a' and 'b'"),
+    ):
+        with pytest.raises(aitbuild.UsageError, match=message):
+            loaded(tmp_path, saved, argument)
+    with pytest.raises(aitbuild.UsageError, match=r"'out_features'; give plain values under model.args"):
+        loaded(tmp_path, state)
+
+
+def test_an_exported_program_keeps_its_layers_names_and_lines(tmp_path):
+    program = torch.export.export(Projections().eval(), (torch.ones(2, 8, 9),))
+    plan(tmp_path, ExportedModule(program), [{"dtype": "float32", "shape": [2, 8, 9]}])
+    origins = read_origins(tmp_path / "build/aitbuild-work/model/export/origins.json")
+    assert {"stem.0", "stem.1", "query", "out"} <= {origin.module for origin in origins}
+    assert any(origin.file == __file__ and "self.stem(x)" in origin.code for origin in origins)
+
+
 class Page(HTMLParser):
     def __init__(self, text):
         super().__init__()
@@ -227,6 +286,7 @@ def test_inspect_shows_layers_reasons_and_memory_and_names_stay_text(tmp_path, m
 
     page = Page((folder / answer(folder, "inspect", "--html")["page"]).read_text())
     assert {"svg", "rect", "path"} <= page.tags and "script" not in page.tags and page.links <= page.places
+    assert answer(folder, "inspect", "--html", "build.yaml")["page"].endswith("net.html")
     assert f"parts.{NASTY}" in page.text and "# </code><script>" in page.text
 
     [artifact] = answer(folder, "--set", "name=int", "--depfile", "deps")["artifacts"]
@@ -266,6 +326,9 @@ def test_diagnose_finds_an_overflow_and_keeping_its_module_in_float32_cures_it(t
     kinds = [x["description"].split()[1] for x in answer(tmp_path, "inspect", "--set", cure)["launches"]]
     assert kinds == ["float16", "float32", "float32", "float16"]
     assert "no layer departs" in run(tmp_path, "diagnose", "--set", "options.keep_float32=lo*", "--via", "env")
+    assert "built with another options.precision" in run(
+        tmp_path, "verify", "--set", "options.precision=bf16", status=1
+    )
     assert "did you mean 'loud'?" in run(tmp_path, "--set", "options.keep_float32=load", status=2)
 
 

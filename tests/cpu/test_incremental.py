@@ -211,6 +211,10 @@ def test_a_header_and_the_versions_of_aitbuild_and_torch(tmp_path):
     project = UserProject(tmp_path / "project", python=tmp_path / "venv/bin/python")
     project.build()
 
+    project.environment["OLDPWD"] = "/elsewhere"  # borrowed packages read the whole environment, and list folders
+    (project.folder / "notes.txt").touch()
+    assert project.build() == []
+
     def after_edit(file, old, new):
         (packages / file).write_text((packages / file).read_text().replace(old, new, 1))
         return project.build()

@@ -73,3 +73,9 @@ def test_winograd_is_exact_on_integers_and_keeps_a_nan_in_its_windows(padding, t
         x = torch.randn_like(x)
         x[0, 5, 6, 3] = x[1, 0, 0, 0] = x[2, 63, 11, 10] = math.nan
         assert_matches(session.run([x]), eager(module, [x]), 1e-6)
+
+
+def test_a_half_model_that_is_widened_can_use_winograd(tmp_path):
+    module, x = torch.nn.Conv2d(64, 64, 3, bias=False).half(), torch.randn(1, 64, 9, 9).half()
+    with build(tmp_path, module, [spec("float16", *x.shape)], precision="float32").session() as session:
+        assert_matches(session.run([x]), eager(module, [x]), 5e-4)

@@ -1,6 +1,7 @@
 """examples/product under each build tool, in a folder with an awkward name."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -9,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+import yaml
 
 from tests.support.building import ROOT
-from tests.support.machine import needs
+from tests.support.machine import needs, needs_hipcc
 
 pytestmark = pytest.mark.slow
 AWKWARD = "a b,c$d#é"
@@ -69,6 +71,23 @@ def test_a_product_follows_its_model_and_otherwise_rests(name, generator, comman
     assert "product" in rebuilt("2 3")
     module.touch()
     assert rebuilt("2 3") == {"net.stamp"}
+
+
+@needs_hipcc
+@needs("cmake", "ninja")
+def test_a_static_library_gets_what_the_manifests_target_needs(tmp_path):
+    folder = copy_product(tmp_path / "product")
+    manifest = yaml.safe_load((folder / "build.yaml").read_text()) | {"target": "rocm:gfx908"}
+    (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
+    for name, pattern, replacement in (
+        ("CMakeLists.txt", r"aitbuild_add_model\(.*", "aitbuild_add_model(net build.yaml STATIC)"),
+        ("SConstruct", r"AitbuildModel\(.*", 'AitbuildModel("net", "build.yaml", static=True)'),
+    ):
+        (folder / name).write_text(re.sub(pattern, replacement, (folder / name).read_text()))
+    for command in (["scons"], ["cmake", "-B", "other", "-G", "Ninja"], ["cmake", "--build", "other"]):
+        run(command, folder)
+    for program in ("build/product", "other/product"):
+        assert "libamdhip64" in run(["ldd", program], folder) and "libnet" not in run(["ldd", program], folder)
 
 
 def test_make_shares_its_job_slots_and_runs_nothing_when_only_asked(tmp_path):

@@ -140,12 +140,13 @@ def test_wrong_crashing_hanging_and_broken_candidates_are_left_out(project, monk
     monkeypatch.setattr(measuring, "cases_of", cases_of)
     report = run(project.folder, "tune", "--cache-dir", project.cache, "--timeout", "1")
     assert report.count("left out ") == 4
-    again = tune(project)
+    again = tune(project, "--timeout", "1")
     [ranking] = again["rankings"]["cpu"]
     for failure, parameters in spoilt.items():
         [row] = [row for row in ranking["candidates"] if row["parameters"] == parameters]
         assert row["failure"].startswith(failure) and row["seconds"] is None and failure in report
     assert ranking["winner"] not in spoilt.values() and again["timed"] == 0
+    assert tune(project, "--timeout", "0.9")["timed"] == 3
     project.check()
 
 

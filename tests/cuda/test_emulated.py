@@ -1,19 +1,23 @@
 """sm_80's tensor-core kernels, unchanged but for their PTX instructions, on the CPU."""
 
+import re
+
 import pytest
+import torch
 
 from aitbuild.engine import measuring
 from aitbuild.engine.events import Listener
 from aitbuild.engine.settings import Settings
 from aitbuild.measure import profiles, tuner
 from aitbuild.schedule.candidates import AttentionBlock, Team
-from tests.support.building import ROOT
+from tests.support.building import ROOT, build, spec
 from tests.support.cases import check_case
 from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.emulating import emulated
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import needs_emulator, needs_nvcc
 from tests.support.projects import UserProject
+from tests.support.running import assert_matches, eager
 
 pytestmark = [needs_nvcc, needs_emulator, pytest.mark.slow]
 A100 = "emulated:sm_80"
@@ -70,3 +74,13 @@ def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
     assert "measured_on: an emulated GPU\n" in (tmp_path / "build.lock").read_text()
     [profile], _ = measuring.profile(settings, device, [], None, Listener())
     assert profile.kernels[0].description.startswith("matmul float16") and profile.kernels[0].launches == 2
+
+
+def test_float32_modules_between_half_ones(tmp_path):
+    layers = [torch.nn.Linear(24, 24) for _ in range(3)]
+    layers[1].weight.data *= 1e6
+    module = torch.nn.Sequential(layers[0], torch.nn.Sequential(layers[1], torch.nn.LayerNorm(24)), layers[2])
+    built = build(tmp_path, module, [spec("float32", 5, 24)], None, A100, "float16", options={"keep_float32": "1"})
+    with built.session() as session:
+        assert_matches(session.run([x := torch.randn(5, 24)]), eager(module, [x]), 2e-3)
+    assert {"mma", "float"} == set(re.findall(r"cuda/matmul_(\w+)", str(built.plan.kernels)))

@@ -45,6 +45,7 @@ def test_derived_sizes_and_multiples(tmp_path):
     [
         ("name: encoder", "name: my-model", "build.yaml:1:1: name: 'my-model' is not a C identifier"),
         ("name: encoder", "name: a\nname: b", "build.yaml:2:1: the key 'name' is repeated"),
+        ("name: encoder", "name: ait", "build.yaml:1:1: name: 'ait' begins the header's own names"),
         ("name: encoder\n", "", "build.yaml:1:1: name: this is required"),
         ("dims:", "dimms:", "build.yaml:6:1: dimms: unknown key; did you mean 'dims'?"),
         ("  source", "\tsource", "build.yaml:3:1: indent with spaces, not tabs"),
@@ -57,6 +58,11 @@ def test_derived_sizes_and_multiples(tmp_path):
         ("max: 32", "max: many", "build.yaml:7:19: dims.batch.max: expected a number, not 'many'"),
         ("package.module", "absent.py", "build.yaml:3:3: model.source: there is no file absent.py"),
         ("make\n", "make\n  exported: a.pt2\n", "build.yaml:2:1: model: give exactly one of source, huggingface and"),
+        (
+            "name: ",
+            "name:\xa0",
+            "build.yaml:2:6: mapping values are not allowed in this context; line 1 has a no-break",
+        ),
         (MANIFEST, "", "build.yaml:1:1: expected a mapping"),
         (MANIFEST, "a: &a [*a]", "build.yaml:1:4: more than 32 levels of nesting"),
         (MANIFEST, "name: !!python/name:os.system ''", "build.yaml:1:7: the tag"),

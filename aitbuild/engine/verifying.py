@@ -1,18 +1,16 @@
-"""The commands that work on what a build left: verify and clean."""
+"""`aitbuild verify`: checks what a build left."""
 
-import contextlib
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from aitbuild.children import call_in_child
-from aitbuild.engine import workspace
 from aitbuild.engine.driver import run_build
 from aitbuild.engine.events import Listener
-from aitbuild.engine.model_steps import export_step, verify_library
+from aitbuild.engine.model_steps import export_step, own_code, plan_step, verify_library
 from aitbuild.engine.settings import Settings
-from aitbuild.errors import UsageError
+from aitbuild.errors import Error, UsageError
 from aitbuild.files import file_errors
 from aitbuild.measure.report import Comparison
 
@@ -37,8 +35,15 @@ def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -
     roles = ("runner", "reference", *project.manifest.options.link)
     if not all(folders.published(target)[role].exists() for target in targets for role in roles):
         run_build(replace(settings, verify=False), listener)
-    if folders.work.exists() and (reasons := job.ledger().reasons(export_step(job))):
-        listener.note(f"checking the library as it was built, though {reasons[0]}")
+    if folders.work.exists():
+        ledger = job.ledger()
+        steps = [export_step(job), *(plan_step(job, target, own_code(ledger.digests)) for target in targets)]
+        reasons = [reason for step in steps for reason in ledger.reasons(step)]
+        for key in (assignment.partition("=")[0] for assignment in settings.overrides):
+            if any(reason.startswith(f"the manifest's {key}") for reason in reasons):
+                raise Error(f"the library was built with another {key}, and verify does not rebuild; build it first")
+        if reasons:
+            listener.note(f"checking the library as it was built, though {reasons[0]}")
 
     results = {}
     with file_errors(), tempfile.TemporaryDirectory() as scratch:
@@ -56,26 +61,3 @@ def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -
             results[target.name] = verify_library(runner, reference, tolerance, subject, remote.timeout)
             listener.verified(target.name, results[target.name])
     return results
-
-
-def clean(settings: Settings, listener: Listener) -> list[Path]:
-    """Remove this model's files for the targets named, or else for all. The cache stays."""
-    project = settings.read_project()
-    folders = settings.folders(project)
-    if settings.prefix:  # which may hold other files too
-        [target] = settings.resolve_targets(project)
-        paths = [*folders.published(target).values(), folders.work]
-    elif settings.targets:
-        targets = settings.resolve_targets(project)
-        paths = [*map(folders.prefix, targets), *map(folders.work_for, targets)]
-    else:
-        # Only what a build made: with --build-dir, a folder of the model's name may hold the user's own files.
-        paths = [*(folders.build / folders.name / path.name for path in folders.work.glob("targets/*")), folders.work]
-    present = [path for path in paths if path.exists()]
-    if present:
-        with file_errors(), workspace.locked(folders, listener):
-            for path in present:
-                workspace.remove(path)
-            with contextlib.suppress(OSError):
-                (folders.build / folders.name).rmdir()
-    return present

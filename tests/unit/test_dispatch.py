@@ -1,0 +1,40 @@
+"""What a lock file's entries do to a plan."""
+
+import re
+
+import torch
+import yaml
+
+from tests.support.building import Function, plan, spec
+
+
+def locked_plan(folder, target, parameters, *arguments):
+    """With `parameters` for every entry of a matmul that the untuned plan lacks."""
+    kernels = {}
+    for _, kernel, bucket in (entry.split(": ") for entry in plan(folder, *arguments, target).untuned):
+        kernels.setdefault(kernel, {}).update({bucket: parameters} if "matmul" in kernel else {})
+    (folder / "build.lock").write_text(yaml.safe_dump({"format": 1, "targets": {target: {"kernels": kernels}}}))
+    return plan(folder, *arguments, target)
+
+
+def test_a_machine_with_no_gpu_builds_the_locked_kernels(tmp_path):
+    module, parameters = torch.nn.Linear(512, 64).half(), {"unit": "wgmma", "rows": 64, "columns": 32, "stages": 6}
+    made = locked_plan(
+        tmp_path, "cuda:sm_90", parameters | {"splits": 4}, module, [spec("float16", "n", 512)], {"n": 99}
+    )
+    [kernel] = made.kernels.values()
+    assert made.untuned == [] and "kStages = 6" in kernel.text and "kSplits = 4" in kernel.text
+
+
+def test_a_kernel_too_shallow_for_a_shared_entrys_splits_does_without_them(tmp_path):
+    inputs = [spec("float16", *shape) for depth in ("8*deep", "8*shallow") for shape in ((4, depth), (depth, 64))]
+    module, dims = Function(lambda w, a, b, c, d: (a @ b, c @ d)), {"deep": {"min": 64, "max": 70}, "shallow": 9}
+    parameters = {"unit": "wgmma", "rows": 64, "columns": 32, "stages": 6, "splits": 8}
+    made = locked_plan(tmp_path, "cuda:sm_90", parameters, module, inputs, dims)
+    assert re.findall(r"kSplits = (\d)", str(made.kernels)) == ["8", "1"]
+
+
+def test_a_joined_target_needs_the_entries_of_its_members(tmp_path):
+    arguments = Function(lambda w, x: (x @ w.weight).sum(1), weight=torch.ones(8, 1024)), [spec("float32", 4, 8)], None
+    members = [entry for name in ("v3", "v4") for entry in plan(tmp_path, *arguments, f"cpu:x86-64-{name}").untuned]
+    assert plan(tmp_path, *arguments, "cpu:x86-64-v3+v4").untuned == members
