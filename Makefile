@@ -5,7 +5,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST ?= $(BIN)/pytest --numprocesses=auto --dist=worksteal
 
-.PHONY: all setup test test-quick test-pretrained test-large test-gpu lint clean
+.PHONY: all setup test test-thorough test-quick test-pretrained test-large test-gpu lint clean
 
 all: setup
 	$(BIN)/aitbuild build.yaml
@@ -18,7 +18,10 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	touch $@
 
 test: lint
-	$(PYTEST) -m 'not pretrained and not large'
+	$(PYTEST) -m 'not pretrained and not large and not thorough'
+
+test-thorough: setup
+	$(PYTEST) -m thorough
 
 test-quick: setup
 	$(PYTEST) -m 'not pretrained and not large and not slow' tests/unit tests/cpu

@@ -2,6 +2,9 @@ import os
 
 import pytest
 
+# Workers already fill the cores, and with threads PyTorch gives duplicate indices no fixed order.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 
 @pytest.fixture(scope="session", autouse=True)
 def shared_cache(tmp_path_factory):

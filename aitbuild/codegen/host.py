@@ -30,6 +30,8 @@ def header(program: Program, output_shapes: Sequence[Sequence[str]]) -> str:
 def description(program: Program, metadata: Mapping[str, Any], embeds_weights: bool) -> str:
     signature, outputs, symbols = program.module.signature, program.schedule.outputs, _symbols(program)
     text, most = json.dumps(metadata), {dim.name: dim.max for dim in signature.dims}
+    variants = program.request.variants
+    names = [x.name for x in variants] if len(variants) > 1 else [program.request.target_name]
     stored = [x for x in program.states if isinstance(x.op, State) and not x.op.starts_at_zero]
     return render(
         "host.cpp",
@@ -37,7 +39,7 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         version=__version__,
         signature=signature,
         target_name=program.request.target_name,
-        variants={launcher_name(number): (x.name, x.target) for number, x in enumerate(program.request.variants)},
+        variants={launcher_name(number): (names[number], x.target) for number, x in enumerate(variants)},
         embeds_weights=embeds_weights,
         program=program,
         state_bytes=sum(map(largest_bytes, program.states)),

@@ -14,6 +14,7 @@ import time
 import pytest
 
 import aitbuild
+from tests.support.machine import in_thorough_runs
 from tests.support.projects import UserProject, compiled, kinds
 
 pytestmark = pytest.mark.slow
@@ -37,7 +38,7 @@ def interrupt(project, rng, number, lines, *options, whole_group=True):
     return process.wait(), log + process.stdout.read()
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", [0, 1, *in_thorough_runs(2, 3, 4)])
 def test_kill_at_ten_random_moments(project, seed):
     rng, options = random.Random(seed), ["--no-cache"] * (seed % 2)
     project.build(*options)

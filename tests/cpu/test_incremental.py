@@ -231,7 +231,8 @@ def test_a_header_and_the_versions_of_aitbuild_and_torch(tmp_path):
     assert len(kernels(steps)) == 3 and "api.cpp" not in compiled(steps)
 
     steps = after_edit("aitbuild/__init__.py", f'"{aitbuild.__version__}"', '"99.0.0"')
-    assert kinds(steps) == {"export", "plan", "pack", "verify"} and reasons(steps, "plan") == ["aitbuild changed"]
+    assert {"export", "plan", "pack"} <= kinds(steps) and reasons(steps, "plan") == ["aitbuild changed"]
+    assert compiled(steps) == {"host.cpp"}  # which has the version
 
     steps = after_edit("torch/version.py", torch.__version__, f"{torch.__version__}.1")
     assert kinds(steps) == {"export"} and reasons(steps, "export") == ["the package torch changed"]

@@ -98,7 +98,9 @@ def test_make_shares_its_job_slots_and_runs_nothing_when_only_asked(tmp_path):
         .replace("aitbuild_model,net,build.yaml", "aitbuild_static_model,net,build.yaml,-j8 --no-cache")
     )
     (folder / "Makefile").write_text(makefile)
-    (tmp_path / "launcher").write_text(f'#!/bin/sh\necho 1 >>{log}\n"$@"\nstatus=$?\necho -1 >>{log}\nexit $status\n')
+    (tmp_path / "launcher").write_text(
+        f'#!/bin/sh\necho 1 >>{log}\nsleep 1\n"$@"\nstatus=$?\necho -1 >>{log}\nexit $status\n'
+    )
     (tmp_path / "launcher").chmod(0o755)
     assert "--stamp" in run(["make", "-n"], folder) and not (folder / "build").exists()
 

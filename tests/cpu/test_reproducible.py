@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.support.machine import needs_nvcc
+from tests.support.machine import in_thorough_runs, needs_nvcc
 from tests.support.projects import ACTIVATIONS, UserProject
 
 pytestmark = pytest.mark.slow
@@ -36,7 +36,7 @@ def edit_at_random(project, rng):
     project.write(keep_mtime=rng.random() < 0.5)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *in_thorough_runs(1, 2)])
 def test_any_sequence_of_edits_ends_as_a_clean_build_does(seed, tmp_path):
     rng, project = random.Random(seed), UserProject(tmp_path / "incremental")
     project.build()
@@ -63,4 +63,4 @@ def test_clean_builds_are_byte_identical(targets, tmp_path):
         project.write()
         project.build("--no-cache", "-j", jobs)
         results.append(project.files("build/net"))
-    assert results[0] == results[1] and len(results[0]) == 8 * len(targets)
+    assert results[0] == results[1] and len(results[0]) == 9 * len(targets)

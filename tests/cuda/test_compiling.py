@@ -16,7 +16,7 @@ from tests.support.building import ROOT, build, spec
 from tests.support.cases import build_case
 from tests.support.choosing import prefer
 from tests.support.lookup import build_lookup, compile_program
-from tests.support.machine import needs_nvcc
+from tests.support.machine import in_thorough_runs, needs_nvcc
 from tests.support.tools import disassemble, global_symbols
 
 pytestmark = [needs_nvcc, pytest.mark.slow]
@@ -26,9 +26,9 @@ pytestmark = [needs_nvcc, pytest.mark.slow]
     ("target", "precision", "instructions"),
     [
         ("cuda:sm_90", "float16", ["HGMMA.64x", "UTMALDG"]),
-        ("cuda:sm_90", "bfloat16", ["F32.BF16", "HGMMA.64x"]),
-        ("cuda:sm_80", "float16", ["HMMA.16816.F32", "LDGSTS"]),
         ("cuda:sm_86", "bfloat16", ["HMMA.16816.F32.BF16", "LDGSTS"]),
+        *in_thorough_runs(("cuda:sm_90", "bfloat16", ["F32.BF16", "HGMMA.64x"])),
+        *in_thorough_runs(("cuda:sm_80", "float16", ["HMMA.16816.F32", "LDGSTS"])),
     ],
 )
 def test_half_matmuls_and_attention_use_tensor_cores(target, precision, instructions, tmp_path):

@@ -15,7 +15,7 @@ from tests.support.cases import check_case
 from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.emulating import emulated
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
-from tests.support.machine import needs_emulator, needs_nvcc
+from tests.support.machine import in_thorough_runs, needs_emulator, needs_nvcc
 from tests.support.projects import UserProject
 from tests.support.running import assert_matches, eager
 
@@ -25,7 +25,7 @@ A100 = "emulated:sm_80"
 TILINGS = list({(x.rows, x.columns): x for x in sorted(all_tilings(A100, True), key=lambda x: -x.stages)}.values())
 
 
-@pytest.mark.parametrize("tiling", TILINGS, ids=name_of)
+@pytest.mark.parametrize("tiling", [*TILINGS[::3], *in_thorough_runs(*TILINGS[1::3], *TILINGS[2::3])], ids=name_of)
 def test_every_shape_of_tile_is_exact(tiling, tmp_path, monkeypatch):
     served = prefer(monkeypatch, tiling)
     check_epilogues(tmp_path, A100, "float16", 264, 328, batched=False, rows=(1, 65, 257))

@@ -32,3 +32,8 @@ NEWEST_GPU_TARGET = GPU_TARGETS[:1]
 def needs(*programs):
     missing = [program for program in programs if shutil.which(program) is None]
     return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
+
+
+def in_thorough_runs(*cases):
+    """Further cases of a kind that `make test` already has, and has no time for."""
+    return [pytest.param(*case if isinstance(case, tuple) else [case], marks=pytest.mark.thorough) for case in cases]
