@@ -73,10 +73,11 @@ def _clean(args: Namespace, display: Display) -> Result:
 
 def _tune(args: Namespace, display: Display) -> Result:
     from aitbuild.cli.measurements import ranking_text
-    from aitbuild.engine import measuring
+    from aitbuild.engine.probe_steps import Device
+    from aitbuild.engine.tuning import tune
 
     settings = _settings(args)
-    tuned = measuring.tune(settings, measuring.Device(args.via, args.threads, args.timeout), args.budget, display)
+    tuned = tune(settings, Device(args.via, args.threads, args.timeout), args.budget, display)
     rankings = [(target, ranking) for target, same in tuned.rankings.items() for ranking in same]
     timed = sum(ranking.timed for _, ranking in rankings)
     display.result("\n".join(["", *(ranking_text(*pair) for pair in rankings)]))
@@ -90,19 +91,20 @@ def _tune(args: Namespace, display: Display) -> Result:
 
 def _bench(args: Namespace, display: Display) -> Result:
     from aitbuild.cli.measurements import race_text
-    from aitbuild.engine import measuring
+    from aitbuild.engine.benching import bench
 
-    races = measuring.bench(_settings(args), args.threads, args.dims, args.calls, display)
+    races = bench(_settings(args), args.threads, args.dims, args.calls, display)
     display.result("\n".join(map(race_text, races)))
     return {"latencies": list(map(asdict, races))}
 
 
 def _profile(args: Namespace, display: Display) -> Result:
     from aitbuild.cli.measurements import profile_text
-    from aitbuild.engine import measuring
+    from aitbuild.engine.probe_steps import Device
+    from aitbuild.engine.profiling import profile
 
-    device = measuring.Device(args.via, args.threads)
-    profiles, trace = measuring.profile(_settings(args), device, args.dims, args.trace, display)
+    device = Device(args.via, args.threads)
+    profiles, trace = profile(_settings(args), device, args.dims, args.trace, display)
     display.result("\n".join(["", *map(profile_text, profiles), f"trace, for Perfetto: {_shown(trace)}"]))
     return {"profiles": list(map(asdict, profiles)), "trace": trace}
 

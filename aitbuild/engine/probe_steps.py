@@ -1,8 +1,8 @@
 """The two stages that build the probe: the program in which kernels are tuned and profiled."""
 
 import contextlib
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,8 +15,27 @@ from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.staging import Staging
 from aitbuild.engine.step import Step, text_step
 from aitbuild.engine.tool_steps import Tools
+from aitbuild.errors import UsageError
 from aitbuild.measure.inputs import Inputs
 from aitbuild.measure.probe import ProbeProgram, Site
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where and how a model is timed."""
+
+    via: Sequence[str] = ()
+    threads: int = 0
+    timeout: float | None = None
+
+
+def probing_job(job: Job, device: Device, command: str) -> Job:
+    for target in (part.target for part in job.targets):
+        if target.members:
+            names = " and ".join(f"-t {member.name}" for member in target.members)
+            raise UsageError(f"{command} takes one machine's target at a time: use {names}")
+        target.require_runnable(command, device.via)
+    return job
 
 
 def build_probe(staging: Staging, part: TargetJob, program: Program, candidates: Mapping[str, str]) -> ProbeProgram:

@@ -5,7 +5,7 @@ import re
 import pytest
 import torch
 
-from aitbuild.engine import measuring
+from aitbuild.engine import probe_steps, profiling, tuning
 from aitbuild.engine.events import Listener
 from aitbuild.engine.settings import Settings
 from aitbuild.measure import profiles, tuner
@@ -61,18 +61,18 @@ def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
     """The probe's graphs, sessions and copies, under AddressSanitizer."""
     monkeypatch.setattr(Settings, "job", lambda self, real=Settings.job: emulated(real(self)))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")  # for SCons to find the emulating toolchain
-    monkeypatch.setattr(measuring, "_MOST_TRIED", 2)
+    monkeypatch.setattr(tuning, "_MOST_TRIED", 2)
     monkeypatch.setattr(tuner, "_MOST_LINES", 2)
     monkeypatch.setattr(profiles, "_SECONDS", 0)
     project = UserProject(tmp_path)
     project.manifest |= {"target": "sm_80", "dims": {"n": {"max": 16, "typical": 9}}, "options": {"precision": "fp16"}}
     project.write()
     settings = Settings(tmp_path / "build.yaml")
-    device = measuring.Device(["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0"])
-    rankings = measuring.tune(settings, device, 600, Listener()).rankings["cuda:sm_80"]
+    device = probe_steps.Device(["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0"])
+    rankings = tuning.tune(settings, device, 600, Listener()).rankings["cuda:sm_80"]
     assert len(rankings) == 2 and all(row.seconds for ranking in rankings for row in ranking.candidates)
     assert "measured_on: an emulated GPU\n" in (tmp_path / "build.lock").read_text()
-    [profile], _ = measuring.profile(settings, device, [], None, Listener())
+    [profile], _ = profiling.profile(settings, device, [], None, Listener())
     assert profile.kernels[0].description.startswith("matmul float16") and profile.kernels[0].launches == 2
 
 
