@@ -103,6 +103,15 @@ def test_init_reads_an_exported_program_and_a_hugging_face_folder(tmp_path):
     ].values == (0, 599)
 
 
+def test_init_takes_an_images_size_from_the_models_processor(tmp_path):
+    config = transformers.Dinov2Config(hidden_size=8, num_attention_heads=2, num_hidden_layers=1, image_size=70)
+    transformers.Dinov2Model(config).save_pretrained(tmp_path)
+    settings = {"do_center_crop": True, "crop_size": {"height": 28, "width": 42}, "size": {"shortest_edge": 56}}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    (tmp_path / "seed.yaml").write_text("name: a\nmodel: {huggingface: .}\ninputs: {x: {dtype: int64, shape: []}}")
+    assert guessing.draft(Project.read(tmp_path / "seed.yaml")).inputs["pixel_values"]["shape"] == ["batch", 3, 28, 42]
+
+
 class Tagger(nn.Module):
     def __init__(self):
         super().__init__()
