@@ -72,14 +72,7 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     elif command == "init":
         add("model", metavar="MODEL", help="a Hugging Face name or folder, a .pt2 file, or FILE.py:NAME")
         add("-o", "--output", type=Path, default=Path("build.yaml"), metavar="FILE", help="default: build.yaml")
-        add(
-            "--set",
-            type=_assignment,
-            action="append",
-            default=[],
-            metavar="KEY=VALUE",
-            help="name, or a key under model",
-        )
+        _add_overrides(parser, "name, or a key under model")
         add("--force", action="store_true", help="replace the file if it exists")
     elif command not in ("doctor", "schema"):
         _add_manifest_options(parser, command)
@@ -121,14 +114,7 @@ def _add_manifest_options(parser: argparse.ArgumentParser, command: str) -> None
     add = parser.add_argument
     add("manifest", nargs="?", type=Path, default=Path("build.yaml"), metavar="MANIFEST", help="default: build.yaml")
     add("-t", "--target", action="append", default=[], help="in place of the manifest's; may be repeated")
-    add(
-        "--set",
-        type=_assignment,
-        action="append",
-        default=[],
-        metavar="KEY=VALUE",
-        help="override a manifest key; may be repeated",
-    )
+    _add_overrides(parser, "override a manifest key; may be repeated")
     add("--build-dir", type=Path, metavar="DIR", help="default: build/ beside the manifest")
     if command not in ("diagnose", "profile", "inspect"):
         add(
@@ -142,6 +128,10 @@ def _add_manifest_options(parser: argparse.ArgumentParser, command: str) -> None
         caching = parser.add_mutually_exclusive_group().add_argument
         caching("--cache-dir", type=Path, metavar="DIR", help="default: $AITBUILD_CACHE_DIR or ~/.cache/aitbuild")
         caching("--no-cache", action="store_true", help="neither read nor write the cache")
+
+
+def _add_overrides(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--set", type=_assignment, action="append", default=[], metavar="KEY=VALUE", help=meaning)
 
 
 def _output(text: str) -> Path:

@@ -37,7 +37,8 @@ def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -
         run_build(replace(settings, verify=False), listener)
     if folders.work.exists():
         ledger = job.ledger()
-        steps = [export_step(job), *(plan_step(job, target, own_code(ledger.digests)) for target in targets)]
+        code = own_code(ledger.digests)
+        steps = [export_step(job), *(plan_step(job, target, code) for target in targets)]
         reasons = [reason for step in steps for reason in ledger.reasons(step)]
         for key in (assignment.partition("=")[0] for assignment in settings.overrides):
             if any(reason.startswith(f"the manifest's {key}") for reason in reasons):
