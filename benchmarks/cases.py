@@ -33,6 +33,9 @@ class Case:
         ids = torch.randint(1000, 30000, self.shape, generator=generator)
         return {"input_ids": ids} | ({"attention_mask": torch.ones_like(ids)} if self.is_masked else {})
 
+    def gpu_inputs(self, dtype: torch.dtype = torch.float16) -> tuple[torch.Tensor, ...]:
+        return tuple((x.half().to(dtype) if x.is_floating_point() else x).cuda() for x in self.inputs().values())
+
     def load(self, dtype: torch.dtype = torch.float32) -> torch.nn.Module:
         model = getattr(transformers, self.architecture).from_pretrained(self.checkpoint, dtype=dtype)
         model.config.use_cache = False

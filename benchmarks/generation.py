@@ -79,7 +79,6 @@ def main() -> None:
     args = parser.parse_args()
     torch.set_num_threads(args.threads)
     device, precision, tolerance = ("cpu", "float32", 1e-4) if "cpu" in args.target else ("cuda", "float16", 2e-2)
-    peaks = cpu_peaks(args.threads) if device == "cpu" else gpu_peaks()
     manifest = yaml.safe_load((EXAMPLES / "generate/build.yaml").read_text()) | {"options": {"precision": precision}}
     source = f"{EXAMPLES}/generate/model.py:Generator"
     manifest["model"] = {"source": source, "args": {"checkpoint": args.checkpoint, "context": CONTEXT}}
@@ -97,6 +96,7 @@ def main() -> None:
     errors = {name: require_close(name, logits_after(tokens, x), expected, tolerance) for name, x in decoders.items()}
     timers = {name: partial(milliseconds, tokens[:1].clone(), decoder) for name, decoder in decoders.items()}
     rows = [(name, 1e3 / ms, errors[name]) for name, ms in interleaved_medians(timers, ROUNDS).items()]
+    peaks = cpu_peaks(args.threads) if device == "cpu" else gpu_peaks()
     rows.append(("the floor", 1e3 / peaks.floor_ms(built.operations, built.weight_bytes)))
     print(f"{args.target}, {precision}, {peaks}, torch {torch.__version__}")
     print(tabulate(rows, ("", "tokens a second", "relative error"), floatfmt=("", ".1f", ".1e")))

@@ -1,13 +1,15 @@
 """Models with seeded weights in float16 on this machine's GPU, beside AOTInductor replayed in a CUDA graph.
 
 python -m benchmarks.gpu [--cases BERT 'ResNet-50 32'] [--peers default max-autotune] [--target cuda:sm_90]
+
+Everything is built at once, and the builds take turns on the GPU to time their candidates. Then the cases are timed.
 """
 
 import argparse
-import multiprocessing
+import shlex
 import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,14 +20,15 @@ import transformers
 from tabulate import tabulate
 
 import aitbuild
-from benchmarks import cases
+from benchmarks import aotinductor, cases
 from benchmarks.common import Peaks, Worker, interleaved_medians, require_close
 
 CASES = (cases.bert(1), cases.bert(32), cases.GPT2, cases.resnet(1), cases.resnet(32), cases.vit(1), cases.vit(32))
-CALLS, ROUNDS, TOLERANCE = 50, 21, 1e-2
+CALLS, ROUNDS, TOLERANCE = 50, 15, 1e-2
 Call = Callable[[], torch.Tensor]
 
 
+@torch.no_grad()
 def seeded(case: cases.Case, folder: Path) -> cases.Case:
     """The architecture's default configuration, so that nothing is downloaded."""
     checkpoint = folder / case.architecture
@@ -33,45 +36,15 @@ def seeded(case: cases.Case, folder: Path) -> cases.Case:
         torch.manual_seed(0)
         architecture = getattr(transformers, case.architecture)
         model = architecture(architecture.config_class(num_labels=1000))
-        with torch.no_grad():  # batch norms take the statistics of some data, without which ResNet overflows float16
-            for _ in range(30 * any(isinstance(x, torch.nn.BatchNorm2d) for x in model.modules())):
-                model.cuda().train()(torch.randn(8, *case.shape[1:], device="cuda"))
+        # Batch norms as training leaves them. With their first values, ResNet overflows float16.
+        if norms := [x for x in model.modules() if isinstance(x, torch.nn.BatchNorm2d)]:
+            for norm in norms:
+                norm.momentum = None
+                norm.weight.uniform_(0.5, 1)
+                norm.bias.uniform_(0, 1.5)
+            model.train()(torch.randn(4, *case.shape[1:]))
         model.half().save_pretrained(checkpoint)
     return replace(case, checkpoint=str(checkpoint))
-
-
-def inputs_of(case: cases.Case, dtype: torch.dtype = torch.float16) -> tuple[torch.Tensor, ...]:
-    return tuple((x.half().to(dtype) if x.is_floating_point() else x).cuda() for x in case.inputs().values())
-
-
-@torch.no_grad()
-def compile_peer(case: cases.Case, mode: str, package: Path) -> str:
-    program = torch.export.export(case.load(torch.float16).cuda(), inputs_of(case))
-    if len(case.shape) == 4:  # an exported ViT has an all-true mask, which sends attention down a slow path
-        for node in program.graph.find_nodes(
-            op="call_function", target=torch.ops.aten.scaled_dot_product_attention.default
-        ):
-            node.args = (*node.args[:3], None, *node.args[4:])[: len(node.args)]
-        program.graph_module.recompile()
-    settings = {"freezing": True, "max_autotune": mode == "max-autotune"}
-    return torch._inductor.aoti_compile_and_package(program, package_path=str(package), inductor_configs=settings)
-
-
-def captured_peer(package: str, inputs: Sequence[torch.Tensor]) -> Call:
-    peer = torch._inductor.aoti_load_package(package, run_single_threaded=True)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            peer(*inputs)
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph):
-        result = peer(*inputs)
-
-    def replay(_kept_alive: object = peer) -> torch.Tensor:
-        graph.replay()
-        return result
-
-    return replay
 
 
 def ours(library: Path, inputs: Sequence[torch.Tensor]) -> Call:
@@ -105,44 +78,56 @@ def footprint(kind: str, path: Path, folder: Path) -> tuple[float, float, float]
 
 
 @torch.no_grad()
-def measure(case: cases.Case, packages: dict[str, str], folder: Path, target: str, peaks: Peaks) -> None:
-    libraries, inputs = cases.build(case.manifest("float16"), folder, target), inputs_of(case)
-    files = {"aitbuild": libraries.tuned, "aitbuild, untuned": libraries.untuned}
-    peers = {f"AOTInductor, {mode}": package for mode, package in packages.items()}
+def measure(
+    case: cases.Case, built: cases.Libraries, packages: Mapping[str, Path | None], folder: Path, peaks: Peaks
+) -> None:
+    inputs, files = case.gpu_inputs(), {"aitbuild": built.tuned, "aitbuild, untuned": built.untuned}
+    peers = {f"AOTInductor, {mode}": package for mode, package in packages.items() if package}
     np.savez(folder / "inputs.npz", *(x.cpu() for x in inputs))
-    footprints = {name: footprint("aitbuild", file, folder) for name, file in files.items()}
-    footprints |= {name: footprint("aotinductor", Path(file), folder) for name, file in peers.items()}
+    footprints = {"aitbuild": footprint("aitbuild", built.tuned, folder)}
+    footprints |= {name: footprint("aotinductor", file, folder) for name, file in list(peers.items())[:1]}
     calls = {name: ours(file, inputs) for name, file in files.items()}
-    calls |= {name: captured_peer(package, inputs) for name, package in peers.items()}
-    expected = case.load().cuda()(*inputs_of(case, torch.float32)).cpu()
+    calls |= {name: aotinductor.captured(package, inputs) for name, package in peers.items()}
+    expected = case.load().cuda()(*case.gpu_inputs(torch.float32)).cpu()
     errors = {name: require_close(name, call().cpu(), expected, TOLERANCE) for name, call in calls.items()}
     times = interleaved_medians({name: partial(milliseconds, call) for name, call in calls.items()}, ROUNDS)
     best = min(map(times.get, peers), default=None)
-    rows = [(name, time, best and best / time, *footprints[name], errors[name]) for name, time in times.items()]
-    rows.append(("the floor", peaks.floor_ms(libraries.operations, libraries.weight_bytes)))
-    headers = (case.name, "ms", "best peer / this", "device MB", "peak MB", "s to first result", "relative error")
-    print(tabulate(rows, headers, floatfmt=("", ".3f", ".2f", ".0f", ".0f", ".2f", ".1e")), end="\n\n", flush=True)
+    rows = [(name, time, best and best / time, errors[name], *footprints.get(name, ())) for name, time in times.items()]
+    rows += [(f"AOTInductor, {mode}: not built in time",) for mode, package in packages.items() if not package]
+    rows.append(("the floor", peaks.floor_ms(built.operations, built.weight_bytes)))
+    headers = (case.name, "ms", "best peer / this", "relative error", "device MB", "peak MB", "s to first result")
+    print(tabulate(rows, headers, floatfmt=("", ".3f", ".2f", ".1e", ".0f", ".0f", ".2f")), end="\n\n", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cases", nargs="+", default=[""], help="the starts of their names")
-    parser.add_argument("--peers", nargs="*", choices=["default", "max-autotune"], default=["default", "max-autotune"])
+    parser.add_argument("--peers", nargs="*", choices=aotinductor.MODES, default=aotinductor.MODES)
     parser.add_argument("--target", default="cuda")
+    parser.add_argument("--patience", type=float, help="seconds after which a peer's build is given up")
+    parser.add_argument("--folder", type=Path, help="where to build; by default a temporary one")
     args = parser.parse_args()
     torch.backends.cudnn.allow_tf32 = False  # for the reference
-    peaks = gpu_peaks()
-    print(f"{torch.cuda.get_device_name()}, {peaks}, torch {torch.__version__}\n")
     with tempfile.TemporaryDirectory() as name:
-        folder, spawning = Path(name), multiprocessing.get_context("spawn")
-        chosen = [seeded(case, folder) for case in cases.chosen(CASES, args.cases)]
-        packages = {}
-        for mode in args.peers:  # two that tune at once would disturb each other's timings
-            with ProcessPoolExecutor(1 if mode == "max-autotune" else len(chosen), spawning) as pool:
-                files = [folder / f"{mode}-{number}.pt2" for number in range(len(chosen))]
-                packages[mode] = list(pool.map(compile_peer, chosen, [mode] * len(chosen), files))
-        for number, case in enumerate(chosen):
-            measure(case, {mode: x[number] for mode, x in packages.items()}, folder / str(number), args.target, peaks)
+        root = (args.folder or Path(name)).absolute()
+        folders = {
+            seeded(x, root): root / x.name.replace("/", "-").replace(" ", "-") for x in cases.chosen(CASES, args.cases)
+        }
+        turns = root / "gpu.lock"
+        with ThreadPoolExecutor(3 * len(folders)) as pool:
+            via = ("--via", shlex.join(["flock", str(turns)]))
+            built = [
+                pool.submit(cases.build, x.manifest("float16"), folder, args.target, *via)
+                for x, folder in folders.items()
+            ]
+            packages = [
+                {mode: pool.submit(aotinductor.package, x, mode, folder, turns, args.patience) for mode in args.peers}
+                for x, folder in folders.items()
+            ]
+        peaks = gpu_peaks()
+        print(f"{torch.cuda.get_device_name()}, {peaks}, torch {torch.__version__}\n")
+        for (case, folder), own, peers in zip(folders.items(), built, packages, strict=True):
+            measure(case, own.result(), {mode: x.result() for mode, x in peers.items()}, folder, peaks)
 
 
 if __name__ == "__main__":

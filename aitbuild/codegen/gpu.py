@@ -3,10 +3,11 @@
 from aitbuild.codegen.lanes import Lanes
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, Source, anchor_values, finish, sizes_of
+from aitbuild.ir.access import Rows
 from aitbuild.ir.graph import Packed
 from aitbuild.manifest.target import GpuTarget
-from aitbuild.schedule.candidates import MOST_KEPT_CHUNKS, Team
-from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec
+from aitbuild.schedule.candidates import MOST_KEPT_CHUNKS, AttentionBlock, Team
+from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec, Patches
 from aitbuild.schedule.tilings import Tiling
 
 ChunkedSpec = LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec
@@ -16,31 +17,58 @@ def generate(spec: ChunkedSpec, target: GpuTarget) -> Generated:
     symbols = Symbols(accumulator="sums[lane]")
     if isinstance(spec, MatmulSpec):
         return _matmul(spec, symbols, target)
+    if isinstance(spec, AttentionSpec):
+        return _attention(spec, symbols, target)
     if isinstance(spec, LoopSpec) and spec.reductions:
         return _rows(spec, symbols)
     if isinstance(spec, LoopSpec):
         widest = min(16 // store.target.dtype.size for store in spec.stores)
         template, values = "pointwise", {"sizes": sizes_of(spec.domain, symbols), **_stores(spec, symbols, widest)}
-    elif isinstance(spec, AttentionSpec):
-        template, values = "attention", anchor_values(spec, symbols) | {"skeleton": _skeleton("attention", target)}
-        values |= _stores(spec, symbols, widest=2 if target.kind == "cuda" else 4)
     else:
         widest = 16 // spec.a.source.dtype.size
         template, values = "depthwise", anchor_values(spec, symbols) | _stores(spec, symbols, widest)
-    return Generated(symbols, lambda x: finish(f"gpu/{template}", symbols, narrow_indices=True, candidate=x, **values))
+    return Generated(symbols, lambda _: finish(f"gpu/{template}", symbols, narrow_indices=True, **values))
 
 
 def _matmul(spec: MatmulSpec, symbols: Symbols, target: GpuTarget) -> Generated:
     widest = 2 if target.kind == "cuda" and not spec.dtype.is_half else 8
     values = anchor_values(spec, symbols) | _stores(spec, symbols, widest)
     values["b_is_constant"] = isinstance(spec.b.source.op, Packed)
-    values["extents"] = {"a": symbols.size(spec.a.source.size), "b": symbols.size(spec.b.source.size)}
+    values["extents"] = _extents(symbols, a=spec.a, b=spec.b)
+    values["windows"] = _windows(spec.patches, symbols) if spec.patches else {}
 
     def write(tiling: Tiling) -> Source:
-        skeleton = _skeleton(f"matmul_{tiling.unit}", target)
-        return finish("gpu/matmul", symbols, narrow_indices=True, tiling=tiling, skeleton=skeleton, **values)
+        own = {"skeleton": _skeleton(f"matmul_{tiling.unit}", target), "stages": tiling.stages_for(spec.depth.high)}
+        return finish("gpu/matmul", symbols, narrow_indices=True, tiling=tiling, **own, **values)
 
     return Generated(symbols, write)
+
+
+def _windows(patches: Patches, symbols: Symbols) -> dict[str, list[object]]:
+    return {
+        name: [x.slide.size, x.slide.stride, x.slide.padding, x.slide.dilation]
+        + [f"int({symbols.size(size)})" for size in (x.extent, x.results)]
+        for name, x in zip(("down", "across"), patches.axes_for_tma, strict=False)
+    }
+
+
+def _attention(spec: AttentionSpec, symbols: Symbols, target: GpuTarget) -> Generated:
+    values = anchor_values(spec, symbols) | _stores(spec, symbols, widest=8 if target.kind == "cuda" else 4)
+    values["extents"] = _extents(symbols, query=spec.query, key=spec.key, value=spec.value)
+    keys = spec.scores.columns
+
+    def write(block: AttentionBlock | None) -> Source:
+        own: dict[str, object] = {"skeleton": _skeleton(f"attention_{block.unit}" if block else "attention", target)}
+        if block:
+            own["stages"] = 1 + (keys.high > block.keys)
+            own["last_keys"] = -(-(keys % block.keys).high // 16) * 16
+        return finish("gpu/attention", symbols, narrow_indices=True, block=block, **own, **values)
+
+    return Generated(symbols, write)
+
+
+def _extents(symbols: Symbols, **operands: Rows) -> dict[str, str]:
+    return {role: symbols.size(rows.source.size) for role, rows in operands.items()}
 
 
 def _skeleton(name: str, target: GpuTarget) -> str:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type, narrowed, widened
+from aitbuild.ir.graph import Packed
 from aitbuild.ir.index import Coord, Index, const, is_multiple
-from aitbuild.ir.scalar import Accumulator, Expr, Guard, Load, Reduced, Substitution, coords_of, walk
+from aitbuild.ir.scalar import Accumulator, Expr, Guard, Load, Reduced, Substitution, coords_of, loads, walk
 from aitbuild.schedule.candidates import chunk_width
 from aitbuild.schedule.specs import Domain, Store
 
@@ -18,7 +19,7 @@ class Lanes:
         self.lane = Coord(const(self.width), "lane")
         self.coords = (self.chunk, self.lane)
         self._split = Substitution({domain.column: self.chunk.as_index * self.width + self.lane.as_index})
-        self._symbols = symbols
+        self._row, self._symbols = domain.row, symbols
         self._packs: dict[Load, str] = {}
 
     def value(self, scope: Scope, value: Expr) -> str:
@@ -51,12 +52,20 @@ class Lanes:
         scope.lines += after
 
     def template_values(self) -> dict[str, object]:
-        scope = Scope(self._symbols)
+        scopes = {kind: Scope(self._symbols) for kind in ("constants", "variables")}
         for load, name in self._packs.items():
+            scope = scopes["constants" if all(isinstance(x.source.op, Packed) for x in loads(load)) else "variables"]
             start = scope.index(load.offset - self.lane.as_index)
             scope.lines.append(f"in.{name}.load({self._symbols.read(load.source)} + ({start}));")
         packs = [(c_type(load.source.dtype), name) for load, name in self._packs.items()]
-        return {"width": self.width, "packs": packs, "load": scope.text}
+        sizes = [(load.source.dtype.size, self._row in load.coords) for load in self._packs]
+        return {
+            "width": self.width,
+            "packs": packs,
+            "loads": {kind: scope.text for kind, scope in scopes.items()},
+            "row_bytes": sum(size for size, by_row in sizes if by_row),
+            "column_bytes": sum(size for size, by_row in sizes if not by_row),
+        }
 
     def _is_packable(self, load: Load) -> bool:
         """Packs are read before anything is computed, so their addresses cannot depend on a result."""

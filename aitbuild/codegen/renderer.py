@@ -176,6 +176,12 @@ class Scope:
             case scalar.Apply(primitive="where", args=(condition, chosen, other)) if self._blends(expr, condition):
                 mask = self._home(condition.coords)._define("uint32_t", f"ait::mask_of({self.value(condition)})")
                 return f"ait::blend({mask}, {self.value(chosen)}, {self.value(other)})"
+            case scalar.Apply(
+                primitive="add",
+                args=(scalar.Apply(primitive="erf" | "tanh") as inner, scalar.Const(value=1))
+                | (scalar.Const(value=1), scalar.Apply(primitive="erf" | "tanh") as inner),
+            ) if expr.dtype == FLOAT32:
+                return f"ait::one_plus_{inner.primitive}({self.value(inner.args[0])})"
             case scalar.Apply():
                 args = [self.value(arg) for arg in expr.args]
                 infix = _FLOAT_INFIX if expr.args[0].dtype.kind == "float" else _INFIX

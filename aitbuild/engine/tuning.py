@@ -12,13 +12,13 @@ from aitbuild.engine.probe_steps import Device, build_probe, probing_job
 from aitbuild.engine.settings import Settings
 from aitbuild.engine.stages import first_stage
 from aitbuild.engine.staging import Staging, staging
-from aitbuild.manifest.lock import Lock, Place
+from aitbuild.manifest.lock import Lock, Parameters, Place
 from aitbuild.measure.probe import Probe
 from aitbuild.measure.timings import Timings
 from aitbuild.measure.tuner import Case, Ranking, Tuner
 from aitbuild.schedule.candidates import parameters_of
 
-_MOST_TRIED = 18  # for one kernel at one size, in the cost model's order
+_MOST_TRIED = 14  # for one kernel at one size, in the cost model's order
 
 
 @dataclass(frozen=True)
@@ -74,8 +74,11 @@ def cases_of(program: Program) -> tuple[list[Case], dict[str, str]]:
     for number, launch in enumerate(program.launches[0]):
         for choice in launch.choices:
             if choice.is_typical and choice.place not in cases:
-                written = {launch.generated.write(x): parameters_of(x) for x in choice.candidates[:_MOST_TRIED]}
-                sources |= {source.name: source.text for source in written}
-                tried = {source.name: parameters for source, parameters in written.items()}
+                tried: dict[str, Parameters] = {}
+                for candidate in choice.candidates:
+                    if len(tried) < _MOST_TRIED:
+                        source = launch.generated.write(candidate)  # two may give the same one
+                        sources[source.name] = source.text
+                        tried.setdefault(source.name, parameters_of(candidate))
                 cases[choice.place] = choice.last_row, Case(choice.place, number, choice.sizes, tried)
     return [case for _, case in sorted(cases.values(), key=lambda pair: pair[0])], sources

@@ -72,6 +72,21 @@ def transposed_convolution(x: Node, weight: Node, slides: Sequence[Slide], space
     return result
 
 
+def with_last_axis_in_channels(node: Node) -> Node:
+    """The same convolution, of an image whose pixels each hold the taps of a window along the last axis."""
+    op = node.op
+    assert isinstance(op, Convolution)
+    (image, weights), slide = node.args, op.slides[-1]
+    *outer, extent, groups, channels = image.shape
+    shape = as_shape((*outer, op.space[-1], groups, slide.size, channels))
+    *point, position, group, tap, channel = coords(shape)
+    place = slide.place(position, tap)
+    mask = (place, extent - 1 - place)
+    taps = views.view(image, shape, (*point, place, group, channel), None, mask, constant(0, image.dtype))
+    rest = Convolution((*op.slides[:-1], Slide(1, 1, 0, 1)), op.space, False)
+    return Node(rest, (views.reshape(taps, (*shape[:-2], channels * slide.size)), weights), node.shape, node.dtype)
+
+
 def convolution_by_patches(node: Node) -> Node:
     op = node.op
     assert isinstance(op, Convolution)

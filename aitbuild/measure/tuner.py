@@ -26,7 +26,7 @@ _ROUNDS = 5
 _CONTENDING = 1.25  # a candidate that is this many times slower than the best after two rounds gets no more
 _MARGIN = 1.02  # by which the cost model's choice must be beaten, so that noise does not rewrite the lock
 _SCRIPT_SECONDS, _MOST_LINES = 4e-3, 256
-_LARGEST_CACHE = 256 << 20
+_GPU_SCRIPT_SECONDS, _LEAST_GPU_LINES = 1.5e-3, 12
 
 
 @dataclass(frozen=True)
@@ -109,13 +109,13 @@ class Tuner:
             self._report(f"{case.tried[name]} for {', '.join(case.place)}", failure)
             return None
 
-        for sizes in (_awkward(case.sizes), case.sizes):
+        for sizes in [x for x in [_awkward(case.sizes)] if x != case.sizes] + [case.sizes]:
             line, timeout = self._expect(case, sizes)
             for name in [name for name in names if name not in results and line]:
                 attempt(name, sizes, partial(self._require_right, name, site, timeout))
         assert line is not None, "a case has rows"
 
-        count = self._line_count(line, site)
+        count = self._line_count(line)
         times: dict[str, float] = {}
         for number in range(_ROUNDS):  # candidates take turns, so that a change in the machine's speed reaches all
             limit = min(times.values(), default=0) * _CONTENDING if number > 1 else math.inf
@@ -142,11 +142,12 @@ class Tuner:
         if (error := max(self._probe.errors(name, timeout), default=0)) > tolerance:
             raise Error(f"its result is wrong, by {error:.1e} of the largest element")
 
-    def _line_count(self, line: Line, site: Site) -> int:
-        count = math.ceil(_SCRIPT_SECONDS / self._probe.time([line])[0])
-        if not self._probe.program.is_host:  # a graph is replayed, so it must itself outgrow the cache
-            count = max(count, 8, min(self._probe.program.weight_bytes, _LARGEST_CACHE) // _weights_of(site)[1])
-        return min(count, _MOST_LINES)
+    def _line_count(self, line: Line) -> int:
+        """A GPU's script is replayed. Where weights take a share of its time that matters, they outgrow the cache."""
+        seconds, least = (
+            (_SCRIPT_SECONDS, 1) if self._probe.program.is_host else (_GPU_SCRIPT_SECONDS, _LEAST_GPU_LINES)
+        )
+        return min(max(math.ceil(seconds / self._probe.time([line], least)[0]), least), _MOST_LINES)
 
     def _time(self, line: Line, name: str, site: Site, count: int, timeout: float) -> float:
         """Each launch reads the next stretch of the model's weights, which is then as cold as in a call."""
@@ -179,7 +180,7 @@ def _weights_of(site: Site) -> tuple[int, int]:
     spec = site.kernel.spec
     if isinstance(spec, MatmulSpec) and isinstance(spec.b.source.op, Packed):
         return site.tensors.index(spec.b.source), largest_bytes(spec.b.source)
-    return -1, _LARGEST_CACHE
+    return -1, 0
 
 
 def _awkward(sizes: Sizes) -> Sizes:

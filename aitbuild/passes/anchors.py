@@ -2,10 +2,11 @@
 
 from aitbuild.dtypes import FLOAT32
 from aitbuild.ir import composites, ops, views
-from aitbuild.ir.convolution import convolution_by_patches
+from aitbuild.ir.convolution import convolution_by_patches, with_last_axis_in_channels
 from aitbuild.ir.graph import Attention, Convolution, Graph, Matmul, Node, Slide, rewrite
 from aitbuild.ir.index import ONE, ZERO, is_multiple, is_nonnegative
 from aitbuild.manifest.target import CudaTarget, Target
+from aitbuild.passes.layout import row_alignment
 from aitbuild.passes.precision import Precision
 
 LARGEST_HEAD = 256
@@ -16,7 +17,12 @@ def decompose_anchors(graph: Graph, target: Target, precision: Precision) -> Gra
     def into_matmuls(old: Node, node: Node) -> Node:
         if isinstance(node.op, Convolution):
             has_kernel = _has_kernel(node) and node.args[0].shape[-1].is_const
-            return node if has_kernel and not _is_plain_matmul(node, node.op) else convolution_by_patches(node)
+            if not has_kernel or _is_plain_matmul(node, node.op):
+                return convolution_by_patches(node)
+            is_mostly_padding = 2 * int(node.args[0].shape[-1]) <= row_alignment(
+                target, precision.storage_type(old, graph)
+            )
+            return with_last_axis_in_channels(node) if is_mostly_padding and not node.op.is_depthwise else node
         if not isinstance(node.op, Attention):
             return node
         query, key, value, bias = node.args

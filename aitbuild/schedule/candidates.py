@@ -4,6 +4,7 @@ import itertools
 from dataclasses import dataclass, fields
 
 from aitbuild.ir.index import is_multiple
+from aitbuild.ir.scalar import loads
 from aitbuild.manifest.lock import Parameters
 from aitbuild.manifest.target import CudaTarget, GpuTarget, Target
 from aitbuild.schedule import tilings
@@ -27,6 +28,7 @@ class Blocking:
 class AttentionBlock:
     queries: int
     keys: int
+    unit: str = "mma"  # on CUDA, the skeleton: attention_<unit> in static/cuda
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def candidates(spec: Spec, target: Target, sizes: Sizes) -> list[Candidate]:
     if isinstance(spec, AttentionSpec) and target.kind != "rocm":
         return [*(_cpu_attention() if target.kind == "cpu" else _cuda_attention(spec, target))]
     if isinstance(spec, LoopSpec) and spec.reductions:
-        return [*map(Team, (32, 16, 64) if target.kind == "cpu" else _gpu_teams(spec.domain, target))]
+        return [*map(Team, (32, 16, 64) if target.kind == "cpu" else _gpu_teams(spec, target, sizes))]
     return []
 
 
@@ -73,17 +75,32 @@ def _cuda_attention(spec: AttentionSpec, target: CudaTarget) -> list[AttentionBl
     head, value_head = (-(-size // 16) * 16 for size in (spec.head, int(spec.domain.columns)))
 
     def fits(block: AttentionBlock) -> bool:
-        """As AttentionShape in static/cuda/attention.cuh counts it."""
+        """As AttentionShape in static/cuda/attention_mma.cuh counts it."""
         pitch, value_pitch = 2 * head + 16, 2 * value_head + 16
         return block.queries * pitch + 2 * block.keys * (pitch + value_pitch) <= target.shared_memory_bytes
 
     key_counts = (64, 32, 128) if head + value_head <= 256 else (32,)
-    return [block for n in (64, 32, 16, 128) for keys in key_counts if fits(block := AttentionBlock(n, keys))]
+    blocks = [block for n in (64, 32, 16, 128) for keys in key_counts if fits(block := AttentionBlock(n, keys))]
+    if target.matrix_unit != "wgmma" or max(head, value_head) > 128:
+        return blocks
+    return [*(AttentionBlock(n, keys, "wgmma") for n in (64, 128) for keys in (64, 128)), *blocks]
 
 
-def _gpu_teams(domain: Domain, target: GpuTarget) -> list[int]:
+def _gpu_teams(spec: LoopSpec, target: GpuTarget, sizes: Sizes) -> list[int]:
     """First the smallest that can keep the longest row in registers, and then by their distance from that."""
+    domain = spec.domain
     chunks = (domain.columns // chunk_width(domain, 8)).high
     fitting = (n for n in _TEAMS if chunks <= n * (MOST_KEPT_CHUNKS if n >= target.wave_width else 1))
     best = next(fitting, _TEAMS[-1])
+    if _reads_across_rows(spec):  # a wave should then span many rows, as long as the GPU stays full
+        best = next(
+            (n for n in _TEAMS if n < best and n * domain.rows.evaluate(sizes) >= 512 * target.multiprocessors), best
+        )
     return sorted(_TEAMS, key=lambda lanes: max(lanes / best, best / lanes))
+
+
+def _reads_across_rows(spec: LoopSpec) -> bool:
+    """As a mean over a channels-last image does: a row's elements are far apart."""
+    column = spec.domain.column
+    reads = [x for x in loads(*(reduction.value for reduction in spec.reductions)) if column in x.coords]
+    return bool(reads) and all(any(atoms == (column,) and n >= 16 for atoms, n in x.offset.terms) for x in reads)

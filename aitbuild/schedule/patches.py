@@ -6,11 +6,11 @@ import itertools
 from aitbuild.dtypes import INT32
 from aitbuild.ir.access import Rows, as_dense
 from aitbuild.ir.graph import Convolution, Node, Slide
-from aitbuild.ir.index import ZERO, Coord, Index, is_nonnegative, product
+from aitbuild.ir.index import ONE, ZERO, Coord, Index, is_multiple, is_nonnegative, product
 from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 from aitbuild.ir.shapes import as_shape, flatten, unflatten
 from aitbuild.passes.layout import checks_taps
-from aitbuild.schedule.specs import Domain, Patches
+from aitbuild.schedule.specs import Domain, Patches, WindowAxis
 
 
 def patches_of(op: Convolution, image: Node, domain: Domain) -> tuple[Rows, Patches]:
@@ -37,7 +37,20 @@ def patches_of(op: Convolution, image: Node, domain: Domain) -> tuple[Rows, Patc
         bits += [apply("left_shift", 1, cast(from_index(number + first), INT32))] * bool(misses)
         first += slide.size
     rows = Rows(source, domain.batch.as_index * channels, channels)
-    return rows, Patches(int(channels), taps, corner, _union(outside), reach, _union(bits))
+    return rows, Patches(int(channels), taps, corner, _union(outside), reach, _union(bits), _axes_for_tma(op, image))
+
+
+def _axes_for_tma(op: Convolution, image: Node) -> tuple[WindowAxis, ...]:
+    """The limits are those of cuTensorMapEncodeIm2col, and a step of the main loop lies within one tap."""
+
+    def fits(axis: WindowAxis) -> bool:
+        slide, overhang = axis.slide, axis.slide.place(axis.results - 1, 0) + 1 - axis.extent
+        is_small = slide.stride <= 8 and max(abs(slide.padding), (slide.size - 1) * slide.dilation) < 128
+        return is_small and all(map(is_nonnegative, (127 - overhang, 127 + overhang, axis.extent - 1)))
+
+    axes = (WindowAxis(Slide(1, 1, 0, 1), ONE, ONE), *map(WindowAxis, op.slides, image.shape[1:], op.space))
+    is_plain = len(axes) <= 3 and is_multiple(image.shape[-1], 64) and image.size.high < 2**36
+    return axes[-2:] if is_plain and all(map(fits, axes)) else ()
 
 
 def _bit_if_negative(bit: int, value: Index) -> Expr:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from aitbuild.dtypes import DType
 from aitbuild.ir.access import Rows
-from aitbuild.ir.graph import Node
+from aitbuild.ir.graph import Node, Slide
 from aitbuild.ir.index import Atom, Coord, Index
 from aitbuild.ir.scalar import Expr, from_index, loads
 
@@ -67,6 +67,13 @@ class Partial:
 
 
 @dataclass(frozen=True)
+class WindowAxis:
+    slide: Slide
+    extent: Index  # of the image
+    results: Index
+
+
+@dataclass(frozen=True)
 class Patches:
     """A convolution's rows, read from the image. Each is `taps` runs of `channels`: see static/kernels/patches.h."""
 
@@ -76,6 +83,7 @@ class Patches:
     outside: Expr  # for a row: a bit for each tap along each axis that misses the image
     reach: Index  # from the corner to a tap
     bits: Expr  # for a tap: its bit along each axis
+    axes_for_tma: tuple[WindowAxis, ...]  # down and across, if sm_90's copy engine can read the patches
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,9 @@ using DeviceProperties = cudaDeviceProp;
 struct Context {
   cudaStream_t stream;
   int multiprocessors;
-  decltype(&cuTensorMapEncodeTiled) encode_tensor_map;  // looked up at run time, so nothing links to the driver
+  // These are looked up at run time, so that nothing links to the driver.
+  decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
+  decltype(&cuTensorMapEncodeIm2col) encode_window_map;
 };
 
 }  // namespace ait

@@ -43,6 +43,8 @@ AIT_INLINE void create_barrier(uint32_t barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }
 
+AIT_INLINE void publish_barriers() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+
 AIT_INLINE void expect_bytes(uint32_t barrier, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
@@ -62,10 +64,11 @@ AIT_INLINE void arrive(uint32_t barrier, int block_in_cluster) {
   }
 }
 
-// Four floats, into the shared memory of the cluster's first block.
-AIT_INLINE void store_in_first_block(uint32_t address, const float* x) {
-  asm volatile("{.reg .b32 r; mapa.shared::cluster.u32 r, %0, 0; st.shared::cluster.v4.f32 [r], {%1, %2, %3, %4};}"
-               ::"r"(address), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]) : "memory");
+// Four floats, into the shared memory of another block of the cluster, whose barrier counts their bytes.
+AIT_INLINE void send_to_block(int block, uint32_t address, const float* x, uint32_t barrier) {
+  asm volatile("{.reg .b32 to, done; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 done, %1, %2;"
+               " st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [to], {%3, %4, %5, %6}, [done];}"
+               ::"r"(address), "r"(barrier), "r"(block), "f"(x[0]), "f"(x[1]), "f"(x[2]), "f"(x[3]) : "memory");
 }
 
 AIT_INLINE void add_from_shared(float* sums, uint32_t address) {
@@ -74,10 +77,21 @@ AIT_INLINE void add_from_shared(float* sums, uint32_t address) {
   sums[0] += x.x, sums[1] += x.y, sums[2] += x.z, sums[3] += x.w;
 }
 
+// Until every block of the cluster has published its barriers.
 template <int kBlocks>
-AIT_INLINE void sync_cluster() {
-  if constexpr (kBlocks > 1) asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory");
-  else __syncthreads();
+AIT_INLINE void wait_for_barriers() {
+  __syncthreads();
+  if constexpr (kBlocks > 1) asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+}
+
+// The number of a thread's warp, in a form that the compiler knows to be uniform.
+AIT_INLINE int warp_number() { return __shfl_sync(kWholeWarp, threadIdx.x / 32, 0); }
+
+// True in one thread of a warp. Under any other condition, each copy would be issued in a loop over the threads.
+AIT_INLINE bool is_elected() {
+  uint32_t result;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p;}" : "=r"(result));
+  return result;
 }
 
 }  // namespace ait

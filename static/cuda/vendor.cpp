@@ -22,9 +22,12 @@ ait_status check_architecture(const Variant& variant, const char* all_targets, i
 ait_status describe(int number, Context* context) {
   AIT_TRY(check(cudaDeviceGetAttribute(&context->multiprocessors, cudaDevAttrMultiProcessorCount, number),
                 "querying the GPU"));
-  void** encode = reinterpret_cast<void**>(&context->encode_tensor_map);
-  return check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", encode, 12000, cudaEnableDefault, nullptr),
-               "looking up a driver function");
+  const auto look_up = [](const char* name, auto* function) {
+    return check(cudaGetDriverEntryPointByVersion(name, reinterpret_cast<void**>(function), 12000, cudaEnableDefault, nullptr),
+                 "looking up a driver function");
+  };
+  AIT_TRY(look_up("cuTensorMapEncodeTiled", &context->encode_tensor_map));
+  return look_up("cuTensorMapEncodeIm2col", &context->encode_window_map);
 }
 
 bool replays_graphs() { return true; }

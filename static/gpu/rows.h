@@ -17,10 +17,16 @@ class Team {
   static constexpr int kKept = Op::kKeptChunks, kInWave = Op::kTeam < kWave ? Op::kTeam : kWave;
 
  public:
+  // Constants, which come from further away, are on their way while the last kernel still runs.
   AIT_INLINE Team(const Op& op, index row) : op_(op), row_(row), chunks_(op.columns() / Op::kWidth) {
 #pragma unroll
     for (int i = 0; i < kKept; ++i) {
-      if (member() + i * Op::kTeam < chunks_) op.load(0, row, member() + i * Op::kTeam, kept_[i]);
+      if (member() + i * Op::kTeam < chunks_) op.load_constants(0, row, member() + i * Op::kTeam, kept_[i]);
+    }
+    wait_for_earlier_kernels();
+#pragma unroll
+    for (int i = 0; i < kKept; ++i) {
+      if (member() + i * Op::kTeam < chunks_) op.load_variables(0, row, member() + i * Op::kTeam, kept_[i]);
     }
   }
 
@@ -78,8 +84,7 @@ __global__ __launch_bounds__(kRowBlockThreads<Op>) void rows_kernel(const Op op)
   using index = typename Op::index;
   let_next_kernel_start();
   const index row = index(blockIdx.x) * (kRowBlockThreads<Op> / Op::kTeam) + threadIdx.x / Op::kTeam;
-  wait_for_earlier_kernels();
-  if (row >= op.rows()) return;
+  if (row >= op.rows()) return wait_for_earlier_kernels();
   Team<Op> team(op, row);
   op.run(row, team);
 }

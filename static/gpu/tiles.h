@@ -30,8 +30,9 @@ struct Tile {
 
 constexpr int kLongestRun = 8;
 
-// A run of neighbouring columns in one row. Points off the edge load a valid one's operands and store nothing.
-template <class Op, int kColumns>
+// A run of neighbouring chunks in one row, or if it is upright, in one column.
+// Points off the edge load a valid one's operands and store nothing.
+template <class Op, int kColumns, bool kIsUpright = false>
 class Run {
   using index = typename Op::index;
 
@@ -39,8 +40,8 @@ class Run {
   AIT_INLINE void load(const Op& op, index batch, index row, index column) {
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      const index chunk = index_min<index>(index_div<index>(column, Op::kWidth) + i, op.columns() / Op::kWidth - 1);
-      op.load(batch, index_min<index>(row, op.rows() - 1), chunk, packs_[i]);
+      const index chunk = index_min<index>(index_div<index>(column, Op::kWidth) + i * !kIsUpright, op.columns() / Op::kWidth - 1);
+      op.load(batch, index_min<index>(row + i * kIsUpright, op.rows() - 1), chunk, packs_[i]);
     }
   }
 
@@ -48,8 +49,9 @@ class Run {
                          float* reduced = nullptr) const {
 #pragma unroll
     for (int i = 0; i < kChunks; ++i) {
-      if (row < op.rows() && column + i * Op::kWidth < op.columns()) {
-        op.finish(batch, row, index_div<index>(column, Op::kWidth) + i, packs_[i], sums + i * Op::kWidth,
+      const int down = i * kIsUpright, across = i - down;
+      if (row + down < op.rows() && column + across * Op::kWidth < op.columns()) {
+        op.finish(batch, row + down, index_div<index>(column, Op::kWidth) + across, packs_[i], sums + i * Op::kWidth,
                   reduced + i * Op::kWidth);
       }
     }
@@ -59,6 +61,22 @@ class Run {
   static constexpr int kChunks = kColumns / Op::kWidth;
   typename Op::Packs packs_[kChunks];
 };
+
+// Transposes a square of chunks, whose rows are the values of lanes that are kDistance apart. Every lane must call it.
+template <int kWidth, int kDistance>
+AIT_INLINE void trade_chunks(float (&values)[8]) {
+#pragma unroll
+  for (int bit = 1; bit < 8 / kWidth; bit *= 2) {
+    const bool is_high = threadIdx.x & bit * kDistance;
+#pragma unroll
+    for (int low = 0; low < 8; ++low) {
+      if (low & bit * kWidth) continue;
+      float &a = values[low], &b = values[low + bit * kWidth];
+      const float other = shuffle_xor(is_high ? a : b, bit * kDistance);
+      a = is_high ? other : a, b = is_high ? b : other;
+    }
+  }
+}
 
 // Combines the values of the lanes that differ only in the bits of kMask.
 template <int kMask, class Kind>

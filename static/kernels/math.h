@@ -1,6 +1,7 @@
 // One function for each scalar primitive, with PyTorch's rules for NaN, overflow and negative operands.
 #pragma once
 
+#include "kernels/activations.h"
 #include "kernels/half.h"
 #include "kernels/indices.h"
 
@@ -88,6 +89,10 @@ template <class T> AIT_INLINE T abs(T x) { return x > T(0) ? x : neg(x); }
 // With both comparisons in one condition, gcc does not vectorise a chain of these.
 template <class T> AIT_INLINE T minimum(T a, T b) { const T least = a < b ? a : b; return a != a ? a : least; }
 template <class T> AIT_INLINE T maximum(T a, T b) { const T most = a > b ? a : b; return a != a ? a : most; }
+#ifdef __CUDA_ARCH__
+AIT_INLINE float minimum(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+AIT_INLINE float maximum(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
+#endif
 template <class T> AIT_INLINE T bit_and(T a, T b) { return a & b; }
 template <class T> AIT_INLINE T bit_or(T a, T b) { return a | b; }
 template <class T> AIT_INLINE T bit_xor(T a, T b) { return a ^ b; }

@@ -14,6 +14,13 @@ struct Place {
   uint32_t bits;
 };
 
+// How the window moves along one axis of the image.
+struct Slide {
+  int size, stride, padding, dilation, extent, results;
+
+  AIT_SHARED_INLINE int last_corner() const { return (results - 1) * stride - padding; }
+};
+
 constexpr uint32_t kNoSuchRow = 1u << 30, kNoSuchTap = 1u << 31;
 
 template <class I>

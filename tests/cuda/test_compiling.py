@@ -37,7 +37,7 @@ def test_half_matmuls_and_attention_use_tensor_cores(target, precision, instruct
     for name, kernel in built.plan.kernels.items():
         skeleton = re.search(r'"(?:cuda|gpu)/([a-z]+)', kernel.text)[1]
         code = disassemble(built.work / "objects" / f"{name}.o")
-        wanted = {"matmul": instructions, "attention": ["HMMA.16816.F32"]}.get(skeleton, ["LDG.E.128", "STG.E.128"])
+        wanted = instructions if skeleton in ("matmul", "attention") else ["LDG.E.128", "STG.E.128"]
         assert all(instruction in code for instruction in wanted), (name, skeleton)
         assert f"arch = {target[5:]}" in code and "STL" not in code, f"{name} spills registers"
         seen.add(skeleton)
@@ -47,7 +47,8 @@ def test_half_matmuls_and_attention_use_tensor_cores(target, precision, instruct
 @pytest.mark.parametrize(
     ("target", "tiling", "instruction"),
     [
-        ("cuda:sm_90", Tiling("wgmma", 64, 64, 6, splits=4), "UCGABAR"),
+        ("cuda:sm_90", Tiling("wgmma", 64, 64, 6, splits=4), "STAS"),
+        ("cuda:sm_90", Tiling("wgmma", 192, 128, 5, bands=3), "USETMAXREG"),
         ("cuda:sm_80", Tiling("mma", 128, 256, 3), "HMMA.16816.F32"),
         ("cuda:sm_80", Tiling("cutlass_mma", 64, 64, 4), "HMMA.16816.F32"),
     ],
@@ -73,6 +74,11 @@ def test_convolutions_gather_their_patches_for_the_tensor_cores(target, instruct
     functions = disassemble(built.library).split("Function :")[1:]
     assert sum(instruction in code and "LDGSTS" in code for code in functions) >= 5
     assert not any("STL" in code for code in functions)
+
+
+def test_tma_reads_the_patches_of_many_channels(tmp_path):
+    _, built = build_case("convolutions_of_few_and_many_channels", tmp_path, "cuda:sm_90", "float16", as_one_file=True)
+    assert sum("IM2COL" in code for code in disassemble(built.library).split("Function :")) >= 3
 
 
 def test_float32_stays_off_the_tensor_cores(tmp_path):

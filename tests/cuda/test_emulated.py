@@ -10,6 +10,7 @@ from aitbuild.engine.events import Listener
 from aitbuild.engine.settings import Settings
 from aitbuild.measure import profiles, tuner
 from aitbuild.schedule.candidates import AttentionBlock, Team
+from tests.support.activations import check_activations
 from tests.support.building import ROOT, build, spec
 from tests.support.cases import check_case
 from tests.support.choosing import all_tilings, name_of, prefer
@@ -35,6 +36,10 @@ def test_every_shape_of_tile_is_exact(tiling, tmp_path, monkeypatch):
 @pytest.mark.parametrize(("shape", "dtype", "batched"), [(SHAPES[1], "bfloat16", True), (SHAPES[2], "float16", False)])
 def test_odd_sizes_are_exact(shape, dtype, batched, tmp_path):
     check_epilogues(tmp_path, A100, dtype, *shape, batched)
+
+
+def test_activations_are_within_a_millionth(tmp_path):
+    check_activations(tmp_path, A100)
 
 
 def test_convolutions_and_reductions_are_exact(tmp_path):

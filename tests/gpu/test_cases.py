@@ -8,6 +8,7 @@ from aitbuild.engine.machine import resolve_target
 from aitbuild.passes.layout import row_alignment
 from aitbuild.schedule import tilings
 from aitbuild.schedule.candidates import AttentionBlock, Team
+from tests.support.activations import check_activations
 from tests.support.cases import CASES, check_case
 from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.epilogues import ROWS, SHAPES, check_convolutions, check_epilogues, check_reductions
@@ -52,6 +53,9 @@ def test_every_tiling_is_exact(columns, depth, batched, target, dtype, tiling, t
 def test_every_tiling_convolves_and_reduces_exactly(target, dtype, tiling, tmp_path, monkeypatch):
     prefer(monkeypatch, tiling)
     check_convolutions(tmp_path / "convolutions", target, dtype, ((1, 1, 1), (2, 9, 7), (8, 70, 61)))
+    if tiling.unit == "wgmma":  # with these channels, TMA reads the patches
+        built = check_convolutions(tmp_path / "wide", target, dtype, ((1, 1, 1), (2, 9, 7), (5, 70, 61)), channels=192)
+        assert "kHasWindows = false" not in str(built.plan.kernels)
     check_reductions(tmp_path / "reductions", target, dtype, 194, 72, rows=(*ROWS, 20_001))
 
 
@@ -71,12 +75,24 @@ def test_cutlass_is_exact_with_our_epilogues(columns, depth, dtype, number, targ
 @pytest.mark.parametrize(
     ("name", "candidate"),
     [("attention_masks", AttentionBlock(*sizes)) for sizes in ((16, 128), (32, 32), (128, 64))]
+    + [
+        (name, AttentionBlock(*sizes, "wgmma"))
+        for name in ("attention_masks", "attention_head_sizes", "attention_over_fixed_keys")
+        for sizes in ((64, 128), (128, 64), (128, 128))
+    ]
     + [("reductions", Team(lanes)) for lanes in (4, 32, 512)],
     ids=str,
 )
 def test_other_candidates_match_eager(name, candidate, target, tmp_path, monkeypatch):
+    if getattr(candidate, "unit", "") == "wgmma" and target != "cuda:sm_90":
+        pytest.skip("only sm_90 has wgmma")
     prefer(monkeypatch, candidate)
     check_case(name, tmp_path, target, "float16")
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_activations_are_within_a_millionth(target, tmp_path):
+    check_activations(tmp_path, target)
 
 
 @pytest.mark.parametrize("seed", seeds(200))

@@ -218,6 +218,12 @@ def attention_head_sizes(w, x, y):
     return [F.scaled_dot_product_attention(x[..., :d], y[..., :d], y[..., -e:]) for d, e in sizes]
 
 
+@case([f32(2, "q", 64), f32(2, 400, 64)], {"q": 150}, [(1,), (150,)])
+def attention_over_fixed_keys(w, x, y):
+    """Their last block is whole, short, or all but whole."""
+    return [F.scaled_dot_product_attention(x, y[:, :keys], y[:, -keys:]) for keys in (128, 197, 383)]
+
+
 @case(
     [f32("2*n", 4), f32("n+1", "m")], {"n": 9, "m": {"min": 8, "max": 64, "multiple_of": 8}}, [(1, 8), (4, 24), (9, 64)]
 )
@@ -347,6 +353,17 @@ def unusual_convolutions(w, x):
         F.conv2d(x.double(), w.patch.double()),
         *(F.conv2d(F.pad(x, (0, 1, 2, 1), value=fill), w.patch, stride=2, padding=1) for fill in (0, 1)),
         F.conv2d(F.pad(x, (0, 2, 0, 0)), w.patch[..., :1, :1]),
+    )
+
+
+@case([f32("n", 3, "h", 11)], *_IMAGES[1:], stem=(128, 3, 7, 7), wide=(8, 128, 2, 3), back=(128, 2, 4, 4))
+def convolutions_of_few_and_many_channels(w, x):
+    y = F.conv2d(x, w.stem, stride=2, padding=3)
+    return (
+        F.conv2d(F.pad(y, (0, 3, 2, 0)), w.wide, stride=(1, 3), dilation=(2, 1)),
+        F.conv1d(y.flatten(2), w.wide[:, :, 0], stride=2, padding=5),
+        F.conv_transpose2d(y, w.back, stride=2, padding=1),
+        F.conv1d(x[..., 0], w.stem[:5, :, 0], padding=2),
     )
 
 

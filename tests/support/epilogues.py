@@ -67,16 +67,17 @@ def _convolutions(w, x, residual):
     return fused, grouped
 
 
-def check_convolutions(folder, target, dtype, sizes=((1, 1, 1), (2, 9, 7), (3, 16, 11))):
+def check_convolutions(folder, target, dtype, sizes=((1, 1, 1), (2, 9, 7), (3, 16, 11)), channels=48):
     """On a channels-last image, each is one kernel that stores nothing but its result."""
     generator = torch.Generator().manual_seed(0)
-    shapes = {"square": (136, 48, 3, 3), "grouped": (15, 16, 3, 2)}
+    shapes = {"square": (136, channels, 3, 3), "grouped": (15, channels // 3, 3, 2)}
     weights = {name: torch.randint(-1, 2, shape, generator=generator) for name, shape in shapes.items()}
     module = Function(_convolutions, **{name: x.to(getattr(torch, dtype)) for name, x in weights.items()})
-    inputs = [spec(dtype, "n", "h", "w", channels) for channels in (48, 136)]
+    inputs = [spec(dtype, "n", "h", "w", count) for count in (channels, 136)]
     built = build(folder, module, inputs, dict(zip("nhw", sizes[-1], strict=True)), target, as_one_file=True)
     with built.session() as session:
         for size in sizes:
             values = random_inputs(inputs, dict(zip("nhw", size, strict=True)), integers=True)
             assert_matches(session.run(values, repeats=3), eager(module, values), 0, f"at {size}")
     assert (built.launches, built.plan.metadata["workspace_bytes"]) == (2, 0)
+    return built

@@ -23,7 +23,7 @@ def test_a_machine_with_no_gpu_builds_the_locked_kernels(tmp_path):
         tmp_path, "cuda:sm_90", parameters | {"splits": 4}, module, [spec("float16", "n", 512)], {"n": 99}
     )
     [kernel] = made.kernels.values()
-    assert made.untuned == [] and "kStages = 6" in kernel.text and "kSplits = 4" in kernel.text
+    assert made.untuned == [] and "kTileColumns = 32" in kernel.text and "kSplits = 4" in kernel.text
 
 
 def test_a_kernel_too_shallow_for_a_shared_entrys_splits_does_without_them(tmp_path):
