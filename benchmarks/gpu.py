@@ -21,6 +21,7 @@ from tabulate import tabulate
 
 import aitbuild
 from benchmarks import aotinductor, cases
+from benchmarks.chart import bar_chart
 from benchmarks.common import Peaks, Worker, interleaved_medians, require_close
 
 CASES = (cases.bert(1), cases.bert(32), cases.GPT2, cases.resnet(1), cases.resnet(32), cases.vit(1), cases.vit(32))
@@ -80,7 +81,7 @@ def footprint(kind: str, path: Path, folder: Path) -> tuple[float, float, float]
 @torch.no_grad()
 def measure(
     case: cases.Case, built: cases.Libraries, packages: Mapping[str, Path | None], folder: Path, peaks: Peaks
-) -> None:
+) -> dict[str, float]:
     inputs, files = case.gpu_inputs(), {"aitbuild": built.tuned, "aitbuild, untuned": built.untuned}
     peers = {f"AOTInductor, {mode}": package for mode, package in packages.items() if package}
     np.savez(folder / "inputs.npz", *(x.cpu() for x in inputs))
@@ -97,6 +98,7 @@ def measure(
     rows.append(("the floor", peaks.floor_ms(built.operations, built.weight_bytes)))
     headers = (case.name, "ms", "best peer / this", "relative error", "device MB", "peak MB", "s to first result")
     print(tabulate(rows, headers, floatfmt=("", ".3f", ".2f", ".1e", ".0f", ".0f", ".2f")), end="\n\n", flush=True)
+    return {"aitbuild": times["aitbuild"]} | ({"AOTInductor": best} if best else {})
 
 
 def main() -> None:
@@ -106,6 +108,7 @@ def main() -> None:
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--patience", type=float, help="seconds after which a peer's build is given up")
     parser.add_argument("--folder", type=Path, help="where to build; by default a temporary one")
+    parser.add_argument("--chart", type=Path, help="an SVG file to write")
     args = parser.parse_args()
     torch.backends.cudnn.allow_tf32 = False  # for the reference
     with tempfile.TemporaryDirectory() as name:
@@ -126,8 +129,12 @@ def main() -> None:
             ]
         peaks = gpu_peaks()
         print(f"{torch.cuda.get_device_name()}, {peaks}, torch {torch.__version__}\n")
-        for (case, folder), own, peers in zip(folders.items(), built, packages, strict=True):
-            measure(case, own.result(), {mode: x.result() for mode, x in peers.items()}, folder, peaks)
+        times = {
+            case.name: measure(case, own.result(), {mode: x.result() for mode, x in peers.items()}, folder, peaks)
+            for (case, folder), own, peers in zip(folders.items(), built, packages, strict=True)
+        }
+    if args.chart and args.peers:
+        args.chart.write_text(bar_chart(times))
 
 
 if __name__ == "__main__":
