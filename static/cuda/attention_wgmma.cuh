@@ -40,6 +40,7 @@ class WgmmaAttention {
       create_barrier(full(0), 1), create_barrier(full(kKeys), 1);
       publish_barriers();
     }
+    wait_for_barriers<1>();
     let_next_kernel_start();
     wait_for_earlier_kernels();
     fill(0), fill(kKeys);
