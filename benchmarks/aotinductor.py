@@ -56,10 +56,14 @@ def captured(path: Path, inputs: Sequence[torch.Tensor]) -> Callable[[], torch.T
 def _compile(case: Case, mode: str, path: Path, turns: Path) -> None:
     from torch._inductor.runtime.benchmarking import benchmarker
 
-    def in_turn(*arguments: Any, _time: Callable[..., Any] = benchmarker.benchmark_gpu, **options: Any) -> Any:
+    time = benchmarker.benchmark_gpu
+
+    def in_turn(call: Callable[[], Any], *arguments: Any, **options: Any) -> Any:
+        call()  # the first one compiles, which must not keep the other builds waiting
+        torch.cuda.synchronize()
         with turns.open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            return _time(*arguments, **options)
+            return time(call, *arguments, **options)
 
     benchmarker.benchmark_gpu = in_turn
     program = torch.export.export(case.load(torch.float16).cuda(), case.gpu_inputs())

@@ -8,6 +8,7 @@ Everything is built at once, and the builds take turns on the GPU to time their 
 import argparse
 import shlex
 import tempfile
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -25,7 +26,8 @@ from benchmarks.chart import bar_chart
 from benchmarks.common import Peaks, Worker, interleaved_medians, require_close
 
 CASES = (cases.bert(1), cases.bert(32), cases.GPT2, cases.resnet(1), cases.resnet(32), cases.vit(1), cases.vit(32))
-CALLS, ROUNDS, TOLERANCE = 50, 15, 1e-2
+CALLS, ROUNDS, TOLERANCE = 50, 7, 1e-2
+SETTLING_SECONDS = 0.2  # a GPU at its power limit would otherwise start at the clock rate that the last contender left
 Call = Callable[[], torch.Tensor]
 
 
@@ -55,6 +57,11 @@ def ours(library: Path, inputs: Sequence[torch.Tensor]) -> Call:
 
 def milliseconds(call: Call) -> float:
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    settled = time.monotonic() + SETTLING_SECONDS
+    while time.monotonic() < settled:
+        for _ in range(10):
+            call()
+        torch.cuda.synchronize()
     call()  # so that the GPU is busy when the clock starts
     start.record()
     for _ in range(CALLS):
@@ -93,7 +100,7 @@ def measure(
     errors = {name: require_close(name, call().cpu(), expected, TOLERANCE) for name, call in calls.items()}
     times = interleaved_medians({name: partial(milliseconds, call) for name, call in calls.items()}, ROUNDS)
     best = min(map(times.get, peers), default=None)
-    rows = [(name, time, best and best / time, errors[name], *footprints.get(name, ())) for name, time in times.items()]
+    rows = [(name, ms, best and best / ms, errors[name], *footprints.get(name, ())) for name, ms in times.items()]
     rows += [(f"AOTInductor, {mode}: not built in time",) for mode, package in packages.items() if not package]
     rows.append(("the floor", peaks.floor_ms(built.operations, built.weight_bytes)))
     headers = (case.name, "ms", "best peer / this", "relative error", "device MB", "peak MB", "s to first result")
