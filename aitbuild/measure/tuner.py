@@ -109,7 +109,8 @@ class Tuner:
             self._report(f"{case.tried[name]} for {', '.join(case.place)}", failure)
             return None
 
-        for sizes in [x for x in [_awkward(case.sizes)] if x != case.sizes] + [case.sizes]:
+        awkward = _awkward(case.sizes)
+        for sizes in (awkward, case.sizes) if awkward != case.sizes else (case.sizes,):
             line, timeout = self._expect(case, sizes)
             for name in [name for name in names if name not in results and line]:
                 attempt(name, sizes, partial(self._require_right, name, site, timeout))
@@ -144,9 +145,8 @@ class Tuner:
 
     def _line_count(self, line: Line) -> int:
         """A GPU's script is replayed. Where weights take a share of its time that matters, they outgrow the cache."""
-        seconds, least = (
-            (_SCRIPT_SECONDS, 1) if self._probe.program.is_host else (_GPU_SCRIPT_SECONDS, _LEAST_GPU_LINES)
-        )
+        is_host = self._probe.program.is_host
+        seconds, least = (_SCRIPT_SECONDS, 1) if is_host else (_GPU_SCRIPT_SECONDS, _LEAST_GPU_LINES)
         return min(max(math.ceil(seconds / self._probe.time([line], least)[0]), least), _MOST_LINES)
 
     def _time(self, line: Line, name: str, site: Site, count: int, timeout: float) -> float:

@@ -93,9 +93,8 @@ def _gpu_teams(spec: LoopSpec, target: GpuTarget, sizes: Sizes) -> list[int]:
     fitting = (n for n in _TEAMS if chunks <= n * (MOST_KEPT_CHUNKS if n >= target.wave_width else 1))
     best = next(fitting, _TEAMS[-1])
     if _reads_across_rows(spec):  # a wave should then span many rows, as long as the GPU stays full
-        best = next(
-            (n for n in _TEAMS if n < best and n * domain.rows.evaluate(sizes) >= 512 * target.multiprocessors), best
-        )
+        enough = 512 * target.multiprocessors / max(domain.rows.evaluate(sizes), 1)
+        best = next((n for n in _TEAMS if enough <= n < best), best)
     return sorted(_TEAMS, key=lambda lanes: max(lanes / best, best / lanes))
 
 

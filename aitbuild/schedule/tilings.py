@@ -146,10 +146,8 @@ def _cycles(tiling: Tiling, target: GpuTarget, *problem: int) -> float:
     loading = (tiling.rows + tiling.columns / tiling.cluster) * _STEP * 2 / _BYTES_PER_CYCLE
     if unit != "wgmma":
         return waves * (steps * (arithmetic + 2 * loading) + 1400 + area / 6)
-    loop, epilogue = (
-        steps * (max(arithmetic, loading, 190) + 20 * (tiling.cluster > 1)),
-        area / 9 / math.sqrt(tiling.bands),
-    )
+    loop = steps * (max(arithmetic, loading, 190) + 20 * (tiling.cluster > 1))
+    epilogue = area / 9 / math.sqrt(tiling.bands)
     if tiling.is_persistent:
         later = max(loop, (loop + epilogue) / 2) if tiling.teams > 1 else loop + epilogue
         return 500 + loop + epilogue + (waves - 1) * later

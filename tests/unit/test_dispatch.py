@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 import torch
 import yaml
 
@@ -38,3 +39,25 @@ def test_a_joined_target_needs_the_entries_of_its_members(tmp_path):
     arguments = Function(lambda w, x: (x @ w.weight).sum(1), weight=torch.ones(8, 1024)), [spec("float32", 4, 8)], None
     members = [entry for name in ("v3", "v4") for entry in plan(tmp_path, *arguments, f"cpu:x86-64-{name}").untuned]
     assert plan(tmp_path, *arguments, "cpu:x86-64-v3+v4").untuned == members
+
+
+def test_a_mean_across_rows_gives_each_row_few_threads(tmp_path):
+    def team(batch):
+        made = plan(tmp_path, Function(lambda w, x: x.mean(1)), [spec("float16", batch, 49, 2048)], None, "cuda:sm_90")
+        return re.findall(r"kTeam = (\d+)", str(made.kernels))
+
+    assert (team(1), team(64)) == (["32"], ["4"])  # but not so few that the GPU is left idle
+
+
+@pytest.mark.parametrize(
+    ("channels", "options", "uses_tma"),
+    [(64, {"stride": 8}, True), (64, {"stride": 9}, False), (64, {"padding": 128}, False), (72, {}, False)],
+)
+def test_tma_reads_only_the_patches_that_it_can_describe(channels, options, uses_tma, tmp_path):
+    module, inputs = torch.nn.Conv2d(channels, 8, 3, **options).half(), [spec("float16", 1, channels, 20, 20)]
+    assert ("kHasWindows = true" in str(plan(tmp_path, module, inputs, None, "cuda:sm_90").kernels)) == uses_tma
+
+
+def test_an_image_of_three_channels_is_not_mostly_padding(tmp_path):
+    module, inputs = torch.nn.Conv2d(3, 8, 7, 2, 3).half(), [spec("float16", 1, 3, 20, 20)]
+    assert "kChannels = 24, kTaps = 7" in str(plan(tmp_path, module, inputs, None, "cuda:sm_80").kernels)
