@@ -3,10 +3,9 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
+#include "cpu/memory.h"
 #include "cpu/thread_pool.h"
 #include "runtime/status.h"
 
@@ -18,8 +17,6 @@ void run_tasks(const Context& context, int64_t count, Task* task, const void* cl
 
 namespace backend {
 namespace {
-
-constexpr size_t kHugePage = 2 << 20;
 
 int available_cores() {
   cpu_set_t allowed;
@@ -119,15 +116,9 @@ int32_t* faults(Workspace& workspace) {
   return reinterpret_cast<int32_t*>(workspace.arena + workspace.device.program.arena_bytes);
 }
 
-// Pages that no call touches cost nothing, so an arena for the largest sizes is cheap for small ones.
-void* allocate(int, size_t bytes) {
-  void* data;
-  if (posix_memalign(&data, bytes < kHugePage ? AIT_ALIGNMENT : kHugePage, bytes)) return nullptr;
-  if (bytes >= kHugePage) madvise(data, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return data;
-}
+void* allocate(int, size_t bytes) { return memory::allocate(bytes); }
 
-void release(int, void* data) { free(data); }
+void release(int, void* data) { memory::release(data); }
 
 ait_status copy(int, void* to, const void* from, size_t bytes) {
   memmove(to, from, bytes);

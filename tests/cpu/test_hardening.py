@@ -1,8 +1,10 @@
 """The runtime under misuse, threads, sanitizers and size."""
 
-import ctypes
 import shutil
 import subprocess
+import sys
+import textwrap
+from pathlib import Path
 
 import pytest
 import torch
@@ -80,10 +82,22 @@ def test_no_stack_is_executable(built):
 def test_loading_copies_no_weights(weights, tmp_path):
     module = Function(lambda w, x: x @ w.weight, weight=torch.ones(2048, 4096))
     built = build(tmp_path, module, [spec("float32", 1, 2048)], options={"weights": weights})
-    ctypes.CDLL(None).malloc_trim(0)  # or a copy could lie in memory that the build has freed
-    before = lookup.resident_bytes()
-    model = built.load()
-    assert model(torch.ones(1, 2048))[0, -1] == 2048 and lookup.resident_bytes() - before < 8 << 20
+    # In a new process, since a copy could hide in memory that this one has freed. Each thread has scratch space.
+    script = """
+        import re, sys, numpy
+        from aitbuild import load
+        anonymous = lambda: int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
+        before = anonymous()
+        model = load(sys.argv[1], threads=2)
+        print(int(model(numpy.ones((1, 2048), "float32"))[0, -1]), anonymous() - before)"""
+    printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script), built.library])
+    result, growth = map(int, printed.split())
+    assert result == 2048 and growth < 8 << 20
+
+
+@pytest.mark.skipif(not Path("/sys/kernel/mm/transparent_hugepage").exists(), reason="this kernel has no huge pages")
+def test_a_session_leaves_no_memory_marked_for_huge_pages(built):
+    run_silently(compile_program("pages", built))
 
 
 @pytest.mark.large

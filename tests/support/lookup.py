@@ -52,9 +52,9 @@ def run_silently(*command, **variables):
     assert (finished.returncode, (finished.stdout + finished.stderr)[:3000]) == (0, "")
 
 
-def resident_bytes(kind="RssAnon"):
+def resident_bytes():
     with open("/proc/self/status") as lines:
-        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(kind))
+        return next(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmRSS"))
 
 
 def check_memory_stays_flat(model, device):
@@ -66,7 +66,7 @@ def check_memory_stays_flat(model, device):
             first, count = number // 3 % 257, 1 + number // 3 % 41
             result = model(ids[first : first + count], shifts[first : first + count])["sums"]
         assert torch.equal(result.cpu(), sums(ids.cpu(), shifts.cpu())[first : first + count])
-        return resident_bytes("VmRSS")
+        return resident_bytes()
 
     before, after = call(5_000), call(100_000)
     print(f"resident memory grew by {after - before} bytes")
