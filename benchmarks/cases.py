@@ -110,7 +110,7 @@ def build(manifest: dict[str, Any], folder: Path, target: str, *options: str) ->
     untuned = run(folder, "build", "--prefix", str(folder / "untuned"))["artifacts"][0]["library"]
     tuned = run(folder, "tune", "--prefix", str(folder / "tuned"), *options)["artifacts"][0]["library"]
     kernels = run(folder, "profile", *options)["profiles"][0]["kernels"]
-    anchors = [x for x in kernels if x["description"].startswith(("matmul", "convolution", "attention"))]
+    anchors = [x for x in kernels if x["description"].startswith(("matmul", "convolution", "winograd", "attention"))]
     return Libraries(
         Path(untuned), Path(tuned), *(sum(x[key] for x in anchors) for key in ("operations", "weight_bytes"))
     )

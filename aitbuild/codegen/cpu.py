@@ -2,12 +2,13 @@
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, anchor_values, finish, sizes_of
-from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec
+from aitbuild.ir.scalar import loads
+from aitbuild.schedule.specs import AnchorSpec, AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec, WinogradSpec
 
-_ANCHORS = {MatmulSpec: "matmul", DepthwiseSpec: "depthwise", AttentionSpec: "attention"}
+_ANCHORS = {MatmulSpec: "matmul", DepthwiseSpec: "depthwise", WinogradSpec: "winograd", AttentionSpec: "attention"}
 
 
-def generate(spec: LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec) -> Generated:
+def generate(spec: LoopSpec | AnchorSpec) -> Generated:
     symbols = Symbols(accumulator="sums[column - begin]", blends=True)
     row = Scope(symbols)
     if isinstance(spec, LoopSpec):
@@ -25,6 +26,8 @@ def generate(spec: LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec) -> Gen
         row.lines.append("#pragma omp simd")
         row.add_block("for (index column = begin; column < end; ++column) {", column)
     values["body"] = row.text
+    if isinstance(spec, MatmulSpec):
+        values["prefetches"] = _prefetches(spec, symbols)
     return Generated(symbols, lambda x: finish(f"cpu/{template}.cpp", symbols, False, candidate=x, **values))
 
 
@@ -37,3 +40,14 @@ def _add_reductions(spec: LoopSpec, row: Scope) -> None:
         row.add_block(f"const auto r{number} = {call}(end, [&](index column) AIT_LAMBDA {{", column, "});")
     for store in spec.row_stores:
         row.store(store.target, store.offset, store.value)
+
+
+def _prefetches(spec: MatmulSpec, symbols: Symbols) -> str:
+    """Asks for the runs of memory that the epilogue will read and write for a row."""
+    scope, domain = Scope(symbols), spec.domain
+    places = [(symbols.read(x.source), x.offset) for x in loads(*(store.value for store in spec.stores))]
+    for pointer, offset in places + [(symbols.write(store.target), store.offset) for store in spec.stores]:
+        start = offset - domain.column.as_index
+        if domain.row in start.positions and start.positions <= {domain.batch, domain.row}:
+            scope.lines.append(f"ait::prefetch_run({pointer} + ({scope.index(start)}), begin, end);")
+    return scope.text

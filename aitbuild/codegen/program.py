@@ -21,7 +21,7 @@ from aitbuild.passes.precision import Precision
 from aitbuild.schedule import dispatch
 from aitbuild.schedule.kernels import Kernel, Schedule, schedule
 from aitbuild.schedule.memory import Arena, largest_bytes, plan_arena
-from aitbuild.schedule.specs import Sizes, Spec
+from aitbuild.schedule.specs import Sizes, Spec, WinogradSpec
 
 _ADDRESSABLE_BYTES = 2**47
 
@@ -116,4 +116,6 @@ def lower(module: Module, request: Request) -> Program:
 def _generate(spec: Spec, target: Target) -> Generated:
     if isinstance(spec, ordered.OrderedSpec):
         return ordered.generate(spec, target)
-    return cpu.generate(spec) if target.kind == "cpu" else gpu.generate(spec, target)
+    if target.kind == "cpu" or isinstance(spec, WinogradSpec):
+        return cpu.generate(spec)
+    return gpu.generate(spec, target)

@@ -11,7 +11,7 @@ from aitbuild.dtypes import FLOAT32
 from aitbuild.ir.access import Rows
 from aitbuild.ir.index import Index
 from aitbuild.ir.scalar import Expr, cast, constant
-from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, Domain, MatmulSpec, Patches
+from aitbuild.schedule.specs import AnchorSpec, AttentionSpec, Domain, MatmulSpec, Patches, WinogradSpec
 
 _PLACEHOLDER = "AIT_KERNEL_NAME"
 _INDEX_32_LIMIT = 2**31 - 2**20  # loops step a little past their ends
@@ -56,7 +56,7 @@ def sizes_of(domain: Domain, symbols: Symbols) -> dict[str, str]:
     }
 
 
-def anchor_values(spec: MatmulSpec | DepthwiseSpec | AttentionSpec, symbols: Symbols) -> dict[str, Any]:
+def anchor_values(spec: AnchorSpec, symbols: Symbols) -> dict[str, Any]:
     """The template values that describe an anchor's sizes and operands."""
 
     def operand(rows: Rows) -> dict[str, str]:
@@ -70,6 +70,8 @@ def anchor_values(spec: MatmulSpec | DepthwiseSpec | AttentionSpec, symbols: Sym
         if isinstance(spec, MatmulSpec):
             sizes["depth"] = symbols.size(spec.depth)
             values["partials"] = [(x.kind.title(), x.along_row, symbols.write(x.target)) for x in spec.partials]
+        elif isinstance(spec, WinogradSpec):
+            sizes |= zip(("height", "width", "tiles"), map(symbols.size, (*spec.space, spec.tiles)), strict=True)
         return values | {"patches": spec.patches and _patches(spec.patches, symbols)}
     operands = {"query": operand(spec.query), "key": operand(spec.key), "value": operand(spec.value)}
     return {

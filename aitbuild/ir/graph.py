@@ -132,6 +132,10 @@ class Convolution(Op):
     is_depthwise: bool
 
 
+class Winograd(Convolution):
+    """A plain 3x3 one whose weights are 16 terms in place of 9 taps: see winograd.py."""
+
+
 class Earlier(Op):
     """Inside a loop: one of its carried values at each step so far, as [steps + 1, ...]. The argument is the first."""
 

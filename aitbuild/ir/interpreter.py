@@ -19,6 +19,7 @@ from aitbuild.ir.convolution import convolution_by_patches
 from aitbuild.ir.graph import Node, ancestors
 from aitbuild.ir.index import Atom, Coord, Index
 from aitbuild.ir.shapes import flatten
+from aitbuild.ir.winograd import winograd_in_matmuls
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -146,7 +147,8 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             return getattr(np, op.kind)(args[0], axis=op.axes, keepdims=True)
         case ir.Convolution():
             operands = tuple(Node(ir.Input(number), (), x.shape, x.dtype) for number, x in enumerate(node.args))
-            definition = convolution_by_patches(Node(op, operands, node.shape, node.dtype.arithmetic))
+            define = winograd_in_matmuls if isinstance(op, ir.Winograd) else convolution_by_patches
+            definition = define(Node(op, operands, node.shape, node.dtype.arithmetic))
             return evaluate([definition], lambda operand: args[operands.index(operand)], dims)[0]
         case ir.Matmul():
             return args[0] @ args[1]

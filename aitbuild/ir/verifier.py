@@ -9,6 +9,7 @@ from aitbuild.ir.loops import carried
 from aitbuild.ir.scalar import Operand, coords_of, walk
 from aitbuild.ir.shapes import binding, broadcast_shape, coords
 from aitbuild.ir.views import replace_axis
+from aitbuild.ir.winograd import tile_windows
 
 
 class MalformedGraphError(Exception):
@@ -61,7 +62,8 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
             yield "it is stored as in the loop", (shape, node.dtype) == (args[op.number].shape, args[op.number].dtype)
         case ir.Convolution():
             image, weights = args
-            depth = product(const(slide.size) for slide in op.slides) * (1 if op.is_depthwise else image.shape[-1])
+            window = (tile_windows(op) if isinstance(op, ir.Winograd) else op).slides
+            depth = product(const(slide.size) for slide in window) * (1 if op.is_depthwise else image.shape[-1])
             yield "one slide for each axis", len(op.slides) == len(op.space) == image.rank - 3
             yield "weights fit", weights.shape == (image.shape[-2], depth, shape[2])
             yield "one row for each pixel", shape[:2] == (image.shape[-2], image.shape[0] * product(op.space))

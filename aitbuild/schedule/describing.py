@@ -46,6 +46,8 @@ def operations(spec: Spec, sizes: Sizes) -> int:
             columns, each = spec.domain.columns, 2 * spec.depth
         case specs.DepthwiseSpec():
             columns, each = spec.domain.columns, 2 * spec.patches.taps.extent
+        case specs.WinogradSpec():
+            return 2 * 16 * spec.patches.channels * int((spec.tiles * spec.domain.columns).evaluate(sizes))
         case specs.AttentionSpec():
             columns, each = spec.scores.columns, 2 * (spec.head + spec.domain.columns)
         case _:

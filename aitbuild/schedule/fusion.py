@@ -24,6 +24,7 @@ _MOST_MEMBERS = 48
 _NAMES = {
     ir.Matmul: "a matmul",
     ir.Convolution: "a convolution",
+    ir.Winograd: "a convolution",
     ir.Attention: "attention",
     ir.Scan: "a scan",
     ir.Sort: "a sort",

@@ -6,7 +6,7 @@ dependence on the tiling or the threads, every run gives the same bits.
 
 from aitbuild.dtypes import FLOAT32
 from aitbuild.ir import views
-from aitbuild.ir.graph import Convolution, Matmul, Node, Reduce
+from aitbuild.ir.graph import Convolution, Matmul, Node, Reduce, Winograd
 from aitbuild.ir.index import ONE, ceil_div, product
 from aitbuild.ir.scalar import Expr
 from aitbuild.ir.shapes import Point, Shape, coords, flatten
@@ -41,7 +41,8 @@ def split_reduction(node: Node, group: Group, point: Point, value: Expr, target:
 
 
 def _is_tiled(anchor: Node) -> bool:
-    return isinstance(anchor.op, Matmul) or (isinstance(anchor.op, Convolution) and not anchor.op.is_depthwise)
+    op = anchor.op
+    return isinstance(op, Matmul) or (isinstance(op, Convolution) and not (op.is_depthwise or isinstance(op, Winograd)))
 
 
 def _piece(anchor: Node, target: Target) -> tuple[int, int]:

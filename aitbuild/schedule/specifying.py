@@ -10,6 +10,7 @@ from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE, ZERO, product, round_up
 from aitbuild.ir.scalar import Accumulator, Expr, Load, Reduced, Substitution, loads, walk
 from aitbuild.ir.shapes import Point, at, binding, flatten, unflatten
+from aitbuild.ir.winograd import tile_windows
 from aitbuild.manifest.target import Target
 from aitbuild.passes.layout import row_alignment
 from aitbuild.schedule import specs
@@ -91,6 +92,11 @@ class _Specifier:
         [first] = loads(through_views(b, corner(b)))
         depth = b.shape[-2]
         packed = Rows(first.source, first.offset, round_up(depth, row_alignment(self.target, b.dtype)))
+        if isinstance(op, ir.Winograd):
+            windows = tile_windows(op)
+            tiles = a.shape[0] * product(windows.space)
+            image, pixels = patches_of(windows, a, replace(domain, rows=tiles))
+            return specs.WinogradSpec(domain, resolved.stores, image, packed, pixels, op.space, tiles)
         rows, patches = patches_of(op, a, domain) if isinstance(op, ir.Convolution) else (rows_of(a), None)
         if isinstance(op, ir.Convolution) and op.is_depthwise and patches is not None:
             return specs.DepthwiseSpec(domain, resolved.stores, rows, replace(packed, stride=domain.columns), patches)

@@ -8,6 +8,7 @@ from aitbuild.ir.access import Rows
 from aitbuild.ir.graph import Node, Slide
 from aitbuild.ir.index import Atom, Coord, Index
 from aitbuild.ir.scalar import Expr, from_index, loads
+from aitbuild.ir.shapes import Shape
 
 Sizes = Mapping[Atom, int]  # the dims of one call
 
@@ -110,6 +111,19 @@ class DepthwiseSpec:
 
 
 @dataclass(frozen=True)
+class WinogradSpec:
+    """The domain's rows are the pixels, and the patches' rows the tiles of 2x2 pixels."""
+
+    domain: Domain
+    stores: tuple[Store, ...]
+    a: Rows
+    b: Rows
+    patches: Patches
+    space: Shape
+    tiles: Index
+
+
+@dataclass(frozen=True)
 class AttentionSpec:
     """The domain's rows are the queries, and its columns the values' head."""
 
@@ -155,7 +169,8 @@ class ScatterSpec:
     base: Node  # whose memory the update's target takes over
 
 
-Spec = LoopSpec | MatmulSpec | DepthwiseSpec | AttentionSpec | ScanSpec | SortSpec | ScatterSpec
+AnchorSpec = MatmulSpec | DepthwiseSpec | WinogradSpec | AttentionSpec
+Spec = LoopSpec | AnchorSpec | ScanSpec | SortSpec | ScatterSpec
 
 
 def tensors_written(spec: Spec) -> list[Node]:
@@ -172,7 +187,7 @@ def tensors_read(spec: Spec) -> list[Node]:
 def operands(spec: Spec) -> list[Node]:
     """The tensors that the skeleton itself reads."""
     match spec:
-        case MatmulSpec() | DepthwiseSpec():
+        case MatmulSpec() | DepthwiseSpec() | WinogradSpec():
             return [spec.a.source, spec.b.source]
         case AttentionSpec():
             return [spec.query.source, spec.key.source, spec.value.source]

@@ -3,6 +3,7 @@
 // A matmul's B is packed in panels of kPanel columns, as [panel][depth][kPanel], padded with zeros.
 #pragma once
 
+#include "cpu/blocks.h"
 #include "cpu/loop.h"
 #include "kernels/patches.h"
 
@@ -11,10 +12,6 @@ namespace ait {
 constexpr int kPanel = AIT_PANEL;  // as wide as the widest register tile among a library's levels
 constexpr int kMostColumns = 512;  // of a block
 constexpr int kPieceRows = 48, kPieceColumns = 256;  // that an epilogue reduces to one value
-
-struct Block {
-  int64_t batch, row, rows, column, columns;
-};
 
 // Runs a kernel's own code on a block of sums or scores.
 using BlockFunction = void(const void* op, const Block& block, float* values, int64_t stride);
@@ -60,12 +57,19 @@ const void* start_of(const void* op, int64_t batch) {
   return (static_cast<const Op*>(op)->*kStart)(batch);
 }
 
-template <class Op>
+template <class T>
+AIT_INLINE void prefetch_run(const T* row, int64_t begin, int64_t end) {
+  for (int64_t column = begin; column < end; column += 64 / sizeof(T)) __builtin_prefetch(row + column, 0, 2);
+}
+
+// With kPrefetches, the next tile's operands and results come into L2 while that tile is multiplied.
+template <class Op, bool kPrefetches = false>
 void finish_block(const void* shared, const Block& given, float* sums, int64_t stride) {
   const Op op = *static_cast<const Op*>(shared);  // local copies, which no store can alias
   const Block block = given;
   for (int64_t row = 0; row < block.rows; ++row) {
     op.finish(block.batch, block.row + row, block.column, block.column + block.columns, sums + row * stride, nullptr);
+    if constexpr (kPrefetches) op.prefetch(block.batch, block.row + row + AIT_TILE_ROWS, block.column, block.column + block.columns);
   }
 }
 
@@ -148,7 +152,7 @@ int matmul(const Context& context, const Op& op) {
   BlockFunction *gather = nullptr, *finish = nullptr;
   if constexpr (Op::kTaps > 0) gather = gather_patches<Op>;
   if constexpr (Op::kPartials > 0) finish = finish_and_reduce_block<Op>;
-  else finish = finish_block<Op>;
+  else finish = finish_block<Op, /*kPrefetches=*/true>;
   run(context, Matmul{&op, op.batches(), op.rows(), op.columns(), op.depth(),
                       {start_of<Op, &Op::a>, op.a_stride()}, {start_of<Op, &Op::b>, op.b_stride()},
                       sizeof(B) == sizeof(float) ? nullptr : widen_all<B>, gather, finish, Op::kPartials > 0,

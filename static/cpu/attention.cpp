@@ -63,10 +63,10 @@ AIT_INLINE float weigh(float* scores, const float* biases, float scale, int64_t 
   const float top = across(tops, larger), shift = top == -AIT_INFINITY ? 0.f : top;
   for (int64_t key = 0; key < count; key += kVectorLanes) {
 #pragma omp simd
-    for (int lane = 0; lane < kVectorLanes; ++lane) scores[key + lane] = small_exp(scores[key + lane] - shift);
+    for (int lane = 0; lane < kVectorLanes; ++lane) scores[key + lane] = quick_exp2((scores[key + lane] - shift) * kLog2E);
     totals += vector_at(scores + key);
   }
-  const float shrink = peak == -AIT_INFINITY ? 0.f : small_exp(peak - shift);
+  const float shrink = peak == -AIT_INFINITY ? 0.f : quick_exp2((peak - shift) * kLog2E);
   total = total * shrink + across(totals, [](Vector a, Vector b) AIT_LAMBDA { return a + b; });
   peak = top;
   return shrink;

@@ -73,29 +73,11 @@ void multiply_block(const Matmul& matmul, const Block& block, const char* follow
 void run(const Context& context, const Matmul& matmul) {
   if (!matmul.batches || !matmul.rows || !matmul.columns) return;
   const int height = matmul.has_partials ? kPieceRows : AIT_TILE_ROWS, width = matmul.has_partials ? kPieceColumns : kPanel;
-  const int64_t tiles = ceil_div(matmul.rows, height), panels = ceil_div(matmul.columns, width);
   const bool is_small = matmul.batches * matmul.rows * matmul.columns * matmul.depth < 1 << 17;
-  const int64_t wanted = is_small || context.threads == 1 ? 1 : (matmul.gather_a ? 4 : 12) * context.threads;
-
-  int64_t row_blocks = ceil_div(tiles, matmul.blocking.rows / height);
-  int64_t column_blocks = ceil_div(panels, matmul.blocking.columns / width);
-  const auto tasks = [&] { return matmul.batches * row_blocks * column_blocks; };
-  const auto is_uneven = [&] { return tasks() < 16 * context.threads && tasks() % context.threads && wanted > 1; };
-  // Blocks side by side gather the same patches, so a convolution is split into rows first.
-  while (matmul.gather_a && row_blocks * 8 <= tiles && (tasks() < wanted || is_uneven())) ++row_blocks;
-  while (column_blocks < panels && (tasks() < wanted || is_uneven())) ++column_blocks;
-  while (row_blocks * 8 <= tiles && tasks() < wanted) ++row_blocks;
-  while (row_blocks * 4 <= tiles && tasks() < index_min<int64_t>(wanted, context.threads)) ++row_blocks;
-
-  const auto block_of = [&](int64_t task) {
-    const int64_t across = task % column_blocks, down = task / column_blocks % row_blocks;
-    const auto row_at = [&](int64_t n) { return index_min(tiles * n / row_blocks * height, matmul.rows); };
-    const auto column_at = [&](int64_t n) { return index_min(panels * n / column_blocks * width, matmul.columns); };
-    return Block{task / column_blocks / row_blocks, row_at(down), row_at(down + 1) - row_at(down),
-                 column_at(across), column_at(across + 1) - column_at(across)};
-  };
-  parallel_for(context, tasks(), [&](int64_t task, float* scratch) {
-    multiply_block(matmul, block_of(task), task + 1 < tasks() ? panels_of(matmul, block_of(task + 1)) : nullptr, scratch);
+  const Blocks blocks(matmul.batches, {matmul.rows, height, matmul.blocking.rows}, {matmul.columns, width, matmul.blocking.columns},
+                      is_small ? 1 : context.threads, matmul.gather_a);
+  parallel_for(context, blocks.tasks(), [&](int64_t task, float* scratch) {
+    multiply_block(matmul, blocks[task], task + 1 < blocks.tasks() ? panels_of(matmul, blocks[task + 1]) : nullptr, scratch);
   });
 }
 

@@ -11,18 +11,27 @@ constexpr int kPanelVectors = AIT_PANEL / kVectorLanes, kTileColumns = kVectorLa
 constexpr int kNarrowVectors = (AIT_TILE_VECTORS + 1) / 2, kLineBytes = 64;
 constexpr int kStepsAhead = 8;  // at which B is brought from L2 to L1
 
+// Left alone, gcc keeps the rows' addresses on the stack.
+AIT_INLINE const float* in_register(const float* address) {
+  asm("" : "+r"(address));
+  return address;
+}
+
 // Meanwhile it prefetches `lines` cache lines of `ahead` every few steps.
 template <int kRows, int kVectors>
 __attribute__((noinline)) void multiply_tile(const PanelProduct& product, const char* ahead, int lines) {
   const int64_t a_stride = product.a_stride, sums_stride = product.sums_stride, depth = product.depth;
   const float* a[kRows];
-  for (int row = 0; row < kRows; ++row) a[row] = product.a + row * a_stride;
+#pragma GCC unroll 16
+  for (int row = 0; row < kRows; ++row) a[row] = in_register(product.a + row * a_stride);
   const Vector* b = reinterpret_cast<const Vector*>(product.b);
   Vector tile[kRows][kVectors] = {};
 
   const auto step = [&](int k) AIT_LAMBDA {
+    if constexpr (AIT_PANEL * sizeof(float) > kLineBytes) {  // a narrower panel needs no help
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; v += kLineBytes / AIT_VECTOR_BYTES) __builtin_prefetch(b + (k + kStepsAhead) * kPanelVectors + v);
+      for (int v = 0; v < kVectors; v += kLineBytes / AIT_VECTOR_BYTES) __builtin_prefetch(b + (k + kStepsAhead) * kPanelVectors + v);
+    }
 #pragma GCC unroll 16
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 4
@@ -32,10 +41,7 @@ __attribute__((noinline)) void multiply_tile(const PanelProduct& product, const 
   const auto advance = [&](int steps) AIT_LAMBDA {
     b += steps * kPanelVectors;
 #pragma GCC unroll 16
-    for (int row = 0; row < kRows; ++row) {
-      a[row] += steps;
-      asm("" : "+r"(a[row]));  // or gcc keeps an offset for each row and step, on the stack
-    }
+    for (int row = 0; row < kRows; ++row) a[row] = in_register(a[row] + steps);
   };
   for (int64_t left = depth / kStepsPerPrefetch; left; --left) {
     for (const char* end = ahead + lines * kLineBytes; ahead != end; ahead += kLineBytes) __builtin_prefetch(ahead, 0, 2);

@@ -14,6 +14,7 @@ AIT_INLINE float polynomial(float x, float lowest, Higher... higher) {
 }
 
 constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;  // multiples of the first are exact
+constexpr float kLog2E = 1.44269504f;
 constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
 
 struct Exponential {
@@ -22,7 +23,7 @@ struct Exponential {
 };
 
 AIT_INLINE Exponential split_exp(float x) {
-  const float shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
+  const float shifted = x * kLog2E + kRounder, n = shifted - kRounder;
   const float r = x - n * kLn2High - n * kLn2Low;
   const float tail = polynomial(r, 0.49999994f, 0.166665211f, 0.041668389f, 0.0083687352f, 0.00138145592f);
   return {1.f + (r + r * r * tail), int32_t(bit_cast<uint32_t>(shifted) - bit_cast<uint32_t>(kRounder))};
@@ -36,11 +37,12 @@ AIT_INLINE float moderate_exp(float x) {
   return parts.mantissa * power_of_two(parts.exponent);
 }
 
-// For x up to 0. A result that would be subnormal is 0.
-AIT_INLINE float small_exp(float x) {
-  const bool vanishes = x < -87.f;
-  const float result = moderate_exp(vanishes ? 0.f : x);
-  return vanishes ? 0.f : result;
+// For x up to 128. Within 3 ulps, but 0 below -126.5.
+AIT_INLINE float quick_exp2(float x) {
+  const float limited = x < -127.f ? -127.f : x;
+  const float shifted = limited + (kRounder + 127.f), r = limited - (shifted - (kRounder + 127.f));
+  const float mantissa = polynomial(r, 1.f, 0.693147004f, 0.240222424f, 0.0555073358f, 0.00967151579f, 0.00132647355f);
+  return mantissa * bit_cast<float>(bit_cast<uint32_t>(shifted) << 23);
 }
 
 AIT_INLINE float exp(float x) {

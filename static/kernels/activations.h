@@ -1,5 +1,5 @@
 // 1 + erf(x) and 1 + tanh(x), as GELU has them. The sum hides the last bits near zero, which are the costly ones,
-// so on a GPU these take half the instructions or fewer. They are within 1e-6.
+// so these take half the instructions or fewer. They are within 1e-6.
 #pragma once
 
 #include "kernels/portability.h"
@@ -42,8 +42,18 @@ AIT_INLINE float one_plus_tanh(float x) { return 2.f * reciprocal(1.f + power_of
 
 #else
 
-AIT_INLINE float one_plus_erf(float x) { return erf(x) + 1.f; }
-AIT_INLINE float one_plus_tanh(float x) { return tanh(x) + 1.f; }
+// As above, with more terms.
+AIT_INLINE float one_plus_erf(float x) {
+  const float t = __builtin_fabsf(x);
+  const float tail = quick_exp2(t * polynomial(t, -1.6279093f, -0.918403566f, -0.148552388f, 0.0284290295f, -0.000995767186f,
+                                               -0.00134301023f, 0.000397306081f, -3.91722278e-05f));
+  return x > 0.f ? 2.f - tail : tail;
+}
+
+AIT_INLINE float one_plus_tanh(float x) {
+  const float exponent = x * (-2.f * kLog2E);
+  return 2.f / (1.f + quick_exp2(exponent > 128.f ? 128.f : exponent));
+}
 
 #endif
 

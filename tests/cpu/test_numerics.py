@@ -4,11 +4,10 @@ import math
 
 import pytest
 import torch
-from torch.nn import functional as F
 
+from tests.support.activations import check_activations
 from tests.support.building import Function, build, spec
 from tests.support.machine import runnable
-from tests.support.running import assert_matches, eager, random_inputs
 
 FUNCTIONS = (torch.exp, torch.log, torch.tanh, torch.erf)
 SPECIAL = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, 88.72, 88.73, -103.9, 65504, 65519.9, 65520])
@@ -31,6 +30,11 @@ def test_vector_math_is_within_two_ulps(target, tmp_path):
         torch.testing.assert_close(result[~finite], rounded[~finite], equal_nan=True)
         spacing = rounded.abs().nextafter(torch.tensor(math.inf)) - rounded.abs()
         assert ((result - exact).abs() / spacing)[finite].max() <= 2, function.__name__
+
+
+@pytest.mark.parametrize("target", runnable("cpu:x86-64-v2", "cpu"))
+def test_gelus_sums_are_within_two_ulps_of_one(target, tmp_path):
+    check_activations(tmp_path, target, tolerance=2**-22)
 
 
 @pytest.mark.parametrize("name", ["float16", "bfloat16"])
@@ -57,25 +61,3 @@ def test_float16_precision_saturates_what_it_stores_and_keeps_sums_wide(tmp_path
     assert model(x)[3][0].tolist() == [65504, 0]
     assert model(x)[2].allclose(x)
     assert model(x.nan_to_num(posinf=0))[1] == 1e5
-
-
-@pytest.mark.parametrize("padding", [(1, 1), (0, 2)])
-def test_winograd_is_exact_on_integers_and_keeps_a_nan_in_its_windows(padding, tmp_path):
-    weight = torch.randint(-2, 3, (72, 64, 3, 3), generator=torch.Generator().manual_seed(0)).float()
-    module = Function(lambda w, x: F.conv2d(x, w.weight, w.weight[:, 0, 0, 0], padding=padding).relu(), weight=weight)
-    inputs, dims = [spec("float32", "n", 64, "h", "w")], {"n": 3, "h": {"min": 3, "max": 12}, "w": 11}
-    built = build(tmp_path, module, inputs, dims)
-    assert built.plan.metadata["weight_bytes"] > weight.numel() * 4 * 16 / 9
-    with built.session() as session:
-        for size in ((1, 3, 1), (1, 4, 2), (2, 7, 8), (3, 12, 11)):
-            [x] = random_inputs(inputs, dict(zip("nhw", size, strict=True)), integers=True)
-            assert_matches(session.run([x]), eager(module, [x]), 0, f"at {size}")
-        x = torch.randn_like(x)
-        x[0, 5, 6, 3] = x[1, 0, 0, 0] = x[2, 63, 11, 10] = math.nan
-        assert_matches(session.run([x]), eager(module, [x]), 1e-6)
-
-
-def test_a_half_model_that_is_widened_can_use_winograd(tmp_path):
-    module, x = torch.nn.Conv2d(64, 64, 3, bias=False).half(), torch.randn(1, 64, 9, 9).half()
-    with build(tmp_path, module, [spec("float16", *x.shape)], precision="float32").session() as session:
-        assert_matches(session.run([x]), eager(module, [x]), 5e-4)

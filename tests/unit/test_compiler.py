@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from aitbuild import dtypes
 from aitbuild.arrays import read_array
 from aitbuild.engine.machine import resolve_target
-from aitbuild.ir.graph import Input, Matmul, Packed
+from aitbuild.ir.graph import Input, Matmul, Packed, Winograd
 from aitbuild.ir.interpreter import evaluate
 from aitbuild.ir.module import Module, dim_atom
 from aitbuild.ir.scalar import Apply, walk
@@ -53,6 +53,15 @@ def test_passes_keep_a_graphs_meaning(name, target, precision, tmp_path):
         dict(zip(map(dim_atom, exported.signature.dims), case.sizes[1], strict=True)),
     )
     assert_matches([torch.tensor(value) for value in values], eager(module, inputs), 3e-3 if precision else 1e-5)
+
+
+def test_winograd_keeps_a_convolutions_meaning(tmp_path):
+    module, x = nn.Conv2d(64, 65, 3, padding=(0, 1)), torch.randn(2, 64, 9, 6)
+    _, result, _, weights = optimised(tmp_path, module, [spec("float32", *x.shape)], {})
+    assert any(isinstance(node.op, Winograd) for node in result.graph.nodes)
+    constants = evaluate(result.recipe.outputs, lambda node: read_array(weights, node.op.name))
+    [value] = evaluate(result.graph.outputs, lambda n: x.numpy() if isinstance(n.op, Input) else constants[n.op.number])
+    assert_matches([torch.tensor(value)], eager(module, [x]), 1e-5)
 
 
 def test_an_encoder_layer_is_seven_launches_and_more_layers_add_no_kernel(tmp_path):
