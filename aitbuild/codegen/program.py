@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from aitbuild import dtypes
-from aitbuild.codegen import cpu, gpu, ordered
+from aitbuild.codegen import across, cpu, gpu, ordered
 from aitbuild.codegen.source import Generated, Source
 from aitbuild.errors import Error
 from aitbuild.ir.graph import Node
@@ -21,7 +21,7 @@ from aitbuild.passes.precision import Precision
 from aitbuild.schedule import dispatch
 from aitbuild.schedule.kernels import Kernel, Schedule, schedule
 from aitbuild.schedule.memory import Arena, largest_bytes, plan_arena
-from aitbuild.schedule.specs import Sizes, Spec, WinogradSpec
+from aitbuild.schedule.specs import LoopSpec, Sizes, Spec, WinogradSpec
 
 _ADDRESSABLE_BYTES = 2**47
 
@@ -116,6 +116,8 @@ def lower(module: Module, request: Request) -> Program:
 def _generate(spec: Spec, target: Target) -> Generated:
     if isinstance(spec, ordered.OrderedSpec):
         return ordered.generate(spec, target)
+    if isinstance(spec, LoopSpec) and spec.is_across_rows:
+        return across.generate(spec)
     if target.kind == "cpu" or isinstance(spec, WinogradSpec):
         return cpu.generate(spec)
     return gpu.generate(spec, target)

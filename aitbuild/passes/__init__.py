@@ -15,6 +15,7 @@ from aitbuild.passes.precision import Precision, apply_precision
 from aitbuild.passes.scales import fold_scales
 from aitbuild.passes.siblings import merge_sibling_matmuls
 from aitbuild.passes.simplify import simplify
+from aitbuild.passes.statistics import keep_statistics_per_channel
 from aitbuild.passes.winograd import use_winograd
 
 
@@ -34,6 +35,7 @@ def optimise(graph: Graph, target: Target, precision: Precision) -> Optimised:
         "simplify": simplify,
         "fold scales": fold_scales,
         "keep channels last": keep_channels_last,
+        "keep statistics per channel": lambda graph: keep_statistics_per_channel(graph, target),
         "merge sibling matmuls": lambda graph: merge_sibling_matmuls(graph, precision),
         "use Winograd": lambda graph: use_winograd(graph, target, precision),
         "decompose anchors": lambda graph: decompose_anchors(graph, target, precision),

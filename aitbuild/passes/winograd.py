@@ -8,7 +8,7 @@ from aitbuild.manifest.target import Target
 from aitbuild.passes.constants import static_nodes
 from aitbuild.passes.precision import Precision
 
-_LEAST_CHANNELS, _LEAST_SIZE = 64, 6  # below these, the transforms or the larger weights cost more than is saved
+_LEAST_CHANNELS, _LEAST_SIZE = 32, 6  # below these, the transforms or the larger weights cost more than is saved
 _KERNEL_MOST_CHANNELS = 1024  # whose transforms fit a thread's scratch space in static/cpu/winograd.h
 
 

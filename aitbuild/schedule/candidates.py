@@ -53,7 +53,7 @@ def candidates(spec: Spec, target: Target, sizes: Sizes) -> list[Candidate]:
         return [*(_blockings() if target.kind == "cpu" else tilings.ranked(spec, target, sizes))]
     if isinstance(spec, AttentionSpec) and target.kind != "rocm":
         return [*(_cpu_attention() if target.kind == "cpu" else _cuda_attention(spec, target))]
-    if isinstance(spec, LoopSpec) and spec.reductions:
+    if isinstance(spec, LoopSpec) and spec.reductions and not spec.is_across_rows:
         return [*map(Team, (32, 16, 64) if target.kind == "cpu" else _gpu_teams(spec, target, sizes))]
     return []
 

@@ -7,8 +7,8 @@ from aitbuild.ir import graph as ir
 from aitbuild.ir.access import Rows, as_rows
 from aitbuild.ir.elements import through_views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import ONE, ZERO, product, round_up
-from aitbuild.ir.scalar import Accumulator, Expr, Load, Reduced, Substitution, loads, walk
+from aitbuild.ir.index import ONE, ZERO, product, round_up, total
+from aitbuild.ir.scalar import Accumulator, Expr, Load, Reduced, Substitution, coords_of, loads, walk
 from aitbuild.ir.shapes import Point, at, binding, flatten, unflatten
 from aitbuild.ir.winograd import tile_windows
 from aitbuild.manifest.target import Target
@@ -17,6 +17,8 @@ from aitbuild.schedule import specs
 from aitbuild.schedule.groups import Fused, Group
 from aitbuild.schedule.patches import patches_of
 from aitbuild.schedule.specs import Domain, LoopSpec, Spec, Store
+
+_LEAST_IN_VECTOR = 8  # a shorter loop is not worth vectorising
 
 
 def specify(group: Group, fused: Fused, stored: Container[Node], target: Target) -> Spec:
@@ -42,13 +44,16 @@ class _Specifier:
     target: Target
 
     def loop(self) -> LoopSpec:
-        if self.group.reduced_axes:
-            return self._loop_over(self.group.reduced_axes)
+        if axes := self.group.reduced_axes:
+            return self._across_rows(axes) or self._loop_over(axes)
         # The longest rows along which no index needs a division are the ones that vectorise best.
         shape = self.group.shape
         last = max((axis for axis, size in enumerate(shape) if size is not ONE), default=0)
         candidates = (self._loop_over(tuple(range(first, len(shape)))) for first in range(last))
-        return next(filter(_has_plain_columns, candidates), None) or self._loop_over(tuple(range(last, len(shape))))
+        axes = tuple(range(last, len(shape)))
+        spec = next(filter(_has_plain_columns, candidates), None) or self._loop_over(axes)
+        is_short = spec.domain.columns.high < _LEAST_IN_VECTOR  # as an image's colours are
+        return (self._across_rows(axes) if is_short else None) or spec
 
     def ordered(self, anchor: Node) -> Spec:
         group, op = self.group, anchor.op
@@ -102,17 +107,27 @@ class _Specifier:
             return specs.DepthwiseSpec(domain, resolved.stores, rows, replace(packed, stride=domain.columns), patches)
         return specs.MatmulSpec(domain, resolved.stores, anchor.dtype, depth, rows, packed, patches, resolved.partials)
 
-    def _loop_over(self, inner_axes: tuple[int, ...]) -> LoopSpec:
-        domain, point = self._rows_along(inner_axes)
+    def _across_rows(self, inner_axes: tuple[int, ...]) -> LoopSpec | None:
+        splits = range(len(self.group.shape)) if self.target.kind == "cpu" else ()
+        candidates = (replace(self._loop_over(inner_axes, first), is_across_rows=True) for first in splits)
+        return next(filter(_reads_rows_side_by_side, candidates), None)
+
+    def _loop_over(self, inner_axes: tuple[int, ...], batch_axes: int = 0) -> LoopSpec:
+        domain, point = self._rows_along(inner_axes, batch_axes)
         resolved = self._resolve(point, domain)
         return LoopSpec(domain, resolved.stores, resolved.reductions, resolved.row_stores)
 
-    def _rows_along(self, inner_axes: tuple[int, ...]) -> tuple[Domain, Point]:
-        outer = tuple(ONE if axis in inner_axes else size for axis, size in enumerate(self.group.shape))
-        inner = tuple(size if axis in inner_axes else ONE for axis, size in enumerate(self.group.shape))
-        domain = Domain(ONE, product(outer), product(inner))
-        pairs = zip(unflatten(domain.row.as_index, outer), unflatten(domain.column.as_index, inner), strict=True)
-        return domain, tuple(a + b for a, b in pairs)
+    def _rows_along(self, inner_axes: tuple[int, ...], batch_axes: int = 0) -> tuple[Domain, Point]:
+        """The other axes number the rows, or the batches if they are among the first `batch_axes`."""
+        shape = self.group.shape
+        roles = ["column" if i in inner_axes else "batch" if i < batch_axes else "row" for i in range(len(shape))]
+        parts = [
+            tuple(size if own == role else ONE for size, own in zip(shape, roles, strict=True))
+            for role in ("batch", "row", "column")
+        ]
+        domain = Domain(*map(product, parts))
+        points = map(unflatten, (x.as_index for x in (domain.batch, domain.row, domain.column)), parts)
+        return domain, tuple(map(total, zip(*points, strict=True)))
 
     def _resolve(self, point: Point, domain: Domain) -> _Resolved:
         """What the group does when it is at `point`, with its members' values put in for their loads."""
@@ -135,7 +150,7 @@ class _Specifier:
             if node in self.stored:
                 target, start = self.fused.destinations.get(node, (node, ZERO))
                 store = Store(target, start + move.index(flatten(position, node.shape)), values[node])
-                (row_stores if reductions and node.size is domain.rows else stores).append(store)
+                (row_stores if reductions and node.size is domain.batches * domain.rows else stores).append(store)
         partials = (replace(x, value=move(x.value)) for x in group.partials if x.target in self.stored)
         return _Resolved(tuple(stores), tuple(reductions), tuple(partials), tuple(row_stores))
 
@@ -144,3 +159,11 @@ def _has_plain_columns(spec: LoopSpec) -> bool:
     indices = [value for expr in walk(*(store.value for store in spec.stores)) for value in expr.indices]
     divisions = (atom for value in indices + [s.offset for s in spec.stores] for atom in value.atoms)
     return not any(spec.domain.column in part.atoms for atom in divisions for part in atom.parts)
+
+
+def _reads_rows_side_by_side(spec: LoopSpec) -> bool:
+    """As a mean over a channels-last image does, or a softmax over any axis but the last."""
+    row, column = spec.domain.row, spec.domain.column
+    reads = [x for x in loads(*(part.value for part in spec.reductions or spec.stores)) if {row, column} <= x.coords]
+    is_plain = all(row not in coords_of(read.offset - row.as_index) for read in reads)
+    return bool(reads) and is_plain and row.extent.high >= _LEAST_IN_VECTOR

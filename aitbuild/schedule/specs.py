@@ -55,6 +55,7 @@ class LoopSpec:
     stores: tuple[Store, ...]
     reductions: tuple[Reduction, ...]
     row_stores: tuple[Store, ...]  # once for each row
+    is_across_rows: bool = False  # on a CPU: neighbours in memory are rows of one batch, which then share a vector
 
 
 @dataclass(frozen=True)
