@@ -21,7 +21,7 @@ from benchmarks.gpu import ROUNDS, TOLERANCE, milliseconds, ours, seeded
 BATCHES = (1, 32)
 
 
-def build_dynamic(case: cases.Case, folder: Path, target: str, *options: str) -> dict[str, Path]:
+def build_dynamic(case: cases.Case, folder: Path, target: str) -> dict[str, Path]:
     """Tuning starts from nothing: its cache is empty, and the model is not yet exported."""
     manifest = case.manifest("float16") | {"target": target}
     manifest["dims"] = {"batch": {"max": 32, "typical": list(BATCHES)}, "seq": {"max": 512, "typical": [128]}}
@@ -32,7 +32,7 @@ def build_dynamic(case: cases.Case, folder: Path, target: str, *options: str) ->
     cache = ("--cache-dir", str(folder / "cache"))
     for run in ("the first", "the second"):
         start = time.monotonic()
-        tuned = cases.run(folder, "tune", *cache, "--prefix", str(folder / "tuned"), *options)
+        tuned = cases.run(folder, "tune", *cache, "--prefix", str(folder / "tuned"))
         print(f"{run} tuning took {time.monotonic() - start:.0f} s and timed {tuned['timed']} candidates", flush=True)
     (folder / "build.lock").rename(folder / "tuned.lock")
     libraries = {"dynamic, tuned": tuned, "dynamic, untuned": cases.run(folder, "build", *cache)}
