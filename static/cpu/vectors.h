@@ -37,6 +37,10 @@ AIT_INLINE float across(Vector x, const Combine& combine) {
   return x[0];
 }
 
+AIT_INLINE float total_of(Vector x) {
+  return across(x, [](Vector a, Vector b) AIT_LAMBDA { return a + b; });
+}
+
 // A square of kVectorLanes. Each round interleaves the upper rows with the lower ones.
 AIT_INLINE void transpose(const float* from, int64_t from_stride, float* to, int64_t to_stride) {
   const Integers low = lane_numbers() / 2 + lane_numbers() % 2 * kVectorLanes, high = low + kVectorLanes / 2;
