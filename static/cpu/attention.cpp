@@ -34,7 +34,7 @@ int64_t visible_keys(float* biases, int64_t stride, int64_t rows, int64_t keys) 
 }
 
 AIT_INLINE void scale_row(float* row, int64_t count, float factor) {
-  for (int64_t i = 0; i < count; i += kVectorLanes) vector_at(row + i) *= factor;
+  for (int64_t i = 0; i < count; i += kVectorLanes) put(row + i, vector_at(row + i) * factor);
 }
 
 // One task's queries against all the keys.
@@ -49,7 +49,7 @@ class QueryBlock {
 
   void run() {
     const int64_t rows = queries_.count, bias_rows = attention_.queries_share_bias ? 1 : rows, most = attention_.most_keys;
-    for (int64_t row = 0; row < rows; ++row) scratch_.peaks[row] = -AIT_INFINITY, vector_at(scratch_.totals[row]) = Vector{};
+    for (int64_t row = 0; row < rows; ++row) scratch_.peaks[row] = -AIT_INFINITY, put(scratch_.totals[row], Vector{});
     for (int64_t key = 0; key < keys_.count; key += most) {
       int64_t keys = index_min(most, keys_.count - key);
       attention_.fill_bias(attention_.op, {batch_, first_, bias_rows, key, keys}, scratch_.biases, stride_);
@@ -88,8 +88,10 @@ class QueryBlock {
       float* line = scores(row);
       const float* biases = scratch_.biases + (attention_.queries_share_bias ? 0 : row * stride_);
       Vector top = Vector{} + scratch_.peaks[row];
-      for (int64_t key = 0; key < count; key += kVectorLanes)
-        top = larger(vector_at(line + key) = vector_at(line + key) * scale + vector_at(biases + key), top);
+      for (int64_t key = 0; key < count; key += kVectorLanes) {
+        const Vector biased = vector_at(line + key) * scale + vector_at(biases + key);
+        put(line + key, biased), top = larger(biased, top);
+      }
       tops[row - begin] = across(top, larger);
     }
     float* peaks = scratch_.peaks + begin;
@@ -109,7 +111,7 @@ class QueryBlock {
         for (int lane = 0; lane < kVectorLanes; ++lane) line[key + lane] = quick_exp2((line[key + lane] - shift) * kLog2E);
         totals += vector_at(line + key);
       }
-      vector_at(scratch_.totals[row]) = totals;
+      put(scratch_.totals[row], totals);
       if (has_sums_ && shrink != 1.f) scale_row(sums(row), values.length, shrink);
     }
   }

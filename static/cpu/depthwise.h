@@ -30,8 +30,8 @@ class Depthwise {
   static constexpr int kPixels = 3, kVectors = 4, kBlock = kVectors * kVectorLanes;
   static constexpr int kInBlocks = Op::kChannels / kBlock * kBlock, kInVectors = Op::kChannels / kVectorLanes * kVectorLanes;
 
-  template <class T, class Float>
-  AIT_INLINE static auto& part_of(Float* run, int part) {
+  template <class T>
+  AIT_INLINE static T part_of(const float* run, int part) {
     if constexpr (sizeof(T) == sizeof(float)) return run[part];
     else return vector_at(run + part * kVectorLanes);
   }
@@ -61,7 +61,10 @@ class Depthwise {
     constexpr int kColumns = sizeof sums[0] / sizeof(float);
     alignas(64) float results[kCount * kColumns];
 #pragma GCC unroll 64
-    for (int n = 0; n < kCount * kParts; ++n) part_of<T>(results, n) = sums[n / kParts][n % kParts];
+    for (int n = 0; n < kCount * kParts; ++n) {
+      if constexpr (sizeof(T) == sizeof(float)) results[n] = sums[n / kParts][n % kParts];
+      else put(results + n * kVectorLanes, sums[n / kParts][n % kParts]);
+    }
     for (int i = 0; i < kCount; ++i) op_.finish(0, row + i, first, first + kColumns, results + i * kColumns, nullptr);
   }
 

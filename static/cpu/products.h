@@ -27,7 +27,7 @@ inline void pack_keys(const Rows keys, float* __restrict to) {
     for (; first + kVectorLanes <= keys.count && k + kVectorLanes <= keys.length; k += kVectorLanes)
       transpose(keys[first] + k, keys.stride, to + k * kPanel + first, kPanel);
     for (; k < keys.length; ++k) {
-      vector_at(to + k * kPanel + first) = Vector{};
+      put(to + k * kPanel + first, Vector{});
       for (int64_t key = first; key < index_min(keys.count, first + kVectorLanes); ++key) to[k * kPanel + key] = keys[key][k];
     }
   }
@@ -37,7 +37,7 @@ inline void pack_values(const Rows values, float* __restrict to) {
   for (int64_t key = 0; key < values.count; ++key, to += kPanel) {
     const float* from = values[key];
     for (int first = 0; first < kPanel; first += kVectorLanes) {
-      vector_at(to + first) = first + kVectorLanes <= values.length ? vector_at(from + first) : Vector{};
+      put(to + first, first + kVectorLanes <= values.length ? vector_at(from + first) : Vector{});
     }
     for (int64_t i = values.length / kVectorLanes * kVectorLanes; i < values.length; ++i) to[i] = from[i];
   }
@@ -45,7 +45,7 @@ inline void pack_values(const Rows values, float* __restrict to) {
 
 inline void score_in_place(const float* query, const Rows keys, float* scores) {
   const int64_t in_vectors = keys.length / kVectorLanes * kVectorLanes;
-  vector_at(scores + (keys.count - 1) / kVectorLanes * kVectorLanes) = Vector{};
+  put(scores + (keys.count - 1) / kVectorLanes * kVectorLanes, Vector{});
   for (int64_t key = 0; key < keys.count; ++key) {
     Vector products = {};
     for (int64_t i = 0; i < in_vectors; i += kVectorLanes) products += vector_at(query + i) * vector_at(keys[key] + i);
@@ -65,7 +65,7 @@ AIT_INLINE int64_t add_vectors(const float* weights, const Rows values, int64_t 
       for (int v = 0; v < kVectors; ++v) added[v] += weights[key] * vector_at(values[key] + column + v * kVectorLanes);
     }
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) vector_at(sums + column + v * kVectorLanes) += added[v];
+    for (int v = 0; v < kVectors; ++v) put(sums + column + v * kVectorLanes, vector_at(sums + column + v * kVectorLanes) + added[v]);
   }
   return column;
 }

@@ -8,11 +8,12 @@
 namespace ait {
 
 constexpr int kVectorLanes = AIT_VECTOR_BYTES / 4;
-using Vector = float __attribute__((vector_size(AIT_VECTOR_BYTES), aligned(4), may_alias));
+// clang lowers the alignment only in a typedef, and forgets it in a returned reference.
+typedef float Vector __attribute__((vector_size(AIT_VECTOR_BYTES), aligned(4), may_alias));
 using Integers = int32_t __attribute__((vector_size(AIT_VECTOR_BYTES)));
 
-AIT_INLINE Vector& vector_at(float* place) { return *reinterpret_cast<Vector*>(place); }
-AIT_INLINE const Vector& vector_at(const float* place) { return *reinterpret_cast<const Vector*>(place); }
+AIT_INLINE Vector vector_at(const float* place) { return *reinterpret_cast<const Vector*>(place); }
+AIT_INLINE void put(float* place, Vector x) { *reinterpret_cast<Vector*>(place) = x; }
 
 template <int... kLane>
 AIT_INLINE Integers numbered(std::integer_sequence<int, kLane...>) { return Integers{kLane...}; }
@@ -55,7 +56,7 @@ AIT_INLINE void transpose(const float* from, int64_t from_stride, float* to, int
     for (int i = 0; i < kVectorLanes; ++i) rows[i] = next[i];
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < kVectorLanes; ++i) vector_at(to + i * to_stride) = rows[i];
+  for (int i = 0; i < kVectorLanes; ++i) put(to + i * to_stride, rows[i]);
 }
 
 }  // namespace ait

@@ -68,7 +68,7 @@ class Winograd {
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) transform_line(terms + i, 4);
 #pragma GCC unroll 16
-      for (int term = 0; term < kTerms; ++term) vector_at(to + term * kInputs + channel) = terms[term];
+      for (int term = 0; term < kTerms; ++term) put(to + term * kInputs + channel, terms[term]);
     }
   }
 
@@ -84,7 +84,7 @@ class Winograd {
 #pragma GCC unroll 2
       for (int across = 0; across < 2; ++across) {
         const Vector* m = halves[across];
-        vector_at(results[0][across] + first) = m[1] + (m[2] + m[0]), vector_at(results[1][across] + first) = m[1] - (m[2] + m[3]);
+        put(results[0][across] + first, m[1] + (m[2] + m[0])), put(results[1][across] + first, m[1] - (m[2] + m[3]));
       }
     }
     const int64_t height = op.height(), width = op.width(), tiles_down = ceil_div(height, 2), tiles_across = ceil_div(width, 2);

@@ -1,7 +1,6 @@
 """The readers of files and requests, under libFuzzer. AITBUILD_TEST_FUZZ_SECONDS says for how long each runs."""
 
 import os
-import shutil
 import struct
 import subprocess
 
@@ -11,9 +10,9 @@ import safetensors.numpy
 
 from aitbuild.weight_file import write_weight_file
 from tests.support.building import ROOT
+from tests.support.machine import CLANG, needs_clang
 
-CLANG = next(filter(None, map(shutil.which, ("clang++-15", "clang++"))), None)
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(CLANG is None, reason="clang is not installed")]
+pytestmark = [pytest.mark.slow, needs_clang]
 WORDS = [
     "dtype",
     "shape",

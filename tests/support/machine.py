@@ -9,6 +9,9 @@ import pytest
 from aitbuild.engine.machine import obstacle, resolve_target
 from aitbuild.engine.toolchain import find_hipcc, find_nvcc
 
+CLANG = next(filter(None, map(shutil.which, ("clang++-15", "clang++"))), None)
+
+needs_clang = pytest.mark.skipif(CLANG is None, reason="clang is not installed")
 needs_nvcc = pytest.mark.skipif(find_nvcc() is None, reason="nvcc is not installed")
 needs_hipcc = pytest.mark.skipif(find_hipcc() is None, reason="hipcc is not installed")
 needs_emulator = pytest.mark.skipif(platform.machine() != "x86_64", reason="the emulator's fibres are for x86-64")
