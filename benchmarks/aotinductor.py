@@ -19,12 +19,18 @@ MODES = ("default", "max-autotune")
 
 
 def package(case: Case, mode: str, folder: Path, turns: Path, patience: float | None) -> Path | None:
-    """None if it takes more seconds than `patience`. It times its candidates only while it holds the lock `turns`."""
-    folder.mkdir(parents=True, exist_ok=True)
-    path, command = folder / f"{mode}.pt2", [sys.executable, "-m", __name__]
+    """None if it takes more seconds than `patience`. One that is there already is kept.
+
+    It times its candidates only while it holds the lock `turns`.
+    """
+    path, unfinished = folder / f"{mode}.pt2", folder / "unfinished" / f"{mode}.pt2"
+    if path.exists():
+        return path
+    unfinished.parent.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-m", __name__, unfinished]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=sys.stderr, process_group=0) as child:
         try:
-            child.communicate(pickle.dumps((case, mode, path, turns)), patience)
+            child.communicate(pickle.dumps((case, mode, turns)), patience)
         except subprocess.TimeoutExpired:
             return None
         finally:
@@ -32,7 +38,7 @@ def package(case: Case, mode: str, folder: Path, turns: Path, patience: float | 
                 os.killpg(child.pid, signal.SIGKILL)  # with its compilers
     if child.returncode:
         raise SystemExit(f"AOTInductor could not build {case.name}")
-    return path
+    return unfinished.rename(path)
 
 
 def captured(path: Path, inputs: Sequence[torch.Tensor]) -> Callable[[], torch.Tensor]:
@@ -53,7 +59,7 @@ def captured(path: Path, inputs: Sequence[torch.Tensor]) -> Callable[[], torch.T
 
 
 @torch.no_grad()
-def _compile(case: Case, mode: str, path: Path, turns: Path) -> None:
+def _compile(path: str, case: Case, mode: str, turns: Path) -> None:
     from torch._inductor.runtime.benchmarking import benchmarker
 
     time = benchmarker.benchmark_gpu
@@ -73,8 +79,8 @@ def _compile(case: Case, mode: str, path: Path, turns: Path) -> None:
             node.args = (*node.args[:3], None, *node.args[4:])[: len(node.args)]
         program.graph_module.recompile()
     settings = {"freezing": True, "max_autotune": mode == "max-autotune"}
-    torch._inductor.aoti_compile_and_package(program, package_path=str(path), inductor_configs=settings)
+    torch._inductor.aoti_compile_and_package(program, package_path=path, inductor_configs=settings)
 
 
 if __name__ == "__main__":
-    _compile(*pickle.load(sys.stdin.buffer))
+    _compile(sys.argv[1], *pickle.load(sys.stdin.buffer))

@@ -114,7 +114,7 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=aotinductor.MODES, default=aotinductor.MODES)
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--patience", type=float, help="seconds after which a peer's build is given up")
-    parser.add_argument("--folder", type=Path, help="where to build; by default a temporary one")
+    parser.add_argument("--folder", type=Path, help="in which to keep the peers' builds for another run")
     parser.add_argument("--chart", type=Path, help="an SVG file to write")
     args = parser.parse_args()
     torch.backends.cudnn.allow_tf32 = False  # for the reference
