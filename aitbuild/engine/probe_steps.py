@@ -105,4 +105,6 @@ def _link_stage(
 
 
 def _fixed_parts(tools: Tools) -> list[Step]:
-    return [tools.compile_runtime("probe/probe.cpp", False), *stages.runtime(tools), *stages.main_loops(tools)]
+    stopwatch = "cpu_stopwatch" if tools.toolchain.target.kind == "cpu" else "gpu_stopwatch"
+    own = (tools.compile_runtime(f"probe/{name}.cpp", is_kernel=False) for name in ("probe", stopwatch))
+    return [*own, *stages.runtime(tools), *stages.main_loops(tools)]

@@ -1,6 +1,7 @@
 """Where a call's time goes, kernel by kernel."""
 
 import json
+import math
 import statistics
 import time
 from collections import defaultdict
@@ -19,7 +20,8 @@ from aitbuild.schedule.specs import Sizes
 T = TypeVar("T")
 
 _LEAST_ROUNDS, _MOST_ROUNDS, _SECONDS = 3, 25, 3.0
-_REPLAYS = 10
+_REPLAYS = 5
+_LEAST_LAUNCHES = 64  # in a graph; a shorter one ends before the host has started the next
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Profile:
 def measure(probe: Probe, sizes: Mapping[str, int], origins: Sequence[Origin]) -> Profile:
     units: Sizes = {dim_atom(x): sizes[x.name] // x.multiple_of for x in probe.program.inputs.signature.dims}
     sites, script = probe.prepare(units)
-    total, times = (_by_clock if probe.program.is_host else _by_omission)(probe, script)
+    total, times = (_by_clock if probe.program.is_host else by_omission)(probe, script)
     moved = [bytes_moved(site.kernel.spec, units) for site in sites]
     positions = defaultdict(list)
     for line in script:
@@ -99,13 +101,17 @@ def _by_clock(probe: Probe, script: list[Line]) -> tuple[float, list[float]]:
     return statistics.median(totals), list(map(statistics.median, zip(*lines, strict=True)))
 
 
-def _by_omission(probe: Probe, script: list[Line]) -> tuple[float, list[float]]:
-    """A GPU's kernels overlap, and a timer between two would stop that. So each is timed by leaving it out."""
+def by_omission(probe: Probe, script: list[Line]) -> tuple[float, list[float]]:
+    """A GPU's kernels overlap, and a timer between two would stop that. So each is timed by leaving it out.
+
+    Other processes' work can only add time, so the quickest round counts.
+    """
+    calls = math.ceil(_LEAST_LAUNCHES / max(len(script), 1))
     names = [line.kernel for line in script]
     omitted = [None, *dict.fromkeys(names)]
-    scripts = [[line for line in script if line.kernel != name] for name in omitted]
-    rounds = _rounds(lambda: [probe.time(shorter, _REPLAYS)[0] for shorter in scripts])
-    totals = dict(zip(omitted, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+    scripts = [[line for line in script if line.kernel != name] * calls for name in omitted]
+    rounds = _rounds(lambda: [probe.time(shorter, _REPLAYS)[0] / calls for shorter in scripts])
+    totals = dict(zip(omitted, map(min, zip(*rounds, strict=True)), strict=True))
     return totals[None], [max(totals[None] - totals[name], 0.0) / names.count(name) for name in names]
 
 

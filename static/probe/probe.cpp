@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "probe/recording.h"
+#include "probe/stopwatch.h"
 #include "runner/checking.h"
 #include "runner/requests.h"
 #include "runtime/backend.h"
@@ -76,6 +77,14 @@ double worst_error(const Tensor& result, const Tensor& expected) {
   return difference ? difference / largest : 0;
 }
 
+// The data is made up, so an index may be out of range. Kernels then read a valid element.
+template <class Action>
+void despite_indices(const Action& action) try {
+  action();
+} catch (const aitbuild::Error& error) {
+  if (error.status != AIT_INDEX_OUT_OF_RANGE) throw;
+}
+
 class Probe {
  public:
   Probe(const ait_api* api, int threads) : model_(api) {
@@ -120,9 +129,8 @@ class Probe {
   std::string time(std::string_view body) {
     const int64_t runs = take<int64_t>(body);
     play(take_all<Line>(body), ait::backend::kIsHost ? 0 : 3);
-    const Clock::time_point start = Clock::now();
-    run(runs);
-    std::vector<double> seconds = {seconds_since(start) / runs};
+    std::vector<double> seconds = {seconds_of([&] { start(runs); }) / runs};
+    wait();
     if (ait::backend::kIsHost) seconds.insert(seconds.end(), line_seconds.begin(), line_seconds.end());
     return bytes_of(seconds);
   }
@@ -177,18 +185,15 @@ class Probe {
     if (runs) run(runs);
   }
 
-  // The data is made up, so an index may be out of range. Kernels then read a valid element.
-  void run(int64_t runs) {
-    const auto despite_indices = [](const auto& action) {
-      try {
-        action();
-      } catch (const aitbuild::Error& error) {
-        if (error.status != AIT_INDEX_OUT_OF_RANGE) throw;
-      }
-    };
+  void start(int64_t runs) {
     for (int64_t i = 0; i < runs; ++i) despite_indices([&] { session_->run(call_.inputs, call_.outputs); });
+  }
+
+  void wait() {
     despite_indices([&] { session_->check(); });
   }
+
+  void run(int64_t runs) { start(runs), wait(); }
 
   aitbuild::Model model_;
   ait_session_options options_ = {};

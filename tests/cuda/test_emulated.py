@@ -69,6 +69,7 @@ def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
     monkeypatch.setattr(tuning, "_MOST_TRIED", 2)
     monkeypatch.setattr(tuner, "_MOST_LINES", 2)
     monkeypatch.setattr(profiles, "_SECONDS", 0)
+    monkeypatch.setattr(profiles, "_LEAST_LAUNCHES", 6)
     project = UserProject(tmp_path)
     project.manifest |= {"target": "sm_80", "dims": {"n": {"max": 16, "typical": 9}}, "options": {"precision": "fp16"}}
     project.write()

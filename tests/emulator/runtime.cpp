@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include <algorithm>
+#include <chrono>
 #include <vector>
 
 #include "gpu/runtime.h"
@@ -11,6 +12,7 @@
 
 namespace {
 
+using Clock = std::chrono::steady_clock;
 using Error = AIT_GPU(Error_t);
 using Stream = AIT_GPU(Stream_t);
 constexpr Error kOk = AIT_GPU(Success);
@@ -65,10 +67,14 @@ Error AIT_GPU(MemcpyAsync)(void* to, const void* from, size_t bytes, AIT_GPU(Mem
   return memcpy(to, from, bytes), kOk;
 }
 
-Error AIT_GPU(EventCreateWithFlags)(AIT_GPU(Event_t)* event, unsigned) { return give(event, malloc(1)); }
-Error AIT_GPU(EventDestroy)(AIT_GPU(Event_t) event) { return free(event), kOk; }
-Error AIT_GPU(EventRecord)(AIT_GPU(Event_t), Stream) { return kOk; }
+static Clock::time_point& time_of(AIT_GPU(Event_t) event) { return *reinterpret_cast<Clock::time_point*>(event); }
+Error AIT_GPU(EventCreateWithFlags)(AIT_GPU(Event_t)* event, unsigned) { return give(event, new Clock::time_point); }
+Error AIT_GPU(EventDestroy)(AIT_GPU(Event_t) event) { return delete &time_of(event), kOk; }
+Error AIT_GPU(EventRecord)(AIT_GPU(Event_t) event, Stream) { return time_of(event) = Clock::now(), kOk; }
 Error AIT_GPU(EventSynchronize)(AIT_GPU(Event_t)) { return kOk; }
+Error AIT_GPU(EventElapsedTime)(float* milliseconds, AIT_GPU(Event_t) start, AIT_GPU(Event_t) end) {
+  return *milliseconds = std::chrono::duration<float, std::milli>(time_of(end) - time_of(start)).count(), kOk;
+}
 
 Error AIT_GPU(StreamCreateWithFlags)(Stream* stream, unsigned) { return give(stream, new Graph*()); }
 Error AIT_GPU(StreamDestroy)(Stream stream) { return delete reinterpret_cast<Graph**>(stream), kOk; }

@@ -1,7 +1,10 @@
+import contextlib
 import importlib.util
+import threading
 
 import numpy as np
 import pytest
+import torch
 
 import aitbuild
 from tests.support.commands import answer
@@ -18,6 +21,22 @@ def project_for(target, folder, **options):
     return project
 
 
+@contextlib.contextmanager
+def busy_gpu():
+    square, done = torch.ones(8192, 8192, device="cuda", dtype=torch.float16), threading.Event()
+
+    def work():
+        while not done.is_set():
+            (square @ square @ square).sum().item()
+
+    (thread := threading.Thread(target=work)).start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+
+
 def test_tuning_profiling_and_timing(target, tmp_path):
     project = project_for(target, tmp_path)
     first = answer(tmp_path, "tune", "--cache-dir", "cache")
@@ -29,8 +48,12 @@ def test_tuning_profiling_and_timing(target, tmp_path):
         x = np.random.default_rng(size).normal(size=(size, 8)).astype(np.float32)
         np.testing.assert_allclose(model(x), project.expected(x), 1e-2, 1e-4)
 
-    [profile] = answer(tmp_path, "profile", "--cache-dir", "cache")["profiles"]
-    assert 0 < sum(kernel["seconds"] for kernel in profile["kernels"]) < 2 * profile["seconds"]
+    for company in (contextlib.nullcontext(), busy_gpu()):
+        with company:
+            [profile] = answer(tmp_path, "profile", "--cache-dir", "cache")["profiles"]
+        times = [kernel["seconds"] for kernel in profile["kernels"]]
+        print(f"{profile['seconds']:.1e} s, of which the kernels take {times}")
+        assert 0 < sum(times) < 2 * profile["seconds"]
     [race] = answer(tmp_path, "bench", "--cache-dir", "cache")["latencies"]
     assert race["error"] < 1e-2 and race["aitbuild"]["calls"] == 100
 

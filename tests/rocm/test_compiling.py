@@ -16,7 +16,9 @@ from aitbuild.loader.library import Library
 from aitbuild.plan import Plan
 from tests.support.building import ROOT, Built, build
 from tests.support.cases import CASES, build_case
+from tests.support.commands import answer
 from tests.support.machine import needs_hipcc
+from tests.support.projects import UserProject
 from tests.support.tools import amd_kernels
 
 pytestmark = [needs_hipcc, pytest.mark.slow]
@@ -111,3 +113,11 @@ def test_the_drivers_files_name_the_gpus(tmp_path):
         (tmp_path / str(node) / "properties").write_text(f"simd_count 4\ngfx_target_version {version}\n")
     assert amd_architectures(tmp_path, tmp_path) == ["gfx90a", "gfx908"]
     assert amd_architectures(tmp_path / "absent", tmp_path) == []
+
+
+def test_the_program_that_times_kernels_links(tmp_path):
+    project = UserProject(tmp_path)
+    project.manifest["target"] = "gfx908"
+    project.write()
+    assert "false sh failed" in answer(tmp_path, "profile", "--via", "false", status=1)["error"]
+    assert any(path.is_file() for path in tmp_path.rglob("probe"))
