@@ -4,7 +4,7 @@ from aitbuild.schedule.candidates import AttentionBlock, Blocking, Team
 from tests.support.cases import CASES, check_case
 from tests.support.choosing import prefer
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
-from tests.support.machine import runnable
+from tests.support.machine import in_thorough_runs, runnable
 from tests.support.random_graphs import check_random_model, seeds
 
 LEVELS = runnable("cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
@@ -54,7 +54,7 @@ def test_convolutions_are_exact_and_fused(target, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", seeds(40))
+@pytest.mark.parametrize("seed", [*seeds(40)[:24], *in_thorough_runs(*seeds(40)[24:])])
 def test_random_graph_matches_eager(seed, tmp_path):
     check_random_model(seed, tmp_path, "cpu")
 

@@ -16,7 +16,7 @@ from aitbuild.cli.main import main
 from tests.support.building import ROOT, build
 from tests.support.cases import CASES, check_case
 from tests.support.lookup import TABLE, build_lookup, run_silently, some_inputs, sums
-from tests.support.machine import CLANG, needs, needs_clang
+from tests.support.machine import CLANG, in_thorough_runs, needs, needs_clang
 from tests.support.projects import UserProject, kinds
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="this machine is not x86-64")
@@ -143,7 +143,7 @@ def test_a_narrow_level_is_right_with_a_wide_levels_weights(tmp_path):
 
 @needs_clang
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["attention_head_sizes", "unusual_convolutions"])
+@pytest.mark.parametrize("name", ["attention_head_sizes", *in_thorough_runs("unusual_convolutions")])
 def test_clang_builds_kernels_that_take_unaligned_tensors(name, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", CLANG)
     check_case(name, tmp_path, "cpu", None)

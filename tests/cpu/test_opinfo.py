@@ -5,12 +5,14 @@ import random
 import pytest
 
 from tests.support import opinfo
+from tests.support.machine import in_thorough_runs
 
 pytestmark = pytest.mark.slow
 PASSING, REFUSED = opinfo.documented()
+SLICE = random.Random(0).sample(PASSING, 80)
 
 
-@pytest.mark.parametrize("name", random.Random(0).sample(PASSING, 80))
+@pytest.mark.parametrize("name", [*SLICE[:40], *in_thorough_runs(*SLICE[40:])])
 def test_an_operator_that_the_table_lists_passes(name, tmp_path):
     outcome = opinfo.check_operator(name, tmp_path, most=6)
     assert outcome.verdict == opinfo.PASSES, outcome.detail

@@ -115,6 +115,7 @@ def test_the_drivers_files_name_the_gpus(tmp_path):
     assert amd_architectures(tmp_path / "absent", tmp_path) == []
 
 
+@pytest.mark.thorough
 def test_the_program_that_times_kernels_links(tmp_path):
     project = UserProject(tmp_path)
     project.manifest["target"] = "gfx908"

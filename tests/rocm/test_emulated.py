@@ -15,7 +15,7 @@ from tests.support.choosing import all_tilings, prefer
 from tests.support.emulating import EmulatedSession
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.lookup import build_lookup, compile_program, run_silently
-from tests.support.machine import needs_emulator, needs_hipcc, needs_nvcc
+from tests.support.machine import in_thorough_runs, needs_emulator, needs_hipcc, needs_nvcc
 from tests.support.running import assert_matches, eager
 from tests.support.zoo import ZOO, seeded_checkpoint
 
@@ -48,8 +48,13 @@ def test_the_kernels_that_cuda_shares_match_eager_with_32_lanes(name, tmp_path):
     check_case(name, tmp_path, "emulated:sm_80", None)
 
 
-@pytest.mark.parametrize("batched", [False, True])
-@pytest.mark.parametrize(("shape", "dtype"), list(zip(SHAPES, ["float32", "float16", "bfloat16"] * 2, strict=True)))
+def epilogue_cases(*batched):
+    return zip(SHAPES, ["float32", "float16", "bfloat16"] * 2, batched * 3, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "batched"), [*epilogue_cases(False, True), *in_thorough_runs(*epilogue_cases(True, False))]
+)
 def test_epilogues_are_exact(shape, dtype, batched, tmp_path):
     check_epilogues(tmp_path, MI200 if batched else MI100, dtype, *shape, batched)
 
