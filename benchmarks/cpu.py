@@ -1,4 +1,4 @@
-"""Pretrained models in float32 on this machine's CPU, beside OpenVINO, ONNX Runtime and AOTInductor.
+"""Pretrained models in float32 on this machine's CPU, beside OpenVINO, ONNX Runtime, AOTInductor and eager PyTorch.
 
 pip install -e '.[benchmarks]'
 python -m benchmarks.cpu [--threads 2] [--folder KEPT] [--cases MiniLM BERT ResNet]
@@ -18,7 +18,7 @@ from benchmarks.chart import bar_chart
 from benchmarks.common import Peaks, Worker, cpu_peaks, interleaved_medians, require_close
 
 CASES = (cases.MINILM, cases.bert(1), cases.resnet(1))
-PEERS = ("OpenVINO", "ONNX Runtime", "AOTInductor")
+PEERS = ("OpenVINO", "ONNX Runtime", "AOTInductor", "PyTorch eager")
 ROUNDS, TOLERANCE = 21, 1e-4
 
 
@@ -28,7 +28,7 @@ def convert_for_peers(case: cases.Case, folder: Path) -> dict[str, tuple[str, Pa
     import openvino
 
     model, inputs = case.load(), tuple(case.inputs().values())
-    files = [folder / name for name in ("openvino.xml", "model.onnx", "aotinductor.pt2")]
+    files = [folder / name for name in ("openvino.xml", "model.onnx", "aotinductor.pt2", "eager.pt")]
     if not files[0].exists():
         converted = openvino.convert_model(model, example_input=inputs, input=[list(x.shape) for x in inputs])
         openvino.save_model(converted, files[0], compress_to_fp16=False)
@@ -39,9 +39,12 @@ def convert_for_peers(case: cases.Case, folder: Path) -> dict[str, tuple[str, Pa
         torch._inductor.aoti_compile_and_package(
             program, package_path=str(files[2]), inductor_configs={"freezing": True}
         )
+    if not files[3].exists():
+        torch.save(model, files[3])
     np.savez(folder / "inputs.npz", *inputs)
     np.save(folder / "expected.npy", model(*inputs))
-    return dict(zip(PEERS, zip(("openvino", "onnxruntime", "aotinductor"), files, strict=True), strict=True))
+    kinds = ("openvino", "onnxruntime", "aotinductor", "eager")
+    return dict(zip(PEERS, zip(kinds, files, strict=True), strict=True))
 
 
 def measure(case: cases.Case, folder: Path, threads: int, peaks: Peaks) -> dict[str, float]:

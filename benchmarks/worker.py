@@ -50,9 +50,26 @@ def _aotinductor(path: str, threads: int, inputs: list[Any]) -> Call:
     return lambda: loader.run(tensors)[0].cpu()
 
 
+def _eager(path: str, threads: int, inputs: list[Any]) -> Call:
+    import torch
+
+    torch.set_num_threads(threads)
+    model = torch.load(path, weights_only=False)
+    tensors = [torch.from_numpy(array) for array in inputs]
+    return torch.inference_mode()(lambda: model(*tensors))
+
+
+_LOADERS = {
+    "aitbuild": _aitbuild,
+    "openvino": _openvino,
+    "onnxruntime": _onnxruntime,
+    "aotinductor": _aotinductor,
+    "eager": _eager,
+}
+
+
 def main(kind: str, path: str, threads: str, inputs: str, result: str) -> None:
-    load = {"aitbuild": _aitbuild, "openvino": _openvino, "onnxruntime": _onnxruntime, "aotinductor": _aotinductor}
-    call = load[kind](path, int(threads), list(np.load(inputs).values()))
+    call = _LOADERS[kind](path, int(threads), list(np.load(inputs).values()))
     np.save(result, np.asarray(call()))
     print("ready", flush=True)
     for line in sys.stdin:
