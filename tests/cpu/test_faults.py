@@ -20,6 +20,17 @@ from tests.support.projects import UserProject, compiled, kinds
 pytestmark = pytest.mark.slow
 
 
+@pytest.fixture(autouse=True)
+def runtime_from_ccache(tmp_path_factory, monkeypatch):
+    """Each test starts with an empty cache, and would compile the same runtime. Kernels are still compiled."""
+    if shutil.which("ccache"):
+        launcher = tmp_path_factory.mktemp("launcher") / "launcher"
+        launcher.write_text('#!/bin/sh\ncase "$*" in *" static/"*.cpp*) exec ccache "$@" ;; esac\nexec "$@"\n')
+        launcher.chmod(0o755)
+        monkeypatch.setenv("AITBUILD_LAUNCHER", str(launcher))
+        monkeypatch.setenv("CCACHE_DIR", os.path.join(os.environ["AITBUILD_CACHE_DIR"], "ccache"))
+
+
 @pytest.fixture
 def project(tmp_path):
     project = UserProject(tmp_path / "project")
@@ -38,7 +49,7 @@ def interrupt(project, rng, number, lines, *options, whole_group=True):
     return process.wait(), log + process.stdout.read()
 
 
-@pytest.mark.parametrize("seed", [0, 1, *in_thorough_runs(2, 3, 4)])
+@pytest.mark.parametrize("seed", [0, *in_thorough_runs(1, 2, 3, 4)])
 def test_kill_at_ten_random_moments(project, seed):
     rng, options = random.Random(seed), ["--no-cache"] * (seed % 2)
     project.build(*options)

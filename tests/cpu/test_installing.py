@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from tests.support.building import ROOT
+from tests.support.machine import in_thorough_runs
 from tests.support.projects import UserProject
 
 pytestmark = pytest.mark.slow
@@ -23,7 +24,7 @@ def run(*command, **options):
     subprocess.run(list(map(str, command)), check=True, **options)
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", ["wheel", *in_thorough_runs("git")])
 def test_an_installed_copy_builds_and_runs_a_model(origin, tmp_path):
     source, environment = tmp_path / "source", tmp_path / "venv"
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "dist", "*.egg-info", "__pycache__"))

@@ -1,22 +1,16 @@
 """AITBUILD_LAUNCHER with real compiler caches and workers, all on loopback."""
 
 import contextlib
-import shutil
 import socket
 import subprocess
 import time
 
 import pytest
 
-from tests.support.machine import needs_nvcc
+from tests.support.machine import in_thorough_runs, needs, needs_nvcc
 from tests.support.projects import UserProject, compiled
 
 pytestmark = pytest.mark.slow
-
-
-def needs(*programs):
-    missing = [program for program in programs if shutil.which(program) is None]
-    return pytest.mark.skipif(bool(missing), reason=f"not installed: {', '.join(missing)}")
 
 
 @contextlib.contextmanager
@@ -38,7 +32,7 @@ def server(command, log):
 
 
 @needs("ccache", "redis-server")
-@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda:sm_90", marks=needs_nvcc)])
+@pytest.mark.parametrize("target", [pytest.param("cuda:sm_90", marks=needs_nvcc), *in_thorough_runs("cpu")])
 def test_a_second_checkout_gets_every_object_from_redis(target, tmp_path):
     def redis(port):
         return ["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", tmp_path]

@@ -53,7 +53,15 @@ def test_any_sequence_of_edits_ends_as_a_clean_build_does(seed, tmp_path):
             assert project.files("build/net") == clean.files("build/net")
 
 
-@pytest.mark.parametrize("targets", [["cpu"], pytest.param(["cuda:sm_80", "cuda:sm_90"], marks=needs_nvcc)], ids=str)
+@pytest.mark.parametrize(
+    "targets",
+    [
+        ["cpu"],
+        pytest.param(["cuda:sm_90"], marks=needs_nvcc),
+        pytest.param(["cuda:sm_80", "cuda:sm_90"], marks=[needs_nvcc, pytest.mark.thorough]),
+    ],
+    ids=str,
+)
 def test_clean_builds_are_byte_identical(targets, tmp_path):
     results = []
     for folder, jobs, hash_seed in (("one", 1, "1"), ("another/deeper folder", 4, "2")):

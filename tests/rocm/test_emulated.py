@@ -21,10 +21,11 @@ from tests.support.zoo import ZOO, seeded_checkpoint
 
 pytestmark = [needs_hipcc, needs_emulator, pytest.mark.slow]
 MI100, MI200 = "emulated:gfx908", "emulated:gfx90a"
-TILINGS = all_tilings(MI100, is_half=True)
+TILINGS = list(zip(all_tilings(MI100, is_half=True), ["float32", "bfloat16", "float16"] * 2, strict=True))
 
 
-@pytest.mark.parametrize("name", CASES)
+# The transformer also runs in half precision, below.
+@pytest.mark.parametrize("name", [*(name for name in CASES if name != "transformer"), *in_thorough_runs("transformer")])
 def test_case_matches_eager(name, tmp_path):
     check_case(name, tmp_path, MI100, None)
 
@@ -59,7 +60,7 @@ def test_epilogues_are_exact(shape, dtype, batched, tmp_path):
     check_epilogues(tmp_path, MI200 if batched else MI100, dtype, *shape, batched)
 
 
-@pytest.mark.parametrize(("tiling", "dtype"), list(zip(TILINGS, ["float32", "bfloat16", "float16"] * 2, strict=True)))
+@pytest.mark.parametrize(("tiling", "dtype"), [*TILINGS[::2], *in_thorough_runs(*TILINGS[1::2])])
 def test_every_tiling_is_exact(tiling, dtype, tmp_path, monkeypatch):
     prefer(monkeypatch, tiling)
     check_convolutions(tmp_path / "convolutions", MI100, dtype)
