@@ -11,6 +11,14 @@ constexpr int kPanelVectors = AIT_PANEL / kVectorLanes, kTileColumns = kVectorLa
 constexpr int kNarrowVectors = (AIT_TILE_VECTORS + 1) / 2, kLineBytes = 64;
 constexpr int kStepsAhead = 8;  // at which B is brought from L2 to L1
 
+// Intel's cores stream a whole panel into L1 by themselves, and prefetches only take slots from the loads.
+AIT_INLINE bool streams_b_unaided() {
+#ifdef __x86_64__
+  if (kTileColumns == AIT_PANEL && __builtin_cpu_is("intel")) return true;
+#endif
+  return AIT_PANEL * sizeof(float) <= kLineBytes;  // as does any core with a narrow one
+}
+
 // Left alone, gcc keeps the rows' addresses on the stack.
 AIT_INLINE const float* in_register(const float* address) {
   asm("" : "+r"(address));
@@ -18,7 +26,7 @@ AIT_INLINE const float* in_register(const float* address) {
 }
 
 // Meanwhile it prefetches `lines` cache lines of `ahead` every few steps.
-template <int kRows, int kVectors>
+template <int kRows, int kVectors, bool kPrefetchesB>
 __attribute__((noinline)) void multiply_tile(const PanelProduct& product, const char* ahead, int lines) {
   const int64_t a_stride = product.a_stride, sums_stride = product.sums_stride, depth = product.depth;
   const float* a[kRows];
@@ -28,7 +36,7 @@ __attribute__((noinline)) void multiply_tile(const PanelProduct& product, const 
   Vector tile[kRows][kVectors] = {};
 
   const auto step = [&](int k) AIT_LAMBDA {
-    if constexpr (AIT_PANEL * sizeof(float) > kLineBytes) {  // a narrower panel needs no help
+    if constexpr (kPrefetchesB) {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; v += kLineBytes / AIT_VECTOR_BYTES) __builtin_prefetch(b + (k + kStepsAhead) * kPanelVectors + v);
     }
@@ -63,8 +71,11 @@ __attribute__((noinline)) void multiply_tile(const PanelProduct& product, const 
 
 template <int kVectors, int kRows = AIT_TILE_ROWS>
 AIT_INLINE void multiply_rows(const PanelProduct& product, const char* ahead, int lines) {
-  if (product.rows == kRows) return multiply_tile<kRows, kVectors>(product, ahead, lines);
-  if constexpr (kRows > 1) multiply_rows<kVectors, kRows - 1>(product, ahead, lines);
+  if constexpr (kRows > 1) {
+    if (product.rows < kRows) return multiply_rows<kVectors, kRows - 1>(product, ahead, lines);
+  }
+  if (streams_b_unaided()) multiply_tile<kRows, kVectors, false>(product, ahead, lines);
+  else multiply_tile<kRows, kVectors, true>(product, ahead, lines);
 }
 
 }  // namespace
