@@ -95,7 +95,8 @@ def test_other_kernels_compile(name, tmp_path):
 
 def test_one_static_library_holds_two_architectures_and_needs_no_toolkit(tmp_path):
     built = build_lookup(tmp_path, "cuda:sm_80+sm_90", "float16", link=("shared", "static"))
-    assert all(text in disassemble(built.library) for text in ("HGMMA.64x", "HMMA.16816"))
+    code = disassemble(built.library)
+    assert "HGMMA.64x" in code and "HMMA.16816" in code
     assert global_symbols(built.library.with_suffix(".a")) == global_symbols(built.library)
     assert compile_program("stress", built, static=True).exists()
     needed = json.loads((built.prefix / "share/model/meta.json").read_text())["requires"]
