@@ -1,12 +1,14 @@
 import pytest
 
-from tests.support.zoo import ZOO, check_model
+from tests.support.machine import in_thorough_runs
+from tests.support.zoo import ZOO, build_as_users_do, build_in_this_process, check_model
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("build", [build_in_this_process, *in_thorough_runs(build_as_users_do)])
 @pytest.mark.parametrize("name", ZOO)
-def test_a_small_configuration_matches_eager(name, tmp_path):
-    check_model(name, tmp_path, "cpu", "small")
+def test_a_small_configuration_matches_eager(name, build, tmp_path):
+    check_model(name, tmp_path, "cpu", "small", build=build)
 
 
 @pytest.mark.pretrained

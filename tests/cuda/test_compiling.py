@@ -82,7 +82,7 @@ def test_tma_reads_the_patches_of_many_channels(tmp_path):
 
 
 def test_float32_stays_off_the_tensor_cores(tmp_path):
-    _, built = build_case("sibling_matmuls", tmp_path, "cuda:sm_89", None)
+    _, built = build_case("sibling_matmuls", tmp_path, "cuda:sm_89", None, as_one_file=True)
     code = disassemble(built.library)
     assert "FFMA" in code and "MMA." not in code
 

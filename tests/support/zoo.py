@@ -1,4 +1,4 @@
-"""The models in examples/zoo, built through the public API and compared with eager at three shapes."""
+"""The models in examples/zoo, built from their manifests and compared with eager at three shapes."""
 
 import json
 from dataclasses import dataclass, field
@@ -7,11 +7,14 @@ import torch
 import transformers
 
 import aitbuild
+from aitbuild.engine.model_steps import REPORT, read_report
+from aitbuild.engine.settings import Settings
 from aitbuild.frontend import samples
 from aitbuild.frontend.calling import FlatModel
+from aitbuild.frontend.exporting import export_model
 from aitbuild.frontend.loading import load_model
 from aitbuild.manifest.project import Project
-from tests.support.building import ROOT
+from tests.support.building import ROOT, finish
 from tests.support.running import Session, error_of
 
 SMOLLM2 = {
@@ -90,7 +93,24 @@ def seeded_checkpoint(folder, architecture, configuration):
     return folder
 
 
-def check_model(name, folder, target, weights, precision="float32", tolerance=1e-4):
+def build_as_users_do(settings):
+    [artifact] = aitbuild.build(
+        settings.manifest, *settings.targets, build_dir=settings.build_dir, overrides=settings.overrides
+    )
+    assert artifact.verification, "the build did not verify the library"
+    return artifact.library
+
+
+def build_in_this_process(settings):
+    """The same steps, verification too, without the time that a child takes to import transformers."""
+    job = settings.job()
+    export_model(load_model(job.project), job.project, job.folders.export)
+    built = finish(job, as_one_file=True)
+    assert read_report(built.work / REPORT), "the build did not verify the library"
+    return built.library
+
+
+def check_model(name, folder, target, weights, precision="float32", tolerance=1e-4, build=build_as_users_do):
     """`weights` is "small", "seeded" or "pretrained"."""
     entry, path = ZOO[name], ROOT / "examples" / "zoo" / f"{name}.yaml"
     changes = entry.small if weights == "small" else {}
@@ -102,16 +122,15 @@ def check_model(name, folder, target, weights, precision="float32", tolerance=1e
         overrides.append(
             f"model.{'huggingface' if 'huggingface' in path.read_text() else 'args.checkpoint'}={checkpoint}"
         )
-    [artifact] = aitbuild.build(path, target, build_dir=folder / "build", overrides=overrides)
-    assert artifact.verification, "the build did not verify the library"
+    library = build(Settings(path, [target], build_dir=folder / "build", overrides=overrides))
 
     project = Project.read(path, overrides)
     model = FlatModel(load_model(project), project)
-    with Session(artifact.library) as session, torch.no_grad():
+    with Session(library) as session, torch.no_grad():
         for sizes in entry.sizes:
             inputs = _inputs(project.manifest, dict(zip(project.manifest.dims, sizes, strict=True)))
             error = max(map(error_of, session.run(inputs), model(*inputs)))
-            print(f"{name} ({weights}) for {artifact.target} at {sizes}: relative error {error:.1e}")
+            print(f"{name} ({weights}) for {target} at {sizes}: relative error {error:.1e}")
             assert error < tolerance, sizes
 
 
