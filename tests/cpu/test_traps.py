@@ -9,19 +9,16 @@ from torch.nn import functional as F
 
 import aitbuild
 from aitbuild.engine.settings import Settings
-from aitbuild.frontend.exporting import export_model
-from aitbuild.frontend.loading import load_model
 from aitbuild.measure.verify import compare_with_reference
 from examples.zoo.models import UNet
-from tests.support.building import Function, build, export, finish, spec
+from tests.support.building import Function, build, export, export_named_model, finish, spec
 from tests.support.running import error_of
 from tests.support.zoo import ZOO, seeded_checkpoint
 
 
 def from_manifest(folder, text, builds=True):
     (folder / "build.yaml").write_text(f"name: model\ntarget: cpu\n{text}")
-    job = Settings(folder / "build.yaml", verify=False).job()
-    export_model(load_model(job.project), job.project, job.folders.export)
+    job = export_named_model(Settings(folder / "build.yaml", verify=False))
     return finish(job, as_one_file=True).load() if builds else None
 
 

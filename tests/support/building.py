@@ -12,7 +12,7 @@ from aitbuild.engine import model_steps
 from aitbuild.engine.settings import Settings
 from aitbuild.engine.stages import first_stage, second_stage, tools_for
 from aitbuild.frontend.exporting import export_model
-from aitbuild.frontend.loading import LoadedModel
+from aitbuild.frontend.loading import LoadedModel, load_model
 from aitbuild.plan import Plan, PlannedKernel
 from tests.support import emulating
 from tests.support.running import Session
@@ -82,6 +82,13 @@ def export(folder, module, inputs, dims=None, target="cpu", name="model", **keys
     (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
     job = Settings(folder / "build.yaml", verify=False).job()
     export_model(LoadedModel(module.eval(), job.project.manifest, frozenset()), job.project, job.folders.export)
+    return job
+
+
+def export_named_model(settings):
+    """The model that the manifest names, not one that the test holds."""
+    job = settings.job()
+    export_model(load_model(job.project), job.project, job.folders.export)
     return job
 
 

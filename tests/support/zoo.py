@@ -11,10 +11,8 @@ from aitbuild.engine.model_steps import REPORT, read_report
 from aitbuild.engine.settings import Settings
 from aitbuild.frontend import samples
 from aitbuild.frontend.calling import FlatModel
-from aitbuild.frontend.exporting import export_model
 from aitbuild.frontend.loading import load_model
-from aitbuild.manifest.project import Project
-from tests.support.building import ROOT, finish
+from tests.support.building import ROOT, export_named_model, finish
 from tests.support.running import Session, error_of
 
 SMOLLM2 = {
@@ -102,10 +100,8 @@ def build_as_users_do(settings):
 
 
 def build_in_this_process(settings):
-    """The same steps, verification too, without the time that a child takes to import transformers."""
-    job = settings.job()
-    export_model(load_model(job.project), job.project, job.folders.export)
-    built = finish(job, as_one_file=True)
+    """Quicker, since no child imports transformers and the kernels compile as one file."""
+    built = finish(export_named_model(settings), as_one_file=True)
     assert read_report(built.work / REPORT), "the build did not verify the library"
     return built.library
 
@@ -122,9 +118,10 @@ def check_model(name, folder, target, weights, precision="float32", tolerance=1e
         overrides.append(
             f"model.{'huggingface' if 'huggingface' in path.read_text() else 'args.checkpoint'}={checkpoint}"
         )
-    library = build(Settings(path, [target], build_dir=folder / "build", overrides=overrides))
+    settings = Settings(path, [target], build_dir=folder / "build", overrides=overrides)
+    library = build(settings)
 
-    project = Project.read(path, overrides)
+    project = settings.read_project()
     model = FlatModel(load_model(project), project)
     with Session(library) as session, torch.no_grad():
         for sizes in entry.sizes:
