@@ -4,12 +4,10 @@ import contextlib
 import json
 import os
 import re
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from aitbuild.cli import arguments
-from aitbuild.cli.commands import COMMANDS
-from aitbuild.cli.display import Display
 from aitbuild.errors import Error, UsageError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
@@ -26,8 +24,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str]) -> int:
-    args = arguments.parse(argv)
+    args = None
     try:
+        with _ctrl_c_deferred():  # an import that is cut short may fail with any exception
+            from aitbuild.cli import arguments
+            from aitbuild.cli.commands import COMMANDS
+            from aitbuild.cli.display import Display
+
+            args = arguments.parse(argv)
         with contextlib.closing(Display(sys.stderr if args.json else sys.stdout, args.explain)) as display:
             result = COMMANDS[args.command](args, display)
         status = 0 if result.get("ok", True) else Error.exit_status
@@ -38,6 +42,15 @@ def _run(argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         print("aitbuild: interrupted", file=sys.stderr)
         result, status = {"error": "interrupted"}, _INTERRUPTED
-    if args.json:
+    if args and args.json:
         print(json.dumps({"format": 1, "ok": status == 0, **result}, indent=1, default=str))
     return status
+
+
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -9,7 +9,9 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
+from unittest import mock
 
 import pytest
 
@@ -38,14 +40,13 @@ def project(tmp_path):
     return project
 
 
-def interrupt(project, rng, number, lines, *options, whole_group=True):
-    """Signal a build a moment after it has logged some lines. Returns its exit status and its whole output."""
-    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits SIG_IGN
-    process = project.start(*options, start_new_session=True, stderr=subprocess.STDOUT, preexec_fn=listen)
+def kill(project, rng, lines, *options, whole_group):
+    """Kill a build a moment after it has logged some lines. Returns its exit status and its whole output."""
+    process = project.start(*options, start_new_session=True, stderr=subprocess.STDOUT)
     log = "".join(process.stdout.readline() for _ in range(lines))
     time.sleep(rng.uniform(0, 0.25 if lines else 3))
     with contextlib.suppress(ProcessLookupError):
-        (os.killpg if whole_group else os.kill)(process.pid, number)
+        (os.killpg if whole_group else os.kill)(process.pid, signal.SIGKILL)
     return process.wait(), log + process.stdout.read()
 
 
@@ -73,7 +74,7 @@ def test_kill_at_ten_random_moments(project, seed):
         old = project.library.read_bytes()
         toggle(edit)
         lines = rng.randrange(9 if edit == "precision" else 5)
-        status, log = interrupt(project, rng, signal.SIGKILL, lines, *options, whole_group=rng.random() < 0.8)
+        status, log = kill(project, rng, lines, *options, whole_group=rng.random() < 0.8)
         kills += status == -signal.SIGKILL
         if project.library.read_bytes() != old:
             project.check(tolerance=2e-2)
@@ -88,12 +89,39 @@ def test_kill_at_ten_random_moments(project, seed):
         assert not list(project.folder.rglob("*.tmp"))
 
 
-def test_ctrl_c(project):
-    for lines in (1, 7):
-        status, log = interrupt(project, random.Random(0), signal.SIGINT, lines)
-        assert status == 130 and log.endswith("aitbuild: interrupted\n") and "Traceback" not in log
-        assert not project.library.exists()
-    assert not set(re.findall(r"^compile cpu: (\S+)", log, re.M)) & compiled(project.build())
+def check_ctrl_c(project, *options, **environment):
+    """The build signals its own process group, as a terminal would, so the moment owes nothing to a clock."""
+    listen = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job inherits SIG_IGN
+    with mock.patch.dict(project.environment, environment):
+        process = project.start("--json", *options, start_new_session=True, preexec_fn=listen)
+    stdout, stderr = process.communicate()
+    assert process.returncode == 130 and stderr.endswith("aitbuild: interrupted\n") and "Traceback" not in stderr
+    assert json.loads(stdout)["error"] == "interrupted" and not project.library.exists()
+
+
+def test_ctrl_c_while_the_program_starts(project, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, sys\n"
+        "sys.addaudithook(lambda event, x: event == 'import' and x[0] == 'pydantic' and os.killpg(0, signal.SIGINT))\n"
+    )
+    check_ctrl_c(project, PYTHONPATH=os.pathsep.join([str(tmp_path), *sys.path]))
+
+
+def test_ctrl_c_during_the_export_and_then_among_the_kernels(project, tmp_path):
+    project.edit(comment="import os, signal\nos.killpg(0, signal.SIGINT)\n")
+    check_ctrl_c(project)
+
+    project.edit(comment="")
+    started, launcher = tmp_path / "started", tmp_path / "launcher"
+    launcher.write_text(
+        "#!/bin/sh\n"
+        f'case "$*" in */k_*.cpp*) echo "$*" >>{started}; [ $(wc -l <{started}) -lt 3 ] || kill -INT 0 ;; esac\n'
+        f'exec {os.environ.get("AITBUILD_LAUNCHER", "")} "$@"\n'
+    )
+    launcher.chmod(0o755)
+    check_ctrl_c(project, "-j1", AITBUILD_LAUNCHER=str(launcher))
+    *finished, cut_short = (re.search(r"k_\w+\.cpp", line)[0] for line in started.read_text().splitlines())
+    assert len(finished) == 2 and compiled(project.build()) & {*finished, cut_short} == {cut_short}
     project.check()
 
 
