@@ -30,8 +30,14 @@ def test_case_matches_eager_at_each_instruction_level(name, target, tmp_path):
 
 
 @pytest.mark.parametrize("target", LEVELS)
-@pytest.mark.parametrize("batched", [False, True])
-@pytest.mark.parametrize(("columns", "depth"), SHAPES)
+@pytest.mark.parametrize(
+    ("columns", "depth", "batched"),
+    [
+        *((*shape, False) for shape in SHAPES),
+        *((*shape, True) for shape in SHAPES[1::2]),
+        *in_thorough_runs(*((*shape, True) for shape in SHAPES[::2])),
+    ],
+)
 def test_epilogues_are_exact_and_fused(columns, depth, batched, target, tmp_path):
     launches = check_epilogues(tmp_path, target, "float32", columns, depth, batched)
     assert launches == 1 + batched  # a B that is an input is packed by a kernel of its own

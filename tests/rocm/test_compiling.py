@@ -17,7 +17,7 @@ from aitbuild.plan import Plan
 from tests.support.building import ROOT, Built, build
 from tests.support.cases import CASES, build_case
 from tests.support.commands import answer
-from tests.support.machine import needs_hipcc
+from tests.support.machine import in_thorough_runs, needs_hipcc
 from tests.support.projects import UserProject
 from tests.support.tools import amd_kernels
 
@@ -42,7 +42,7 @@ def check_code(built, instruction):
     [
         ("transformer", "gfx908", "float16", "16x16x16f16", {"matmul_mfma", "attention", "rows"}),
         ("attention_head_sizes", "gfx908", "bfloat16", "16x16x8bf16", {"attention"}),
-        ("attention_head_sizes", "gfx90a", None, "16x16x4f32", {"attention"}),
+        *in_thorough_runs(("attention_head_sizes", "gfx90a", None, "16x16x4f32", {"attention"})),
         ("convolutions", "gfx90a", "bfloat16", "16x16x16bf16_1k", {"matmul_mfma", "depthwise"}),
         ("scatters", "gfx908", None, "", {"scatter", "scan", "pointwise"}),
         ("sorting", "gfx90a", None, "", {"sort"}),

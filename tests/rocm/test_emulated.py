@@ -22,10 +22,10 @@ from tests.support.zoo import ZOO, seeded_checkpoint
 pytestmark = [needs_hipcc, needs_emulator, pytest.mark.slow]
 MI100, MI200 = "emulated:gfx908", "emulated:gfx90a"
 TILINGS = list(zip(all_tilings(MI100, is_half=True), ["float32", "bfloat16", "float16"] * 2, strict=True))
+ALSO_IN_HALF = ("transformer", "attention_head_sizes", "convolutions")
 
 
-# The transformer also runs in half precision, below.
-@pytest.mark.parametrize("name", [*(name for name in CASES if name != "transformer"), *in_thorough_runs("transformer")])
+@pytest.mark.parametrize("name", [*(x for x in CASES if x not in ALSO_IN_HALF), *in_thorough_runs(*ALSO_IN_HALF)])
 def test_case_matches_eager(name, tmp_path):
     check_case(name, tmp_path, MI100, None)
 
@@ -44,7 +44,9 @@ def test_case_matches_eager_in_half_precision(name, target, precision, tmp_path)
 
 
 @needs_nvcc
-@pytest.mark.parametrize("name", ["reductions", "long_rows", "gathers", "positions_and_scans", "sorting", "scatters"])
+@pytest.mark.parametrize(
+    "name", ["reductions", "long_rows", "gathers", "positions_and_scans", *in_thorough_runs("sorting", "scatters")]
+)
 def test_the_kernels_that_cuda_shares_match_eager_with_32_lanes(name, tmp_path):
     check_case(name, tmp_path, "emulated:sm_80", None)
 
