@@ -97,6 +97,7 @@ def check_ctrl_c(project, *options, **environment):
     stdout, stderr = process.communicate()
     assert process.returncode == 130 and stderr.endswith("aitbuild: interrupted\n") and "Traceback" not in stderr
     assert json.loads(stdout)["error"] == "interrupted" and not project.library.exists()
+    return stderr
 
 
 def test_ctrl_c_while_the_program_starts(project, tmp_path):
@@ -119,9 +120,11 @@ def test_ctrl_c_during_the_export_and_then_among_the_kernels(project, tmp_path):
         f'exec {os.environ.get("AITBUILD_LAUNCHER", "")} "$@"\n'
     )
     launcher.chmod(0o755)
-    check_ctrl_c(project, "-j1", AITBUILD_LAUNCHER=str(launcher))
+    log = check_ctrl_c(project, "-j1", AITBUILD_LAUNCHER=str(launcher))
     *finished, cut_short = (re.search(r"k_\w+\.cpp", line)[0] for line in started.read_text().splitlines())
-    assert len(finished) == 2 and compiled(project.build()) & {*finished, cut_short} == {cut_short}
+    again = compiled(project.build())
+    assert len(finished) == 2 and again & {*finished, cut_short} == {cut_short}
+    assert not set(re.findall(r"^compile cpu: (\S+)", log, re.M)) & again
     project.check()
 
 

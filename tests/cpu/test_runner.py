@@ -113,7 +113,7 @@ def test_every_type_and_name_and_a_changed_input_travel(tmp_path):
 def test_what_is_no_runner_gives_an_error(script, message):
     start = time.monotonic()
     with pytest.raises(aitbuild.Error, match=message):
-        aitbuild.connect(["sh", "-c", script], timeout=0.5 if "did not answer" in message else 5)
+        aitbuild.connect(["sh", "-c", script], timeout=0.5)
     assert time.monotonic() - start < 10
 
 
