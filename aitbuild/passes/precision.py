@@ -1,6 +1,6 @@
 """`options.precision`: changes how floats are stored and multiplied, and nothing about other arithmetic."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from aitbuild.dtypes import FLOAT16, FLOAT32, SATURATING_FLOAT16, DType
@@ -22,6 +22,7 @@ from aitbuild.ir.graph import (
     rewrite,
 )
 from aitbuild.ir.index import ONE
+from aitbuild.ir.scalar import Apply
 from aitbuild.passes.constants import static_nodes
 
 
@@ -64,13 +65,28 @@ def apply_precision(graph: Graph, precision: Precision) -> Graph:
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
         if isinstance(node.op, Assign) or _overwrites(node):
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
-        dtype = node.dtype if stays_wide(old) or old in wide_constants else precision.storage_type(old, graph)
+        is_wide = stays_wide(old) or old in wide_constants or _is_term(old, graph)
+        dtype = node.dtype if is_wide else precision.storage_type(old, graph)
         if isinstance(node.op, LEAVES) and old not in caches:
             narrows = isinstance(node.op, Weight) and dtype.size < node.dtype.size
             return ops.copy(node, dtype) if narrows else node
         return Node(node.op, node.args, node.shape, dtype)
 
     return rewrite(graph, retype) if precision.dtype or precision.wide_origins else graph
+
+
+def _is_term(node: Node, graph: Graph) -> bool:
+    """Of a sum, as a norm's squares and a softmax's powers are. Those overflow float16 long before their operands."""
+    if not isinstance(node.op, Map):
+        return False
+    are_sums = [isinstance(x.op, Reduce | Scan) and x.op.kind in ("sum", "prod") for x in _readers(node, graph)]
+    is_power = isinstance(node.op.expr, Apply) and node.op.expr.primitive == "exp"
+    return any(are_sums) and (is_power or all(are_sums))
+
+
+def _readers(node: Node, graph: Graph) -> Iterator[Node]:
+    for user in graph.users[node]:
+        yield from _readers(user, graph) if isinstance(user.op, View) else (user,)
 
 
 def _overwrites(node: Node) -> bool:

@@ -8,6 +8,7 @@ import torch
 from tests.support.activations import check_activations
 from tests.support.building import Function, build, spec
 from tests.support.machine import runnable
+from tests.support.running import assert_matches
 
 FUNCTIONS = (torch.exp, torch.log, torch.tanh, torch.erf)
 SPECIAL = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1e-45, 88.72, 88.73, -103.9, 65504, 65519.9, 65520])
@@ -61,3 +62,20 @@ def test_float16_precision_saturates_what_it_stores_and_keeps_sums_wide(tmp_path
     assert model(x)[3][0].tolist() == [65504, 0]
     assert model(x)[2].allclose(x)
     assert model(x.nan_to_num(posinf=0))[1] == 1e5
+
+
+def test_squares_and_powers_beyond_float16_are_summed_right(tmp_path):
+    """A language model's residual stream has a few values in the thousands."""
+
+    def function(w, x):
+        y = x + x @ w.weight
+        powers = (y / 100).clamp(max=30).exp()
+        return (
+            y * (y.pow(2).mean(-1, keepdim=True) + 1e-5).rsqrt(),
+            (y * x).cumsum(-1),
+            powers / powers.sum(-1, keepdim=True),
+        )
+
+    module, x = Function(function, weight=torch.eye(64).roll(1, 0)), torch.randint(-9, 9, (4, 64)) * 128.0
+    model = build(tmp_path, module, [spec("float32", 4, 64)], precision="float16", as_one_file=True).load()
+    assert_matches(model(x), module(x), 1e-3)
