@@ -3,10 +3,13 @@
 from aitbuild.codegen.lanes import Lanes
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, Source, anchor_values, finish, sizes_of
+from aitbuild.dtypes import FLOAT32
 from aitbuild.ir.access import Rows
 from aitbuild.ir.graph import Packed
+from aitbuild.ir.scalar import cast
 from aitbuild.manifest.target import GpuTarget
 from aitbuild.schedule.candidates import MOST_KEPT_CHUNKS, AttentionBlock, Team
+from aitbuild.schedule.masks import horizon_of
 from aitbuild.schedule.specs import AttentionSpec, DepthwiseSpec, LoopSpec, MatmulSpec, Patches
 from aitbuild.schedule.tilings import Tiling
 
@@ -19,15 +22,22 @@ def generate(spec: ChunkedSpec, target: GpuTarget) -> Generated:
         return _matmul(spec, symbols, target)
     if isinstance(spec, AttentionSpec):
         return _attention(spec, symbols, target)
-    if isinstance(spec, LoopSpec) and spec.reductions:
+    if isinstance(spec, DepthwiseSpec):
+        return _depthwise(spec, symbols)
+    if spec.reductions:
         return _rows(spec, symbols)
-    if isinstance(spec, LoopSpec):
-        widest = min(16 // store.target.dtype.size for store in spec.stores)
-        template, values = "pointwise", {"sizes": sizes_of(spec.domain, symbols), **_stores(spec, symbols, widest)}
-    else:
-        widest = 16 // spec.a.source.dtype.size
-        template, values = "depthwise", anchor_values(spec, symbols) | _stores(spec, symbols, widest)
-    return Generated(symbols, lambda _: finish(f"gpu/{template}", symbols, narrow_indices=True, **values))
+    widest = min(16 // store.target.dtype.size for store in spec.stores)
+    values = {"sizes": sizes_of(spec.domain, symbols), **_stores(spec, symbols, widest)}
+    return Generated(symbols, lambda _: finish("gpu/pointwise", symbols, narrow_indices=True, **values))
+
+
+def _depthwise(spec: DepthwiseSpec, symbols: Symbols) -> Generated:
+    *outer, last = spec.axes
+    values = anchor_values(spec, symbols)
+    values |= _stores(spec, symbols, 16 // spec.a.source.dtype.size)
+    values["sizes"] |= {"line": symbols.size(last.results), "image_line": symbols.size(last.extent)}
+    values |= {"slide": last.slide, "outer_bits": (1 << min(sum(x.slide.size for x in outer), 31)) - 1}
+    return Generated(symbols, lambda strip: finish("gpu/depthwise", symbols, True, strip=strip, **values))
 
 
 def _matmul(spec: MatmulSpec, symbols: Symbols, target: GpuTarget) -> Generated:
@@ -56,6 +66,9 @@ def _attention(spec: AttentionSpec, symbols: Symbols, target: GpuTarget) -> Gene
     values = anchor_values(spec, symbols) | _stores(spec, symbols, widest=8 if target.kind == "cuda" else 4)
     values["extents"] = _extents(symbols, query=spec.query, key=spec.key, value=spec.value)
     keys = spec.scores.columns
+    if target.kind == "cuda" and (horizon := horizon_of(spec)):
+        values["horizon"] = Scope(symbols).returning(horizon.keys)
+        values["bias_within_horizon"] = Scope(symbols).returning(cast(horizon.bias, FLOAT32))
 
     def write(block: AttentionBlock | None) -> Source:
         own: dict[str, object] = {"skeleton": _skeleton(f"attention_{block.unit}" if block else "attention", target)}

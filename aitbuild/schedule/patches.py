@@ -40,6 +40,10 @@ def patches_of(op: Convolution, image: Node, domain: Domain) -> tuple[Rows, Patc
     return rows, Patches(int(channels), taps, corner, _union(outside), reach, _union(bits), _axes_for_tma(op, image))
 
 
+def window_axes(op: Convolution, image: Node) -> tuple[WindowAxis, ...]:
+    return tuple(map(WindowAxis, op.slides, image.shape[1:], op.space))
+
+
 def _axes_for_tma(op: Convolution, image: Node) -> tuple[WindowAxis, ...]:
     """The limits are those of cuTensorMapEncodeIm2col, and a step of the main loop lies within one tap."""
 
@@ -48,7 +52,7 @@ def _axes_for_tma(op: Convolution, image: Node) -> tuple[WindowAxis, ...]:
         is_small = slide.stride <= 8 and max(abs(slide.padding), (slide.size - 1) * slide.dilation) < 128
         return is_small and all(map(is_nonnegative, (127 - overhang, 127 + overhang, axis.extent - 1)))
 
-    axes = (WindowAxis(Slide(1, 1, 0, 1), ONE, ONE), *map(WindowAxis, op.slides, image.shape[1:], op.space))
+    axes = (WindowAxis(Slide(1, 1, 0, 1), ONE, ONE), *window_axes(op, image))
     is_plain = len(axes) <= 3 and is_multiple(image.shape[-1], 64) and image.size.high < 2**36
     return axes[-2:] if is_plain and all(map(fits, axes)) else ()
 

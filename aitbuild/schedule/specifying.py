@@ -15,7 +15,7 @@ from aitbuild.manifest.target import Target
 from aitbuild.passes.layout import row_alignment
 from aitbuild.schedule import specs
 from aitbuild.schedule.groups import Fused, Group
-from aitbuild.schedule.patches import patches_of
+from aitbuild.schedule.patches import patches_of, window_axes
 from aitbuild.schedule.specs import Domain, LoopSpec, Spec, Store
 
 _LEAST_IN_VECTOR = 8  # a shorter loop is not worth vectorising
@@ -104,7 +104,8 @@ class _Specifier:
             return specs.WinogradSpec(domain, resolved.stores, image, packed, pixels, op.space, tiles)
         rows, patches = patches_of(op, a, domain) if isinstance(op, ir.Convolution) else (rows_of(a), None)
         if isinstance(op, ir.Convolution) and op.is_depthwise and patches is not None:
-            return specs.DepthwiseSpec(domain, resolved.stores, rows, replace(packed, stride=domain.columns), patches)
+            weights = replace(packed, stride=domain.columns)
+            return specs.DepthwiseSpec(domain, resolved.stores, rows, weights, patches, window_axes(op, a))
         return specs.MatmulSpec(domain, resolved.stores, anchor.dtype, depth, rows, packed, patches, resolved.partials)
 
     def _across_rows(self, inner_axes: tuple[int, ...]) -> LoopSpec | None:

@@ -109,6 +109,7 @@ class DepthwiseSpec:
     a: Rows
     b: Rows
     patches: Patches
+    axes: tuple[WindowAxis, ...]
 
 
 @dataclass(frozen=True)

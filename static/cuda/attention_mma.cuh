@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cuda/mma.cuh"
+#include "cuda/query_block.cuh"
 #include "cuda/softmax.cuh"
 
 namespace ait {
@@ -49,15 +50,16 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_mma_kernel(const Op
   const uint32_t query_tile = shared_memory(), ring = query_tile + Shape::kQueries * Shape::kPitch;
   let_next_kernel_start();
 
-  const index blocks = ceil_div(op.rows(), Shape::kQueries), batch = index_div<index>(blockIdx.x, blocks);
-  const index first = (blockIdx.x - batch * blocks) * Shape::kQueries;
+  const QueryBlock<Op> own = QueryBlock<Op>::own(op);
+  const index batch = own.batch, first = own.first;
+  index end = op.keys();  // of the keys that any of its queries sees
   const int warp = threadIdx.x / 32;
   const auto in_rows = [](uint32_t tile, int pitch) {
     return [=](int row, int chunk) { return tile + row * pitch + chunk * 16; };
   };
   const auto stage_of = [&](index key) -> uint32_t { return ring + key / Shape::kKeys % 2 * Shape::kStageBytes; };
   const auto fill = [&](index key) {
-    if (key < op.keys()) {
+    if (key < end) {
       copy_tile<Shape::kThreads, Shape::kKeys, Shape::kHead / 8>(
           op.key(batch) + key * op.key_stride(), op.key_stride(), op.keys() - key, index(Op::kHead),
           in_rows(stage_of(key), Shape::kPitch));
@@ -75,7 +77,8 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_mma_kernel(const Op
   fill(0);
 
   RunningSoftmax<Op, Shape::kValueHead> running(op, batch, first + warp * 16);
-  for (index key = 0; key < op.keys(); key += Shape::kKeys) {
+  running.find_horizon(), end = own.visible_keys(op);
+  for (index key = 0; key < end; key += Shape::kKeys) {
     if (key) __syncthreads();  // every warp has left the stage that is filled next
     fill(key + Shape::kKeys);
     float bias[Shape::kKeys / 2];
@@ -93,7 +96,7 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_mma_kernel(const Op
 template <class Op>
 int attention_mma(const Context& context, const Op& op) {
   using Shape = AttentionShape<Op>;
-  const Grid grid{int64_t(op.batches()) * ceil_div(op.rows(), Shape::kQueries), Shape::kThreads, Shape::kSharedBytes};
+  const Grid grid{QueryBlock<Op>::count(op), Shape::kThreads, Shape::kSharedBytes};
   return launch(context, grid, attention_mma_kernel<Op>, op);
 }
 

@@ -3,6 +3,7 @@
 // Nothing overlaps within a warpgroup. Blocks are small, so that one's softmax runs beside another's products.
 #pragma once
 
+#include "cuda/query_block.cuh"
 #include "cuda/softmax.cuh"
 #include "cuda/tma.cuh"
 #include "cuda/wgmma.cuh"
@@ -30,9 +31,8 @@ class WgmmaAttention {
         maps_(maps),
         barriers_(barriers),
         queries_((shared_memory() + 1023) & ~1023u),
-        batch_(index_div<index>(blockIdx.x, ceil_div(op.rows(), Op::kQueries))),
-        first_((blockIdx.x - batch_ * ceil_div(op.rows(), Op::kQueries)) * Op::kQueries),
-        running_(op, batch_, first_ + warp_ * 16) {}
+        own_(QueryBlock<Op>::own(op)),
+        running_(op, own_.batch, own_.first + warp_ * 16) {}
 
   AIT_INLINE void run() {
     if (warp_ == 0 && is_elected()) {
@@ -43,11 +43,13 @@ class WgmmaAttention {
     wait_for_barriers<1>();
     let_next_kernel_start();
     wait_for_earlier_kernels();
-    fill(0), fill(kKeys);
+    fill(0);
+    running_.find_horizon(), end_ = own_.visible_keys(op_);
+    fill(kKeys);
     index key = 0;
-    for (; key + kKeys <= op_.keys(); key += kKeys) add_block<kKeys, false>(key);
+    for (; key + kKeys <= op_.keys() && key < end_; key += kKeys) add_block<kKeys, false>(key);
     if constexpr (Op::kLastKeys > 0) {
-      if (key < op_.keys()) add_block<Op::kLastKeys, true>(key);
+      if (key < end_) add_block<Op::kLastKeys, true>(key);
     }
     if (running_.has_rows) running_.finish();
   }
@@ -59,14 +61,14 @@ class WgmmaAttention {
 
   // The queries come with the first keys.
   AIT_INLINE void fill(index key) const {
-    if (warp_ != 0 || key >= op_.keys() || !is_elected()) return;
+    if (warp_ != 0 || key >= end_ || !is_elected()) return;
     const auto copy = [&](uint32_t to, int boxes, int box_bytes, const CUtensorMap& map, index row, int64_t start) {
       for (int box = 0; box < boxes; ++box) copy_box<1>(to + box * box_bytes, map, box * 64, row, start / 8, full(key));
     };
     expect_bytes(full(key), kStageBytes + (key == 0) * kQueryBytes);
-    if (key == 0) copy(queries_, kBoxes, kQueryBox, maps_.query, first_, op_.query(batch_) - op_.query_base());
-    copy(keys_at(key), kBoxes, kKeyBox, maps_.key, key, op_.key(batch_) - op_.key_base());
-    copy(values_at(key), kValueBoxes, kKeyBox, maps_.value, key, op_.value(batch_) - op_.value_base());
+    if (key == 0) copy(queries_, kBoxes, kQueryBox, maps_.query, own_.first, op_.query(own_.batch) - op_.query_base());
+    copy(keys_at(key), kBoxes, kKeyBox, maps_.key, key, op_.key(own_.batch) - op_.key_base());
+    copy(values_at(key), kValueBoxes, kKeyBox, maps_.value, key, op_.value(own_.batch) - op_.value_base());
   }
 
   template <int kCount, bool kMayOverhang>
@@ -124,7 +126,8 @@ class WgmmaAttention {
   const Op& op_;
   const AttentionMaps& maps_;
   const uint32_t barriers_, queries_;
-  const index batch_, first_;
+  const QueryBlock<Op> own_;
+  index end_ = op_.keys();  // of the keys that any of its queries sees
   RunningSoftmax<Op, kValueBoxes * 64> running_;
 };
 
@@ -138,7 +141,7 @@ __global__ __launch_bounds__(WgmmaAttention<Op>::kThreads) void attention_wgmma_
 template <class Op>
 int attention_wgmma(const Context& context, const Op& op) {
   using Block = WgmmaAttention<Op>;
-  const int64_t blocks = int64_t(op.batches()) * ceil_div(op.rows(), Op::kQueries);
+  const int64_t blocks = QueryBlock<Op>::count(op);
   if (blocks == 0) return cudaSuccess;
   AttentionMaps maps;
   const bool is_described =

@@ -19,19 +19,22 @@ class RunningSoftmax {
   AIT_INLINE RunningSoftmax(const Op& op, index batch, index first_row)
       : has_rows(first_row < op.rows()), op_(op), batch_(batch), row_(first_row + threadIdx.x % 32 / 4) {}
 
+  // It may read what earlier kernels wrote.
+  AIT_INLINE void find_horizon() {
+    if constexpr (Op::kHasHorizon) horizon_ = index_min(op_.horizon(batch_, query_of(0)), op_.horizon(batch_, query_of(1)));
+  }
+
   // Returns whether this thread sees any of the block's keys.
   template <bool kMayOverhang, int kCount>
   AIT_INLINE bool read_bias(index key, float (&bias)[kCount]) const {
-    bool is_visible = false;
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const index column = key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2;
-      bias[i] = op_.bias(batch_, index_min<index>(row_ + i / 2 % 2 * 8, op_.rows() - 1),
-                         kMayOverhang ? index_min<index>(column, op_.keys() - 1) : column);
-      if (kMayOverhang && column >= op_.keys()) bias[i] = -AIT_INFINITY;
-      is_visible |= bias[i] != -AIT_INFINITY;
+    if constexpr (Op::kHasHorizon) {
+      if (key + 2 * kCount <= horizon_)
+        return fill(key, bias, [&](index row, index column) { return op_.bias_within_horizon(batch_, row, column); });
     }
-    return is_visible && has_rows;
+    return fill(key, bias, [&](index row, index column) {
+      const float value = op_.bias(batch_, row, kMayOverhang ? index_min<index>(column, op_.keys() - 1) : column);
+      return kMayOverhang && column >= op_.keys() ? -AIT_INFINITY : value;
+    });
   }
 
   // Turns a block's products into weights, and shrinks what earlier blocks gave to match.
@@ -86,8 +89,22 @@ class RunningSoftmax {
   }
 
  private:
+  AIT_INLINE index query_of(int line) const { return index_min<index>(row_ + line * 8, op_.rows() - 1); }
+
+  template <int kCount, class Bias>
+  AIT_INLINE bool fill(index key, float (&bias)[kCount], const Bias& bias_at) const {
+    bool is_visible = false;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      bias[i] = bias_at(query_of(i / 2 % 2), key + i / 4 * 8 + threadIdx.x % 4 * 2 + i % 2);
+      is_visible |= bias[i] != -AIT_INFINITY;
+    }
+    return is_visible && has_rows;
+  }
+
   const Op& op_;
   const index batch_, row_;
+  index horizon_ = 0;  // the nearer of this thread's two
   float peaks_[2] = {-AIT_INFINITY, -AIT_INFINITY};
   float totals_[2] = {};  // of this thread's columns
 };
