@@ -221,7 +221,10 @@ def guard(conditions: tuple[Index, ...], inside: Callable[[], Expr], outside: Ca
         return outside()
     undecided = tuple(condition for condition in conditions if not is_nonnegative(condition))
     chosen = inside()
-    return Guard(chosen.dtype, undecided, chosen, outside()) if undecided else chosen
+    if not undecided:
+        return chosen
+    other = outside()
+    return other if _agree_at_edge(undecided[0], chosen, other) else Guard(chosen.dtype, undecided, chosen, other)
 
 
 def where(condition: Expr, chosen: Expr | Number, other: Expr | Number) -> Expr:
@@ -303,6 +306,14 @@ def _known_index(value: Expr) -> Index | None:
     return value.value if isinstance(value, IndexValue) else None
 
 
+def _agree_at_edge(condition: Index, inside: Expr, outside: Expr) -> bool:
+    """Where the condition is met only at 0, as when an `arange` is joined to the number before it."""
+    first, rest = _known_index(inside), _known_index(outside)
+    if first is None or rest is None:
+        return False
+    return is_nonnegative(-condition) and rest - first in (condition, -condition)
+
+
 def _fold_indices(primitive: str, args: tuple[Expr, ...]) -> Expr | None:
     """Keep arithmetic on `arange` symbolic, so that masks and gathers made from it need no memory."""
     known = [found for arg in args if (found := _known_index(arg)) is not None]
@@ -315,6 +326,8 @@ def _fold_indices(primitive: str, args: tuple[Expr, ...]) -> Expr | None:
         margin = known[1] - known[0] - (primitive == "less")
         if is_nonnegative(margin) or is_nonnegative(-1 - margin):
             return constant(is_nonnegative(margin), BOOL)
+    if primitive in ("equal", "not_equal") and (difference := known[1] - known[0]).is_const:
+        return constant((int(difference) == 0) == (primitive == "equal"), BOOL)
     return None
 
 

@@ -1,8 +1,13 @@
-"""Merges equal nodes and chains of views, and drops maps that change nothing."""
+"""Merges equal nodes and chains of views, drops maps that change nothing, and counts without a scan where it can."""
 
-from aitbuild.ir import views
-from aitbuild.ir.graph import Graph, Map, Node, View, rewrite
-from aitbuild.ir.scalar import Operand
+from functools import cache
+
+from aitbuild.dtypes import INT64
+from aitbuild.ir import ops, views
+from aitbuild.ir.elements import ELEMENTWISE, element, load
+from aitbuild.ir.graph import Graph, Map, Node, Scan, View, rewrite
+from aitbuild.ir.scalar import Const, Expr, Operand, from_index
+from aitbuild.ir.shapes import Point, coords
 
 
 def simplify(graph: Graph) -> Graph:
@@ -15,4 +20,16 @@ def _simplified(node: Node) -> Node:
             return node.args[number]
         case View() if isinstance(node.args[0].op, View):
             return views.view(node.args[0], node.shape, op.source, op.inverse, op.mask, op.fill)
+        # Decoders find their positions and the starts of packed sequences so, and their masks then need no loads.
+        case Scan(kind="sum") if node.dtype == INT64 and isinstance(step := _any_element(node.args[0]), Const):
+            return ops.generate(node.shape, from_index(coords(node.shape)[op.axis] + 1) * step, INT64)
     return node
+
+
+def _any_element(integers: Node) -> Expr:
+    @cache
+    def read(node: Node, point: Point) -> Expr:
+        is_inlined = isinstance(node.op, ELEMENTWISE) and node.dtype.kind != "float"
+        return element(node, point, read) if is_inlined else load(node, point)
+
+    return read(integers, coords(integers.shape))

@@ -238,6 +238,8 @@ def positions_and_scans(w, x, ties):
         *(x.argmax(), x.argmin(1, keepdim=True), *x.max(0), *ties.min(-1), ties.argmax(0), with_nans.argmax(-1)),
         *(*x.cummax(0), *with_nans.cummin(-1), x.logcumsumexp(1), x.flatten().cumsum(0), x[..., 0].mT.cumsum(-1)),
         *(x.cumsum(0), (ties > 0).cumsum(1), (x + 1).cumprod(-1), ties.cumsum(0) * ties, x.sum().cumsum(0)),
+        torch.full_like(ties, -3).cumsum(0),
+        *(torch.arange(x.shape[0]).diff(prepend=torch.full((1,), first)).cumsum(0) for first in (-1, -2)),
     )
 
 
