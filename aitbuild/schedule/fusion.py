@@ -10,12 +10,13 @@ from collections.abc import Iterator
 from aitbuild.ir import graph as ir
 from aitbuild.ir import loops, ops
 from aitbuild.ir.elements import chosen_point, element, load
-from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Node, View
+from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Node, View, ancestors
 from aitbuild.ir.index import ZERO, Index, product
 from aitbuild.ir.scalar import COST, Apply, Expr, Guard, Load, loads, walk
 from aitbuild.ir.shapes import Point, Shape, coords, flatten
 from aitbuild.manifest.target import Target
 from aitbuild.schedule.groups import Fused, Group, Loop
+from aitbuild.schedule.long_rows import shortened
 from aitbuild.schedule.partials import split_reduction
 
 _REPEATABLE_COST = 11  # below one exp or division of a loaded value
@@ -60,7 +61,7 @@ class _Fusion:
             case ir.Matmul() | ir.Convolution() | ir.Attention() | ir.Scan() | ir.Sort():
                 self._add_anchor(node)
             case ir.Reduce():
-                self._add_reduction(node, node.args[0], op.axes)
+                self._add_reduction(node, node.args[0], op)
             case ir.Scatter():
                 self._add_scatter(node, op)
             case ir.Earlier():
@@ -78,12 +79,17 @@ class _Fusion:
         if not isinstance(node.op, ir.Sort):  # which is in no final place until its kernel ends
             group.points[node] = coords(node.shape)
 
-    def _add_reduction(self, node: Node, source: Node, axes: tuple[int, ...]) -> None:
-        point = coords(source.shape)
+    def _add_reduction(self, node: Node, source: Node, op: ir.Reduce) -> None:
+        point, axes = coords(source.shape), op.axes
         value = self._read(source, point)
         group = self._latest(value)
         if group is not None and source is node.args[0] and (rest := self._start_in_epilogue(node, group)):
-            return self._add_reduction(node, rest, axes)
+            return self._add_reduction(node, rest, op)
+        if shorter := shortened(source, op, self._target):
+            self._fused.forebears[shorter] = node
+            first = self._start(shorter.shape, "a reduction's rows are too long for one block each")
+            self._join(shorter, first, coords(shorter.shape), element(shorter, coords(shorter.shape), self._read))
+            return self._add_reduction(node, shorter, op)
         if reason := self._reason_against_reducing(source, axes, value, group):
             group = self._start(source.shape, reason)
         assert group is not None
@@ -91,6 +97,8 @@ class _Fusion:
         self._join(node, group, tuple(ZERO if axis in axes else i for axis, i in enumerate(point)), value)
 
     def _reason_against_reducing(self, source: Node, axes: tuple[int, ...], value: Expr, group: Group | None) -> str:
+        if source in self._fused.forebears:
+            return "it finishes a reduction that the kernel before it began"
         if group is not None and group.anchor is not None:
             return (
                 f"a reduction needs whole rows, and it follows {_NAMES[type(group.anchor.op)]}, which works in pieces"
@@ -118,7 +126,7 @@ class _Fusion:
 
     def _add_elementwise(self, node: Node) -> None:
         value = element(node, coords(node.shape), self._read)
-        if (group := self._latest(value)) is not None:
+        if (group := self._latest(value)) is not None and not (group.anchor and self._is_term_of_norm(node)):
             for point in _possible_points(node, group):
                 if self._fits(placed := element(node, point, self._read), group):
                     return self._join(node, group, point, placed)
@@ -127,6 +135,13 @@ class _Fusion:
             need = "must be in memory" if node in self._must_store else "costs too much to compute again in its readers"
             reason = f"{_misfit(group, node)}, and its result {need}"
             self._join(node, self._start(node.shape, reason), coords(node.shape), value)
+
+    def _is_term_of_norm(self, node: Node) -> bool:
+        """The norm's kernel loads the operand in any case, so an epilogue need not store its square too."""
+        match node.args, self._graph.users[node]:
+            case (operand, *same), [user] if isinstance(user.op, ir.Reduce) and set(same) <= {operand}:
+                return operand in self._owner and user in ancestors(self._graph.users[operand], self._owner)
+        return False
 
     def _add_scatter(self, node: Node, op: ir.Scatter) -> None:
         """It works in place: on the state or the input itself, if nothing else needs what that held."""

@@ -53,3 +53,4 @@ class Fused:
     groups: list[Group] = field(default_factory=list)
     destinations: dict[Node, tuple[Node, Index]] = field(default_factory=dict)  # written into another, at an offset
     aliases: dict[Node, Node] = field(default_factory=dict)  # tensors that take over another's memory
+    forebears: dict[Node, Node] = field(default_factory=dict)  # for a node that fusion added, the one that it serves

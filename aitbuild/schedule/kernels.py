@@ -40,6 +40,7 @@ def schedule(graph: Graph, recipe: Graph, output_types: Iterable[DType], target:
         **graph.origins
     }
     fused = fuse(Graph(outputs + graph.assignments, origins), target)
+    origins |= {added: origins[node] for added, node in fused.forebears.items() if node in origins}
     members = {node for group in fused.groups for node in group.results}
     in_place = (node for node, home in fused.aliases.items() if isinstance(home.op, LEAVES))
     stored = {*outputs, *fused.destinations, *in_place}

@@ -9,7 +9,7 @@ from aitbuild.engine import probe_steps, profiling, tuning
 from aitbuild.engine.events import Listener
 from aitbuild.engine.settings import Settings
 from aitbuild.measure import profiles, tuner
-from aitbuild.schedule.candidates import AttentionBlock, Team
+from aitbuild.schedule.candidates import AttentionBlock, Strip, Team
 from tests.support.activations import check_activations
 from tests.support.building import ROOT, build, spec
 from tests.support.cases import check_case
@@ -17,6 +17,7 @@ from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.emulating import emulated
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import in_thorough_runs, needs_emulator, needs_nvcc
+from tests.support.partitions import check_depthwise, check_horizons, check_long_rows
 from tests.support.projects import UserProject
 from tests.support.running import assert_matches, eager
 
@@ -60,6 +61,21 @@ def test_other_candidates_match_eager(name, candidate, tmp_path, monkeypatch):
     served = prefer(monkeypatch, candidate)
     check_case(name, tmp_path, A100, "float16" if isinstance(candidate, AttentionBlock) else None)
     assert served
+
+
+def test_long_rows_are_reduced_in_parts(tmp_path):
+    check_long_rows(tmp_path, A100, "float16")
+
+
+@pytest.mark.parametrize(("pixels", "dtype"), [(4, "float16"), *in_thorough_runs((2, "float32"), (7, "bfloat16"))])
+def test_strips_of_pixels_are_exact(pixels, dtype, tmp_path, monkeypatch):
+    served = prefer(monkeypatch, Strip(pixels))
+    check_depthwise(tmp_path, A100, dtype)
+    assert served
+
+
+def test_attention_stops_at_the_last_visible_key(tmp_path):
+    check_horizons(tmp_path, A100)
 
 
 def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):

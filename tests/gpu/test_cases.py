@@ -7,12 +7,13 @@ from aitbuild.dtypes import BY_NAME
 from aitbuild.engine.machine import resolve_target
 from aitbuild.passes.layout import row_alignment
 from aitbuild.schedule import tilings
-from aitbuild.schedule.candidates import AttentionBlock, Team
+from aitbuild.schedule.candidates import AttentionBlock, Strip, Team
 from tests.support.activations import check_activations
 from tests.support.cases import CASES, check_case
 from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.epilogues import ROWS, SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
+from tests.support.partitions import check_depthwise, check_horizons, check_long_rows
 from tests.support.random_graphs import check_random_model, seeds
 
 PRECISIONS = [(name, x) for name, case in CASES.items() for x in (None, "float16", "bfloat16") if case.halves or not x]
@@ -88,6 +89,27 @@ def test_other_candidates_match_eager(name, candidate, target, tmp_path, monkeyp
         pytest.skip("only sm_90 has wgmma")
     prefer(monkeypatch, candidate)
     check_case(name, tmp_path, target, "float16")
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("precision", [None, "float16"])
+def test_long_rows_are_reduced_in_parts(precision, target, tmp_path):
+    check_long_rows(tmp_path, target, precision, ((1, 1), (17, 5), (20_003, 70), (300_001, 1200)))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(("pixels", "dtype"), [(2, "float32"), (4, "float16"), (7, "bfloat16")])
+def test_strips_of_pixels_are_exact(pixels, dtype, target, tmp_path, monkeypatch):
+    served = prefer(monkeypatch, Strip(pixels))
+    check_depthwise(tmp_path, target, dtype, ((1, 1, 1), (2, 3, 8), (3, 70, 61)))
+    assert served
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("block", [AttentionBlock(16, 32), AttentionBlock(128, 128, "wgmma"), None], ids=str)
+def test_attention_stops_at_the_last_visible_key(block, target, tmp_path, monkeypatch):
+    prefer(monkeypatch, block)
+    check_horizons(tmp_path, target, ((1, 1, 1), (2, 70, 33), (2, 300, 300), (5, 130, 30_000)))
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

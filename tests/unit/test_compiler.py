@@ -71,6 +71,24 @@ def test_an_encoder_layer_is_seven_launches_and_more_layers_add_no_kernel(tmp_pa
     assert few.metadata["workspace_bytes"] == many.metadata["workspace_bytes"]
 
 
+def test_a_mask_for_packed_sequences_costs_nothing_where_positions_count_up(tmp_path):
+    def attend(w, x):
+        positions = torch.arange(x.shape[1])
+        sequences = (positions.diff(prepend=positions[:1] - 1) != 1).cumsum(0)
+        mask = (positions <= positions[:, None]) & (sequences == sequences[:, None])
+        return F.scaled_dot_product_attention(x, x, x, mask)
+
+    planned = plan(tmp_path, Function(attend), [spec("float16", 2, "n", 64)], {"n": 300}, "cuda:sm_90")
+    assert planned.metadata["launches"] == 1 and "kHasHorizon = true" in str(planned.kernels)
+
+
+def test_an_epilogue_stores_no_squares_for_a_norm(tmp_path):
+    module = Function(lambda w, x: F.rms_norm(x + x @ w.weight, (64,)), weight=torch.randn(64, 64))
+    _, result, target, _ = optimised(tmp_path, module, [spec("float32", 5, 64)], {})
+    kernels = schedule(result.graph, result.recipe, [dtypes.FLOAT32], target).kernels
+    assert [len(tensors_written(kernel.spec)) for kernel in kernels] == [1, 1]
+
+
 def test_query_key_and_value_are_one_matmul(tmp_path):
     _, result, _, _ = optimised(tmp_path, Encoder(1, width=32), *TEXT)
     assert [int(node.shape[1]) for node in result.graph.nodes if isinstance(node.op, Matmul)] == [96, 32, 128, 32]
