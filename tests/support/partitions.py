@@ -13,7 +13,8 @@ def _long_rows(w, x, image):
     signs = torch.where(x > 1, -1.0, 1.0)
     exact = x.sum(-1), signs.prod(), (x - 3).amax(-1), (x > -2).all(-1), x.long().argmin(-1), image.sum((1, 2))
     loud = (x * 10).exp()  # beyond float16
-    return *exact, loud / loud.sum(-1, keepdim=True), F.group_norm(image.permute(0, 3, 1, 2) * 200, 3)
+    planes = image.permute(0, 3, 1, 2).contiguous()  # with channels last, eager's long group norms are off by 3e-4
+    return *exact, loud / loud.sum(-1, keepdim=True), F.group_norm(planes * 200, 3)
 
 
 def check_long_rows(folder, target, precision, sizes=((1, 1), (17, 5), (20_003, 70))):
