@@ -1,7 +1,6 @@
 """The ways in which a kernel can do its work. Lock files name them, so none is ever taken off its list."""
 
 import itertools
-import math
 from dataclasses import dataclass, fields
 
 from aitbuild.ir.index import is_multiple
@@ -14,7 +13,7 @@ from aitbuild.schedule.tilings import Tiling
 
 MOST_KEPT_CHUNKS = 4  # of a row, in one GPU thread's registers
 _TEAMS = (4, 8, 16, 32, 64, 128, 256, 512)
-_STRIPS, _MOST_LINE_TAPS = (1, 2, 4, 7), 32
+_STRIPS, _MOST_LINE_TAPS = (4, 2, 1, 7), 32
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def candidates(spec: Spec, target: Target, sizes: Sizes) -> list[Candidate]:
     if isinstance(spec, AttentionSpec) and target.kind != "rocm":
         return [*(_cpu_attention() if target.kind == "cpu" else _cuda_attention(spec, target))]
     if isinstance(spec, DepthwiseSpec) and target.kind != "cpu":
-        return [*map(Strip, _strips(spec, target, sizes))]
+        return [*map(Strip, _strips(spec, sizes))]
     if isinstance(spec, LoopSpec) and spec.reductions and not spec.is_across_rows:
         return [*map(Team, (32, 16, 64) if target.kind == "cpu" else _gpu_teams(spec, target, sizes))]
     return []
@@ -97,17 +96,12 @@ def _cuda_attention(spec: AttentionSpec, target: CudaTarget) -> list[AttentionBl
     return [*(AttentionBlock(n, keys, "wgmma") for n in (64, 128) for keys in (64, 128)), *blocks]
 
 
-def _strips(spec: DepthwiseSpec, target: GpuTarget, sizes: Sizes) -> list[int]:
-    """A longer strip loads and converts less for each pixel, but leaves fewer threads."""
-    slide, line = spec.axes[-1].slide, max(spec.axes[-1].results.evaluate(sizes), 1)
-    chunks = (spec.domain.rows * spec.domain.columns).evaluate(sizes) / chunk_width(spec.domain, 8)
-
-    def time(pixels: int) -> float:
-        threads = chunks / line * math.ceil(line / pixels)
-        packs = (pixels - 1) * slide.stride + 2 * slide.size
-        return float(max(threads, 256 * target.multiprocessors) * (pixels * slide.size + 2 * packs))
-
-    return sorted(_STRIPS, key=time) if slide.dilation == 1 and slide.size <= _MOST_LINE_TAPS else [1]
+def _strips(spec: DepthwiseSpec, sizes: Sizes) -> list[int]:
+    """A longer strip loads less for each pixel, but leaves fewer threads. At any batch, four is seldom far behind."""
+    slide, line = spec.axes[-1].slide, spec.axes[-1].results.evaluate(sizes)
+    if slide.dilation > 1 or slide.size > _MOST_LINE_TAPS:
+        return [1]
+    return sorted(_STRIPS, key=lambda pixels: pixels > line)
 
 
 def _gpu_teams(spec: LoopSpec, target: GpuTarget, sizes: Sizes) -> list[int]:
