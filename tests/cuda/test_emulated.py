@@ -67,7 +67,9 @@ def test_long_rows_are_reduced_in_parts(tmp_path):
     check_long_rows(tmp_path, A100, "float16")
 
 
-@pytest.mark.parametrize(("pixels", "dtype"), [(4, "float16"), *in_thorough_runs((2, "float32"), (7, "bfloat16"))])
+@pytest.mark.parametrize(
+    ("pixels", "dtype"), [(4, "float16"), *in_thorough_runs((1, "float16"), (2, "float32"), (7, "bfloat16"))]
+)
 def test_strips_of_pixels_are_exact(pixels, dtype, tmp_path, monkeypatch):
     served = prefer(monkeypatch, Strip(pixels))
     check_depthwise(tmp_path, A100, dtype)
