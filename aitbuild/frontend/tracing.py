@@ -2,7 +2,6 @@
 
 import operator
 import warnings
-from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,17 +11,12 @@ from torch.export import Dim, ExportedProgram
 from aitbuild.errors import Error
 from aitbuild.frontend import samples
 from aitbuild.frontend.calling import FlatModel, Observed
+from aitbuild.frontend.decompositions import decompositions
 from aitbuild.frontend.fast_path import without_fast_path
 from aitbuild.frontend.lowering import lowering_of
 from aitbuild.frontend.substitutes import substituting
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.manifest.schema import Manifest
-
-# Core ATen keeps these whole, but torch's definitions of them fuse as well as our own would.
-_ALSO_DECOMPOSED = (
-    *(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
-    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d", "upsample_bicubic2d", "grid_sampler_2d"),
-)
 
 
 @dataclass(frozen=True)
@@ -91,15 +85,6 @@ def needed_for(graph: torch.fx.Graph, results: list[torch.fx.Node]) -> list[torc
 
 def is_view(node: torch.fx.Node) -> bool:
     return node.target is operator.getitem or bool(getattr(node.target, "is_view", False))
-
-
-def decompositions(even_if_lowered: Container[object]) -> Any:
-    table = torch.export.default_decompositions()
-    packets = [getattr(torch.ops.aten, name) for name in _ALSO_DECOMPOSED]
-    table.update(torch._decomp.get_decompositions(packets))
-    for overload in [x for x in table if lowering_of(x) is not None and x not in even_if_lowered]:
-        del table[overload]
-    return table
 
 
 def _hides_a_mutation(node: torch.fx.Node) -> bool:
