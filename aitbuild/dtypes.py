@@ -12,10 +12,10 @@ class DType:
     kind: Kind
     size: int
     code: int  # AIT_<NAME> in the C header
-    saturates: bool = False  # a finite value that is too large is stored as the largest, not as infinity
+    is_checked: bool = False  # storing a finite value that is too large fails the call; a Cast leaves it unchanged
 
     def __str__(self) -> str:
-        return f"saturating_{self.name}" if self.saturates else self.name
+        return f"checked_{self.name}" if self.is_checked else self.name
 
     @property
     def is_half(self) -> bool:
@@ -45,7 +45,9 @@ FLOAT64 = DType("float64", "float", 8, 7)
 INT16 = DType("int16", "int", 2, 8)
 INT8 = DType("int8", "int", 1, 9)
 UINT8 = DType("uint8", "int", 1, 10)
-SATURATING_FLOAT16 = DType("float16", "float", 2, 2, saturates=True)
+CHECKED_FLOAT16 = DType("float16", "float", 2, 2, is_checked=True)  # what `precision` narrows floats to
 
 BY_NAME = {dtype.name: dtype for dtype in (FLOAT32, FLOAT16, BFLOAT16, INT64, INT32, BOOL, FLOAT64, INT16, INT8, UINT8)}
 MAX_RANK = 8
+LARGE = 2**13  # masks are made of -1e4 and beyond, and a half type has no bits left for what is added to those
+FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity

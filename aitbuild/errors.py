@@ -7,6 +7,12 @@ class Error(Exception):
     exit_status = 1
 
 
+class CallError(Error):
+    """A function of a library's C API failed."""
+
+    status = 0  # its ait_status
+
+
 class UsageError(Error):
     """A manifest, a target file or a command line is wrong."""
 

@@ -40,7 +40,7 @@ class _Run:
             scope.add_block("for (index column = 0; column < columns(); ++column) {", column)
         if spec.row_stores:
             self._add_stores(scope, spec.row_stores)
-        return scope.text
+        return scope.text_with_stores
 
     def _add_stores(self, outer: Scope, stores: Iterable[Store]) -> None:
         row = outer.loop(self._domain.row)
@@ -77,5 +77,5 @@ class _Run:
 
 
 def _add_rows(outer: Scope, row: Scope) -> None:
-    outer.lines.append("#pragma omp simd")
+    outer.lines.append(outer.symbols.simd_pragma)
     outer.add_block("for (index row = begin; row < end; ++row) {", row)

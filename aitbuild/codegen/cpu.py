@@ -23,9 +23,9 @@ def generate(spec: LoopSpec | AnchorSpec) -> Generated:
         result = column.value(partial.value)
         column.lines.append(f"reduced[{number} * ait::kMostColumns + column - begin] = {result};")
     if column.lines:
-        row.lines.append("#pragma omp simd")
+        row.lines.append(symbols.simd_pragma)
         row.add_block("for (index column = begin; column < end; ++column) {", column)
-    values["body"] = row.text
+    values["body"] = row.text_with_stores
     if isinstance(spec, MatmulSpec):
         values["prefetches"] = _prefetches(spec, symbols)
     return Generated(symbols, lambda x: finish(f"cpu/{template}.cpp", symbols, False, candidate=x, **values))

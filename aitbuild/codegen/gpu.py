@@ -91,7 +91,7 @@ def _skeleton(name: str, target: GpuTarget) -> str:
 def _stores(spec: ChunkedSpec, symbols: Symbols, widest: int) -> dict[str, object]:
     lanes, scope = Lanes(spec.domain, symbols, widest), Scope(symbols)
     lanes.add_stores(scope, spec.stores, [x.value for x in spec.partials] if isinstance(spec, MatmulSpec) else ())
-    return {"body": scope.text, **lanes.template_values()}
+    return {"body": scope.text_with_stores, **lanes.template_values()}
 
 
 def _rows(spec: LoopSpec, symbols: Symbols) -> Generated:
@@ -112,7 +112,7 @@ def _rows(spec: LoopSpec, symbols: Symbols) -> Generated:
         for store in spec.row_stores:
             leader.store(store.target, store.offset, store.value)
         row.add_block("if (team.is_leader()) {", leader)
-    values = {"sizes": sizes, "body": row.text, **lanes.template_values()}
+    values = {"sizes": sizes, "body": row.text_with_stores, **lanes.template_values()}
 
     def write(team: Team) -> Source:
         kept = -(-max(lanes.chunk.extent.high, 1) // team.lanes)

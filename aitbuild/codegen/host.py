@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aitbuild import __version__
+from aitbuild.codegen.faults import faults_in, faults_of
 from aitbuild.codegen.program import Launch, Program
-from aitbuild.codegen.renderer import Symbols
+from aitbuild.codegen.renderer import Scope, Symbols
 from aitbuild.codegen.templates import render
 from aitbuild.files import data_folder
 from aitbuild.ir.graph import Input, Node, Packed, State
-from aitbuild.ir.module import describe_size, dim_atom
-from aitbuild.ir.scalar import Indirect, loads
+from aitbuild.ir.module import SizeCondition, dim_atom
 from aitbuild.plan import launcher_name
 from aitbuild.schedule.dispatch import rows_of
 from aitbuild.schedule.memory import largest_bytes
-from aitbuild.signature import Signature
+from aitbuild.schedule.specs import tensors_written
 
 
 def header(program: Program, output_shapes: Sequence[Sequence[str]]) -> str:
@@ -48,7 +48,8 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         output_shapes=[[symbols.size(size) for size in node.shape] for node in outputs],
         largest_inputs=[[extent.size(most) for extent in port.shape] for port in signature.inputs],
         largest_outputs=[[size.high for size in node.shape] for node in outputs],
-        faults=_faults(program),
+        faults=faults_of(program),
+        conditions=[(_holds(condition, symbols), condition.message) for condition in program.module.conditions],
         metadata=[text[start : start + 100] for start in range(0, len(text), 100)],
     )
 
@@ -56,10 +57,14 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
 def launcher(program: Program, variant: int) -> str:
     launches, symbols = program.launches[variant], _symbols(program)
 
+    first_change = next((number for number, launch in enumerate(launches) if _changes_state(launch, program)), None)
+
     def call(number: int) -> str:
         *small, (_, large) = launches[number].table
         rows = symbols.size(rows_of(launches[number].kernel.spec))
-        return "frame.launch(" + "".join(f"{rows} <= {most} ? {source.name} : " for most, source in small) + large.name
+        kernel = "".join(f"{rows} <= {most} ? {source.name} : " for most, source in small) + large.name
+        notice = "frame.begin_changing_state();\n" if number == first_change else ""
+        return f"{notice}frame.launch({kernel}"
 
     names = dict.fromkeys(source.name for launch in launches for _, source in launch.table)
     values = {"function": launcher_name(variant), "kernels": names, "stretches": _stretches(program, launches, call)}
@@ -72,6 +77,15 @@ def recorder(program: Program, kernels: Sequence[str]) -> str:
     return render("record.cpp", signature=program.module.signature, kernels=kernels, stretches=stretches)
 
 
+def _changes_state(launch: Launch, program: Program) -> bool:
+    return any(isinstance(program.schedule.home(node).op, State) for node in tensors_written(launch.kernel.spec))
+
+
+def _holds(condition: SizeCondition, symbols: Symbols) -> str:
+    scope = Scope(symbols)
+    return scope.returning(condition.holds)
+
+
 def _symbols(program: Program) -> Symbols:
     symbols = Symbols()
     symbols.dims = {dim_atom(dim): f"d{number}" for number, dim in enumerate(program.module.signature.dims)}
@@ -81,13 +95,12 @@ def _symbols(program: Program) -> Symbols:
 
 def _stretches(program: Program, launches: Sequence[Launch], call: Callable[[int], str]) -> list[Any]:
     """Each is a number of steps, or None outside a loop, and the launches of one step."""
-    symbols, faults = _symbols(program), _faults(program)
+    symbols, faults = _symbols(program), faults_of(program)
 
     def arguments(number: int) -> tuple[str, list[str], list[str]]:
         used = launches[number].generated.symbols
         pointers = [_address(program, node) for node in launches[number].tensors]
-        if used.checks:
-            pointers.append(f"frame.faults + {faults.index(_fault(used.checks, program.module.signature))}")
+        pointers += [f"frame.faults + {faults.index(fault)}" for fault in faults_in(launches[number], program)]
         return call(number), pointers, [symbols.dims[dim] for dim in used.dims]
 
     by_loop = itertools.groupby(range(len(launches)), key=lambda number: launches[number].kernel.loop)
@@ -103,19 +116,3 @@ def _address(program: Program, node: Node) -> str:
     if node in outputs:
         return f"frame.outputs[{outputs.index(node)}]"
     return f"frame.arena + {program.arena.offsets.get(node, 0)}"  # an empty tensor has no place
-
-
-def _faults(program: Program) -> list[str]:
-    checks = (launch.generated.symbols.checks for launches in program.launches for launch in launches)
-    return list(dict.fromkeys(_fault(same, program.module.signature) for same in checks if same))
-
-
-def _fault(checks: Sequence[Indirect], signature: Signature) -> str:
-    causes = []
-    for check in checks:
-        names = [signature.inputs[op.position].name for x in loads(check.value) if isinstance(op := x.source.op, Input)]
-        origin = f"from input '{names[0]}'" if names else "that the model computed"
-        causes.append(
-            (not names, f"an index {origin} is out of range for size {describe_size(check.extent, signature.dims)}")
-        )
-    return ", or ".join(dict.fromkeys(text for _, text in sorted(causes)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from aitbuild.codegen.renderer import Scope, Symbols, c_type, narrowed, widened
+from aitbuild.codegen.renderer import Scope, Symbols, c_type, widened
 from aitbuild.ir.graph import Packed
 from aitbuild.ir.index import Coord, Index, const, is_multiple
 from aitbuild.ir.scalar import Accumulator, Expr, Guard, Load, Reduced, Substitution, coords_of, loads, walk
@@ -40,13 +40,14 @@ class Lanes:
         after = []
         for store, result in zip(stores, results, strict=True):
             offset, pointer = self._split.index(store.offset), self._symbols.write(store.target)
+            stored = lane.as_stored(result, store.target)
             if self._is_contiguous(offset):
                 pack, start = scope.fresh_name(), scope.index(offset - self.lane.as_index)
                 scope.lines.append(f"ait::Pack<{c_type(store.target.dtype)}, {self.width}> {pack};")
-                lane.lines.append(f"{pack}.set(lane, {narrowed(result, store.target.dtype)});")
+                lane.lines.append(f"{pack}.set(lane, {stored});")
                 after.append(f"{pack}.store({pointer} + ({start}));")
             else:
-                lane.lines.append(f"{pointer}[{lane.index(offset)}] = {narrowed(result, store.target.dtype)};")
+                lane.lines.append(f"{pointer}[{lane.index(offset)}] = {stored};")
         scope.lines.append("#pragma unroll")
         scope.add_block(f"for (int lane = 0; lane < {self.width}; ++lane) {{", lane)
         scope.lines += after

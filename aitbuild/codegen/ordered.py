@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aitbuild.codegen.renderer import Scope, Symbols, c_type, narrowed
+from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, finish, sizes_of
 from aitbuild.manifest.target import Target
 from aitbuild.schedule.specs import ScanSpec, ScatterSpec, SortSpec
@@ -37,7 +37,7 @@ def _scan(spec: ScanSpec, symbols: Symbols, wave: int) -> dict[str, Any]:
         "kind": spec.kind.title(),
         "team": 1 if longest <= 16 or not is_spread else wave if longest <= 1024 else 256,
         "value": value,
-        "body": body.text,
+        "body": body.text_with_stores,
     }
 
 
@@ -54,11 +54,12 @@ def _sort(spec: SortSpec, symbols: Symbols) -> dict[str, Any]:
 def _scatter(spec: ScatterSpec, symbols: Symbols) -> dict[str, Any]:
     place, update = Scope(symbols), spec.update
     offset = place.index(update.offset)
-    is_checked = bool(symbols.checks)
+    is_checked = bool(symbols.indices)
     value = Scope(symbols)
     result, element = value.value(update.value), f"{symbols.write(update.target)}[place]"
     if spec.kind == "set":
-        value.lines.append(f"{element} = {narrowed(result, update.target.dtype)};")
+        stored = value.as_stored(result, update.target)
+        value.lines.append(f"{element} = {stored};")
     else:
         value.lines.append(f"{element} = ait::{spec.kind.title()}::combine({element}, {result});")
-    return {"place": place.text, "offset": offset, "is_checked": is_checked, "body": value.text}
+    return {"place": place.text, "offset": offset, "is_checked": is_checked, "body": value.text_with_stores}

@@ -87,7 +87,10 @@ class Program:
 
 def lower(module: Module, request: Request) -> Program:
     signature, target = module.signature, request.variants[0].target
-    precision = Precision(dtypes.BY_NAME[request.precision] if request.precision else None, request.wide_origins)
+    precision = Precision(None, request.wide_origins)
+    if request.precision:
+        wide_origins = request.wide_origins.union(module.notes.float32_origins)
+        precision = Precision(dtypes.BY_NAME[request.precision], wide_origins, module.notes.large_weights)
     optimised = optimise(module.graph, target, precision)
     steps = schedule(
         optimised.graph, optimised.recipe, (dtypes.BY_NAME[port.dtype] for port in signature.outputs), target

@@ -14,7 +14,7 @@ from aitbuild.ir.scalar import Expr, Indirect, coords_of
 
 _C_TYPES = {"float16": "ait::f16", "bfloat16": "ait::bf16", "float32": "float", "float64": "double", "bool": "bool"}
 _INFIX = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
-_FLOAT_INFIX = _INFIX | {"add": "+", "sub": "-", "mul": "*", "div": "/"}
+_FLOAT_INFIX = _INFIX | {"div": "/"}
 
 
 def c_type(dtype: DType) -> str:
@@ -23,9 +23,7 @@ def c_type(dtype: DType) -> str:
 
 def narrowed(value: str, dtype: DType) -> str:
     """A value in its arithmetic type, converted for storing as `dtype`."""
-    if not dtype.is_half:
-        return value
-    return f"ait::to_{dtype.name}({f'ait::saturate({value})' if dtype.saturates else value})"
+    return f"ait::to_{dtype.name}({value})" if dtype.is_half else value
 
 
 def widened(value: str, dtype: DType) -> str:
@@ -52,7 +50,9 @@ class Symbols:
         self.reads: dict[Node, str] = {}
         self.writes: dict[Node, str] = {}
         self.dims: dict[Dim, str] = {}
-        self.checks: list[Indirect] = []
+        self.indices: list[Indirect] = []  # that come from data, and so are checked
+        self.requirements: dict[str, str] = {}  # the message of each of the model's checks, and its flag
+        self.may_overflow: list[Node] = []  # the tensors that it stores in a checked type
         self.largest_index = 0
 
     def read(self, node: Node) -> str:
@@ -60,6 +60,17 @@ class Symbols:
 
     def write(self, node: Node) -> str:
         return self.writes.setdefault(node, f"y{len(self.writes)}")
+
+    @property
+    def flags(self) -> list[str]:
+        """The pointers through which the kernel reports faults. They follow the tensors."""
+        overflow, index = ["overflow"] if self.may_overflow else [], ["fault"] if self.indices else []
+        return [*self.requirements.values(), *overflow, *index]
+
+    @property
+    def simd_pragma(self) -> str:
+        """For a CPU's loop whose stores have been written."""
+        return "#pragma omp simd" + (" reduction(|:overflowed)" if self.may_overflow else "")
 
     def size(self, value: Index) -> str:
         """An expression that needs no statement before it."""
@@ -99,6 +110,13 @@ class Scope:
     def text(self) -> str:
         return "\n".join(self.lines)
 
+    @property
+    def text_with_stores(self) -> str:
+        """The body of a function that stores. It reports an overflow once, so that its loops need no branch."""
+        if not self.symbols.may_overflow:
+            return self.text
+        return "\n".join(["int overflowed = 0;", *self.lines, "if (overflowed) ait::report(overflow);"])
+
     def loop(self, *variables: Coord) -> Scope:
         return Scope(self.symbols, self, variables)
 
@@ -125,8 +143,14 @@ class Scope:
         return self.symbols.format(value, self._atom)
 
     def store(self, target: Node, offset: Index, value: Expr) -> None:
-        result = narrowed(self.value(value), target.dtype)
+        result = self.as_stored(self.value(value), target)
         self.lines.append(f"{self.symbols.write(target)}[{self.index(offset)}] = {result};")
+
+    def as_stored(self, value: str, target: Node) -> str:
+        if target.dtype.is_checked:
+            self.symbols.may_overflow.append(target)
+            self.lines.append(f"overflowed |= ait::overflows_float16({value});")
+        return narrowed(value, target.dtype)
 
     def returning(self, value: Expr) -> str:
         """The body of a function that computes the value."""
@@ -160,7 +184,7 @@ class Scope:
         return name
 
     def _checked(self, atom: Indirect) -> str:
-        self.symbols.checks.append(atom)
+        self.symbols.indices.append(atom)
         function = "wrapped_index" if atom.wraps else "checked_index"
         return f"ait::{function}<index>({self.value(atom.value)}, {self.index(atom.extent)}, fault)"
 
@@ -170,6 +194,11 @@ class Scope:
                 return widened(f"{self.symbols.read(expr.source)}[{self.index(expr.offset)}]", expr.source.dtype)
             case scalar.IndexValue():
                 return self.index(expr.value)
+            case scalar.Required():
+                flag = self.symbols.requirements.setdefault(expr.message, f"failed{len(self.symbols.requirements)}")
+                return f"ait::required({self.value(expr.condition)}, {flag})"
+            case scalar.Cast() if expr.target.is_checked:
+                return f"ait::round_if_it_fits_float16({self.value(expr.value)})"
             case scalar.Cast():
                 converted = f"ait::convert<{c_type(expr.dtype)}>({self.value(expr.value)})"
                 return widened(narrowed(converted, expr.target), expr.target)

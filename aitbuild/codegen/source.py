@@ -34,7 +34,7 @@ class Generated:
 def finish(template: str, symbols: Symbols, narrow_indices: bool, **values: Any) -> Source:
     pointers = [(f"const {c_type(node.dtype)}*", name) for node, name in symbols.reads.items()]
     pointers += [(f"{c_type(node.dtype)}*", name) for node, name in symbols.writes.items()]
-    pointers += [("int32_t*", "fault")] * bool(symbols.checks)
+    pointers += [("int32_t*", name) for name in symbols.flags]
     text = render(
         template,
         name=_PLACEHOLDER,

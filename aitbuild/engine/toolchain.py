@@ -20,14 +20,7 @@ Command = tuple[str, ...]
 _COMMON = ("-std=c++17", "-Istatic")
 _OBJECT = ("-fPIC", "-fvisibility=hidden")
 # None of these changes a result: they let loops with comparisons and square roots vectorise.
-_VECTORISING = (
-    "-O3",
-    "-fopenmp-simd",
-    "-fno-math-errno",
-    "-fno-trapping-math",
-    "-ffp-contract=fast",
-    "-fno-exceptions",
-)
+_VECTORISING = ("-O3", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-fno-exceptions")
 _VARIABLES = (
     "CPATH",
     "CPLUS_INCLUDE_PATH",
@@ -77,7 +70,9 @@ class Toolchain:
                 "PANEL": target.panel_width,
             }
             macros = (f"-DAIT_{name}={value}" for name, value in tile.items())
-            flags = (*_COMMON, *_OBJECT, *_VECTORISING, *target.flags, *macros, *self.extra.cxx)
+            # A generated kernel may compute a value in two places, and both must round alike.
+            contraction = "-ffp-contract=fast" if source.startswith("static/") else "-ffp-contract=off"
+            flags = (*_COMMON, *_OBJECT, *_VECTORISING, contraction, *target.flags, *macros, *self.extra.cxx)
             return (*self.cxx.command, *flags, "-c", source)
         assert self.gpu_compiler is not None
         if isinstance(target, RocmTarget):

@@ -12,21 +12,22 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
-from aitbuild.dtypes import MAX_RANK
+from aitbuild.dtypes import BOOL, MAX_RANK
 from aitbuild.errors import Error
+from aitbuild.frontend.assertions import assertions_in, message_of, with_place
 from aitbuild.frontend.conditions import require_conditions
 from aitbuild.frontend.lowering import lowering_of
 from aitbuild.frontend.lowering.call import Call
-from aitbuild.frontend.lowering.numbers import lower_number
+from aitbuild.frontend.lowering.numbers import NUMBER_TYPES, lower_number
 from aitbuild.frontend.provenance import origin_of
 from aitbuild.frontend.refusals import reason_against, report
 from aitbuild.frontend.sizes import Sizes
-from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_zero
+from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large, is_zero
 from aitbuild.frontend.tracing import Trace, is_view, needed_for
 from aitbuild.ir import ops, verifier, views
 from aitbuild.ir.graph import Graph, Input, Node, State, Weight, ancestors
 from aitbuild.ir.index import ONE, ZERO, Index, product
-from aitbuild.ir.module import Module
+from aitbuild.ir.module import Module, Notes
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
 from aitbuild.origins import Origin
@@ -71,7 +72,12 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest, taps: Seque
     leaves = [node.op for node in graph.nodes if isinstance(node.op, Weight | State)]
     weights = {op.name: importer.weights[op.name] for op in leaves if isinstance(op, Weight) or not op.starts_at_zero}
     state = {op.name: op.starts_at_zero for op in leaves if isinstance(op, State)}
-    return Imported(Module(graph, signature), importer.origins, weights, state, doubtful)
+    notes = Notes(
+        layers=[origin.layer for origin in importer.origins],
+        float32_origins=[number for number, place in enumerate(importer.places) if place in trace.float32_places],
+        large_weights=[name for name, tensor in weights.items() if is_large(tensor)],
+    )
+    return Imported(Module(graph, signature, notes), importer.origins, weights, state, doubtful)
 
 
 class _Importer:
@@ -87,13 +93,17 @@ class _Importer:
         self._values: dict[torch.fx.Node, Any] = {}
         self._distinct_weights: dict[tuple[Any, ...], Node] = {}
         self._origin_numbers: dict[Node, int] = {}
+        self._assertions = assertions_in(program.graph, sizes)
+        self._requirements: list[tuple[Node, str]] = []  # of the operator that is being lowered
         self.origins: list[Origin] = []
+        self.places: list[str] = []  # the stack trace of each origin
         self.weights: dict[str, torch.Tensor] = {}
 
     def run(self, results: list[Any], changes: dict[torch.fx.Node, Any]) -> Graph:
         self._changed = set(changes)
         refused: dict[str, list[Origin]] = defaultdict(list)
-        for node in needed_for(self._program.graph, [*results, *changes, *changes.values()]):
+        checks: list[Node] = []
+        for node in needed_for(self._program.graph, [*results, *changes, *changes.values(), *self._assertions]):
             origin = origin_of(node)
             try:
                 self._values[node] = self._value(node)
@@ -104,14 +114,18 @@ class _Importer:
                 self._values[node] = self._stand_in(node.meta.get("val"))
             value = self._values[node]
             made = [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, Node)]
+            own_checks = [ops.check(holds, with_place(message, origin)) for holds, message in self._requirements]
+            self._requirements.clear()
+            checks += own_checks
             is_weight = node.op == "placeholder" and node not in self._inputs  # which takes its first reader's origin
-            if not is_weight and (fresh := ancestors(made, self._origin_numbers)):
+            if not is_weight and (fresh := ancestors(made + own_checks, self._origin_numbers)):
                 self._origin_numbers |= dict.fromkeys(fresh, len(self.origins))
+                self.places.append(node.meta.get("stack_trace", ""))
                 self.origins.append(origin)
         if refused:
             raise Error(report(refused))
         assignments = (self._assignment(self._values[old], self._values[new]) for old, new in changes.items())
-        return Graph((*(self._values[result] for result in results), *assignments), self._origin_numbers)
+        return Graph((*(self._values[result] for result in results), *checks, *assignments), self._origin_numbers)
 
     def _assignment(self, target: Node, value: Node) -> Node:
         if value.shape != target.shape:
@@ -130,8 +144,12 @@ class _Importer:
             if position >= len(results):
                 raise UnsupportedError("a result that is only meant for training")
             return results[position]
+        if node in self._assertions:
+            condition = Call((), BOOL).converted(self._argument(node.args[0]))
+            return self._requirements.append((condition, message_of(node)))
         if self._sizes.depends_on_data(example):
-            return lower_number(node.target, example, self._argument(node.args))
+            call = Call((), NUMBER_TYPES[type(example)], requirements=self._requirements)
+            return lower_number(call, node.target, self._argument(node.args))
         if isinstance(example, torch.SymInt):
             return self._sizes.size(example)
         if isinstance(example, torch.SymFloat):
@@ -142,9 +160,8 @@ class _Importer:
             return self._constant(node)
         examples = example if isinstance(example, tuple | list) else [example]
         arguments = self._arguments(node)
-        call = Call(
-            self._sizes.shape(examples[0]), from_torch(examples[0].dtype), node.name, lambda: self._storage(node)
-        )
+        shape, dtype = self._sizes.shape(examples[0]), from_torch(examples[0].dtype)
+        call = Call(shape, dtype, node.name, lambda: self._storage(node), self._requirements)
         made = lowering(call, *arguments)
         results = list(map(self._conformed, [made] if isinstance(made, Node) else made, examples))
         return results if examples is example else results[0]

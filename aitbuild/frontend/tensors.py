@@ -8,7 +8,7 @@ import torch
 
 from aitbuild import dtypes
 from aitbuild.arrays import Array
-from aitbuild.dtypes import DType
+from aitbuild.dtypes import LARGE, DType
 from aitbuild.errors import Error
 from aitbuild.files import replacing
 
@@ -38,6 +38,15 @@ def to_torch(name: str) -> torch.dtype:
 def from_array(array: Array) -> torch.Tensor:
     """Through its bytes, since torch takes no NumPy array of bfloat16."""
     return torch.from_numpy(array.reshape(-1).view("uint8")).view(to_torch(array.dtype.name)).reshape(array.shape)
+
+
+def is_large(tensor: torch.Tensor) -> bool:
+    """Whether it holds a finite float as large as those that masks are made of."""
+    if not tensor.is_floating_point() or not tensor.numel():
+        return False
+    if all(abs(float(extreme)) < LARGE for extreme in tensor.detach().aminmax()):
+        return False
+    return bool(((tensor.abs() >= LARGE) & tensor.isfinite()).any())
 
 
 def is_zero(tensor: torch.Tensor) -> bool:

@@ -10,6 +10,7 @@ from torch.export import Dim, ExportedProgram
 
 from aitbuild.errors import Error
 from aitbuild.frontend import samples
+from aitbuild.frontend.autocast import places_outside_autocast
 from aitbuild.frontend.calling import FlatModel, Observed
 from aitbuild.frontend.decompositions import decompositions
 from aitbuild.frontend.fast_path import without_fast_path
@@ -24,6 +25,7 @@ class Trace:
     program: ExportedProgram
     structure: Any
     output_names: tuple[str, ...]
+    float32_places: frozenset[str]  # the stack traces of the operators that the model keeps out of autocast
 
 
 def trace(model: FlatModel, manifest: Manifest) -> Trace:
@@ -43,13 +45,14 @@ def trace(model: FlatModel, manifest: Manifest) -> Trace:
         model.on_traced = lambda seen: observed.append(seen)
         with substituting(), without_fast_path(model):
             program = torch.export.export(model, inputs, dynamic_shapes=(dynamic,) if varying else None, strict=False)
+            float32_places = frozenset(places_outside_autocast(program.graph_module))
             model.on_traced = None
             _refuse_impossible_state(program, observed[-1].resized_buffers)
             # Decomposing traces everything a second time, so it is only done for a graph that needs it.
             if any(node.op == "call_function" and not _is_direct(node) for node in program.graph.nodes):
                 hiding = {node.target for node in program.graph.nodes if _hides_a_mutation(node)}
                 program = program.run_decompositions(decompositions(hiding))
-    return Trace(program, observed[-1].structure, observed[-1].output_names)
+    return Trace(program, observed[-1].structure, observed[-1].output_names, float32_places)
 
 
 def _refuse_impossible_state(program: ExportedProgram, resized: list[str]) -> None:

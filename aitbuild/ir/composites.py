@@ -10,26 +10,48 @@ from aitbuild.ir.scalar import Expr, apply, cast, from_index, where
 from aitbuild.ir.shapes import coords
 
 
-def mean(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
-    count = from_index(product(x.shape[axis] for axis in axes))
+def mean(x: Node, axes: Sequence[int]) -> Node:
+    return _per_element(ops.reduce("sum", x, axes), from_index(product(x.shape[axis] for axis in axes)))
 
+
+def _per_element(sums: Node, count: Expr, correction: float = 0) -> Node:
     def divide(total: Expr) -> Expr:
         divisor = cast(count, total.dtype)
         return total / (apply("maximum", divisor - correction, 0) if correction else divisor)
 
-    return ops.pointwise(divide, ops.reduce("sum", x, axes))
+    return ops.pointwise(divide, sums)
 
 
 def centred(x: Node, axes: Sequence[int]) -> Node:
-    return ops.pointwise(lambda value, centre: value - centre, x, mean(x, axes))
+    """`x` less its mean. The mean's own rounding error may exceed the spread, so that is found and taken off too."""
+    deviations, error = _deviations(x, axes)
+    return ops.pointwise(lambda value, by: value - by, deviations, error)
 
 
-def mean_square(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
-    return mean(ops.pointwise(lambda value: value * value, x), axes, correction)
+def variance(x: Node, axes: Sequence[int], correction: float = 0) -> Node:
+    deviations, error = _deviations(x, axes)
+    count = from_index(product(x.shape[axis] for axis in axes))
+
+    def spread(squares: Expr, by: Expr) -> Expr:
+        return apply("maximum", squares - by * by * cast(count, by.dtype), 0)
+
+    squares = ops.reduce("sum", ops.pointwise(lambda value: value * value, deviations), axes)
+    return _per_element(ops.pointwise(spread, squares, error), count, correction)
+
+
+def _deviations(x: Node, axes: Sequence[int]) -> tuple[Node, Node]:
+    """From the mean as it is first computed; and their own mean, which is that one's error."""
+    deviations = ops.pointwise(lambda value, centre: value - centre, x, mean(x, axes))
+    error = ops.pointwise(lambda by: where(apply("less", apply("abs", by), math.inf), by, 0), mean(deviations, axes))
+    return deviations, error
+
+
+def inverse_root(squares: Node, epsilon: float) -> Node:
+    return ops.pointwise(lambda square: apply("rsqrt", square + epsilon), squares)
 
 
 def inverse_rms(x: Node, axes: Sequence[int], epsilon: float) -> Node:
-    return ops.pointwise(lambda square: apply("rsqrt", square + epsilon), mean_square(x, axes))
+    return inverse_root(mean(ops.pointwise(lambda value: value * value, x), axes), epsilon)
 
 
 def softmax(x: Node, axis: int, empty_rows_are_zero: bool = False) -> Node:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence
 
-from aitbuild.ir.graph import Concat, Gather, Map, Node, Scatter, View
+from aitbuild.ir.graph import Check, Concat, Gather, Map, Node, Scatter, View
 from aitbuild.ir.index import ZERO, Index
-from aitbuild.ir.scalar import Expr, Load, Operand, Substitution, constant, guard, to_index
+from aitbuild.ir.scalar import Expr, Load, Operand, Required, Substitution, constant, guard, to_index
 from aitbuild.ir.shapes import Point, at, binding, flatten
 from aitbuild.ir.views import replace_axis
 
@@ -36,6 +36,8 @@ def element(node: Node, point: Point, read: Reader) -> Expr:
         case Gather():
             source, *indices = node.args
             return read(source, chosen_point(op, source, indices, point, read))
+        case Check():
+            return Required(node.dtype, read(node.args[0], point), op.message)
     raise TypeError(f"{node} is not elementwise")
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -154,6 +154,12 @@ class Assign(Op):
     """When the call ends, the first argument, an input or a state, takes the value of the second."""
 
 
+class Check(Op):
+    """The call fails with the message unless the argument, which has one element, is true."""
+
+    message: str
+
+
 REDUCTIONS = ("sum", "prod", "max", "min")
 LEAVES = (Input, Weight, State, Packed)
 ANCHORS = (Matmul, Convolution, Attention)
@@ -185,16 +191,20 @@ class Node:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    outputs: tuple[Node, ...]  # the results, then any assignments
+    outputs: tuple[Node, ...]  # the results, then any checks and assignments
     origins: Mapping[Node, int]  # numbers into a table that is kept apart, so that moving a line changes no graph
 
     @property
     def results(self) -> tuple[Node, ...]:
-        return tuple(node for node in self.outputs if not isinstance(node.op, Assign))
+        return tuple(node for node in self.outputs if not isinstance(node.op, Check | Assign))
+
+    @property
+    def checks(self) -> tuple[Node, ...]:
+        return tuple(node for node in self.outputs if isinstance(node.op, Check))
 
     @property
     def assignments(self) -> tuple[Node, ...]:
-        return self.outputs[len(self.results) :]
+        return tuple(node for node in self.outputs if isinstance(node.op, Assign))
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -207,6 +217,11 @@ class Graph:
             for arg in dict.fromkeys(node.args):
                 users[arg].append(node)
         return users
+
+    def readers(self, node: Node) -> Iterator[Node]:
+        """Its users, looking through views."""
+        for user in self.users[node]:
+            yield from self.readers(user) if isinstance(user.op, View) else (user,)
 
 
 def ancestors(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from aitbuild.arrays import Array, numpy_type
-from aitbuild.dtypes import DType
+from aitbuild.dtypes import FLOAT16_OVERFLOW, DType
 from aitbuild.errors import Error
 from aitbuild.ir import graph as ir
 from aitbuild.ir import loops, scalar
@@ -67,7 +67,10 @@ _INDEX_OPERATORS = {"div": np.floor_divide, "mod": np.remainder, "min": np.minim
 def evaluate(
     roots: Sequence[Node], leaf: Callable[[Node], Array], dims: Mapping[Atom, int] | None = None
 ) -> list[Array]:
-    """The roots' values, each in its own type. `leaf` gives the value of an input or a weight."""
+    """The roots' values, each in its own type. `leaf` gives the value of an input or a weight.
+
+    It raises OverflowError if a root's type is checked and its value does not fit.
+    """
     nodes = ancestors(roots)
     waiting = Counter([*roots, *(arg for node in nodes for arg in node.args)])
     values: dict[Node, Array] = {}
@@ -96,9 +99,14 @@ def _run_loop(history: Node, body: list[Node], values: dict[Node, Array], dims: 
 
 
 def _stored(value: Array, dtype: DType) -> Array:
-    if dtype.saturates and value.size and not max(value.max(), -value.min()) <= (top := np.finfo(np.float16).max):
-        value = np.where(np.isfinite(value), np.clip(value, -top, top), value)
+    if dtype.is_checked and _overflows(value).any():
+        raise OverflowError
     return np.asarray(value, numpy_type(dtype))
+
+
+def _overflows(value: Array) -> Any:
+    magnitude = np.abs(value)
+    return (magnitude >= FLOAT16_OVERFLOW) & (magnitude < np.inf)
 
 
 def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int]) -> Any:
@@ -143,6 +151,14 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             return np.broadcast_to(args[0], shape).copy()
         case ir.Assign():
             return args[1]
+        case ir.Check():
+            if not args[0].all():
+                raise Error(op.message)
+            return args[0]
+        case ir.Reduce(kind="sum") if node.dtype.kind == "float":
+            return args[0].sum(op.axes, np.float64, keepdims=True)
+        case ir.Reduce(kind="min") if node.dtype.kind == "bool":
+            return args[0].all(op.axes, keepdims=True)
         case ir.Reduce():
             return getattr(np, op.kind)(args[0], axis=op.axes, keepdims=True)
         case ir.Convolution():
@@ -174,6 +190,8 @@ def _scalar(expr: scalar.Expr, args: list[Array], over_grid: Callable[[Index], A
                 result = over_grid(expr.value)
             case scalar.Cast():
                 result = operands[0].astype(numpy_type(expr.target))
+                if expr.target.is_checked:
+                    result = np.where(_overflows(operands[0]), operands[0], result)
             case scalar.Apply():
                 result = _PRIMITIVES[expr.primitive](*operands)
         done[expr] = np.asarray(result).astype(numpy_type(expr.dtype), copy=False)

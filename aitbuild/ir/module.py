@@ -2,27 +2,59 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from aitbuild.ir import serial
-from aitbuild.ir.graph import Graph
+from aitbuild.ir import ops, serial
+from aitbuild.ir.graph import Graph, Map
 from aitbuild.ir.index import Atom, Binary, Dim, Index, const
+from aitbuild.ir.scalar import Expr
 from aitbuild.signature import DimRange, Extent, Signature
+
+
+@dataclass(frozen=True)
+class SizeCondition:
+    """The graph is right only where this holds, and the build could not show that it always does."""
+
+    holds: Expr  # of the dims
+    message: str
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What the graph does not say about the model, and `precision` needs to know."""
+
+    layers: list[str] = field(default_factory=list)  # the name of each origin's layer
+    float32_origins: list[int] = field(default_factory=list)  # which the model keeps out of autocast
+    large_weights: list[str] = field(default_factory=list)  # which hold numbers as large as a mask's
 
 
 @dataclass(frozen=True)
 class Module:
     graph: Graph
     signature: Signature
+    notes: Notes = field(default_factory=Notes)
+    conditions: tuple[SizeCondition, ...] = ()
 
     def to_json(self) -> str:
-        return json.dumps({"signature": asdict(self.signature), "graph": serial.encode(self.graph)})
+        conditions = Graph(tuple(ops.generate((), x.holds, x.holds.dtype) for x in self.conditions), {})
+        return json.dumps(
+            {
+                "signature": asdict(self.signature),
+                "graph": serial.encode(self.graph),
+                "notes": asdict(self.notes),
+                "conditions": serial.encode(conditions),
+                "messages": [condition.message for condition in self.conditions],
+            }
+        )
 
     @staticmethod
     def read(path: Path) -> "Module":
         data = json.loads(path.read_text())
-        return Module(serial.decode(data["graph"]), Signature.from_json(data["signature"]))
+        tests = [node.op.expr for node in serial.decode(data["conditions"]).outputs if isinstance(node.op, Map)]
+        conditions = tuple(map(SizeCondition, tests, data["messages"]))
+        signature = Signature.from_json(data["signature"])
+        return Module(serial.decode(data["graph"]), signature, Notes(**data["notes"]), conditions)
 
 
 def dim_atom(dim: DimRange) -> Dim:

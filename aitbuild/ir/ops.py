@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from aitbuild.dtypes import INT64, DType
 from aitbuild.ir import views
-from aitbuild.ir.graph import Assign, Attention, Concat, Gather, Map, Matmul, Node, Reduce, Scan, Scatter, Sort
+from aitbuild.ir.graph import Assign, Attention, Check, Concat, Gather, Map, Matmul, Node, Reduce, Scan, Scatter, Sort
 from aitbuild.ir.index import ONE, ZERO, Index, product, total
 from aitbuild.ir.scalar import Expr, Operand, cast
 from aitbuild.ir.shapes import Shape, broadcast_shape
@@ -80,6 +80,12 @@ def take_along(x: Node, indices: Node, axis: int) -> Node:
 
 def assign(target: Node, value: Node) -> Node:
     return Node(Assign(), (target, value), target.shape, target.dtype)
+
+
+def check(condition: Node, message: str) -> Node:
+    """Fails the call unless every element of the condition is true."""
+    holds = reduce("min", condition, range(condition.rank))
+    return Node(Check(message), (holds,), holds.shape, holds.dtype)
 
 
 def matmul(a: Node, b: Node) -> Node:

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from aitbuild.arrays import Array
+from aitbuild.errors import Error
 from aitbuild.ir import serial
-from aitbuild.ir.graph import Graph, Node, Weight
+from aitbuild.ir.graph import Graph, Node, Weight, ancestors
 from aitbuild.ir.interpreter import evaluate
 
 
@@ -26,7 +27,19 @@ def pack(recipe_json: str, read_weight: Callable[[str], Array], blob: Path) -> N
 
     with blob.open("wb") as file:
         for constant, offset in zip(serial.decode(data["graph"]).outputs, offsets, strict=True):
-            [value] = evaluate([constant], leaf)
+            try:
+                [value] = evaluate([constant], leaf)
+            except OverflowError:
+                raise _overflow_in(constant) from None
             file.seek(offset)
             file.write(np.ravel(value).view(np.uint8).data)
         file.truncate(size)
+
+
+def _overflow_in(constant: Node) -> Error:
+    names = [x.op.name.removeprefix("model.") for x in ancestors([constant]) if isinstance(x.op, Weight)]
+    made_from = f" made from {', '.join(names[:4])}" if names else ""
+    return Error(
+        f"a constant{made_from} is too large for float16; "
+        "list the module that uses it under options.keep_float32, or use precision: bfloat16"
+    )

@@ -122,6 +122,17 @@ class Cast(Expr):
         return f"{self.target}({self.value})"
 
 
+class Required(Expr):
+    """A condition's value. Evaluating it fails the call with the message if it is false."""
+
+    condition: Expr
+    message: str
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+
 class Guard(Expr):
     """`inside` where every condition is at least 0, else `outside`. Only the chosen one is evaluated."""
 
@@ -209,7 +220,7 @@ def to_index(value: Expr, extent: Index, wraps: bool) -> Index:
 
 
 def cast(value: Expr, target: DType) -> Expr:
-    if value.dtype == target:
+    if value.dtype == target or (isinstance(value, Cast) and value.target == target):
         return value
     if isinstance(value, Const) and math.isfinite(value.value) and (not target.is_half or value.value in (0, 1)):
         return constant(value.value, target)
@@ -286,6 +297,8 @@ class Substitution:
                 return apply(value.primitive, *map(self, value.args))
             case Cast():
                 return cast(self(value.value), value.target)
+            case Required():
+                return Required(value.dtype, self(value.condition), value.message)
             case Guard():
                 return guard(indices, lambda: self(value.inside), lambda: self(value.outside))
             case IndexValue():

@@ -52,7 +52,7 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
             yield "types agree", base.dtype.arithmetic == updates.dtype.arithmetic == node.dtype.arithmetic
             yield "one entry for each axis", len(op.axes) == node.rank and op.axes.count(None) == len(indices)
             yield "indices are integers", all(x.shape == updates.shape and x.dtype.kind == "int" for x in indices)
-        case ir.Scan() | ir.Sort() | ir.Assign():
+        case ir.Scan() | ir.Sort() | ir.Assign() | ir.Check():
             yield "arguments have the node's shape", all(arg.shape == shape for arg in args)
         case ir.Earlier():
             yield "the first value is one step", args[0].shape == shape[1:]

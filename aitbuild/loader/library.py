@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from aitbuild.dtypes import MAX_RANK
-from aitbuild.errors import Error
+from aitbuild.errors import CallError, Error
 from aitbuild.loader.elf import model_name
 
 
@@ -55,8 +55,10 @@ class Library:
         self.metadata: dict[str, Any] = json.loads(self.functions["metadata"]())
 
     def call(self, function: str, *args: Any) -> None:
-        if self.functions[function](*args):
-            raise Error(self.functions["last_error"]().decode(errors="replace"))
+        if status := self.functions[function](*args):
+            error = CallError(self.functions["last_error"]().decode(errors="replace"))
+            error.status = status
+            raise error
 
 
 def _fresh_spelling(path: Path) -> str:

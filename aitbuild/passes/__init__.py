@@ -11,7 +11,9 @@ from aitbuild.passes.anchors import decompose_anchors
 from aitbuild.passes.channels import keep_channels_last
 from aitbuild.passes.constants import split_constants
 from aitbuild.passes.layout import choose_layouts
+from aitbuild.passes.means import correct_means
 from aitbuild.passes.precision import Precision, apply_precision
+from aitbuild.passes.rounding import round_what_is_copied, round_what_is_tested
 from aitbuild.passes.scales import fold_scales
 from aitbuild.passes.siblings import merge_sibling_matmuls
 from aitbuild.passes.simplify import simplify
@@ -32,6 +34,8 @@ class Optimised:
 
 def optimise(graph: Graph, target: Target, precision: Precision) -> Optimised:
     passes: dict[str, Callable[[Graph], Graph]] = {
+        "correct means": correct_means,  # before equal nodes merge, which hides whose deviations they are
+        "round what is tested": lambda graph: round_what_is_tested(graph, precision.wide_origins),
         "simplify": simplify,
         "fold scales": fold_scales,
         "keep channels last": keep_channels_last,
@@ -40,6 +44,7 @@ def optimise(graph: Graph, target: Target, precision: Precision) -> Optimised:
         "use Winograd": lambda graph: use_winograd(graph, target, precision),
         "decompose anchors": lambda graph: decompose_anchors(graph, target, precision),
         "apply precision": lambda graph: apply_precision(graph, precision),
+        "round what is copied": round_what_is_copied,
         "choose layouts": lambda graph: choose_layouts(graph, target),
     }
     history = {}

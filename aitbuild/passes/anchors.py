@@ -1,10 +1,10 @@
 """Replaces the anchors that a target has no kernel for, or a better one, with their definitions."""
 
-from aitbuild.dtypes import FLOAT32
+from aitbuild.dtypes import FLOAT32, DType
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.convolution import convolution_by_patches, with_last_axis_in_channels
 from aitbuild.ir.graph import Attention, Convolution, Graph, Matmul, Node, Slide, rewrite
-from aitbuild.ir.index import ONE, ZERO, is_multiple, is_nonnegative
+from aitbuild.ir.index import ONE, ZERO, Index, ceil_div, combine, const, is_multiple, is_nonnegative
 from aitbuild.manifest.target import CudaTarget, Target
 from aitbuild.passes.layout import row_alignment
 from aitbuild.passes.precision import Precision
@@ -17,7 +17,8 @@ def decompose_anchors(graph: Graph, target: Target, precision: Precision) -> Gra
     def into_matmuls(old: Node, node: Node) -> Node:
         if isinstance(node.op, Convolution):
             has_kernel = _has_kernel(node) and node.args[0].shape[-1].is_const
-            if not has_kernel or _is_plain_matmul(node, node.op):
+            is_too_deep = node.args[1].shape[-2].high > _deepest(target, precision.storage_type(old, graph))
+            if not has_kernel or is_too_deep or _is_plain_matmul(node, node.op):
                 return convolution_by_patches(node)
             is_mostly_padding = 2 * int(node.args[0].shape[-1]) <= row_alignment(
                 target, precision.storage_type(old, graph)
@@ -32,18 +33,42 @@ def decompose_anchors(graph: Graph, target: Target, precision: Precision) -> Gra
             return node
         return composites.attention_in_matmuls(query, key, value, bias, node.op.scale)
 
-    def matmul(_: Node, node: Node) -> Node:
+    def matmul(old: Node, node: Node) -> Node:
         if not isinstance(node.op, Matmul):
             return node
         a, b = node.args
         if not _has_kernel(node):
             return composites.matmul_in_primitives(a, b)
-        if is_nonnegative(a.shape[-1] - 1):
-            return node
-        same, longer = [(ZERO, ZERO)] * (node.rank - 1), (ZERO, ONE)  # a main loop takes at least one step
-        return ops.matmul(views.pad(a, [*same, longer]), views.pad(b, [*same[1:], longer, same[0]]))
+        if not is_nonnegative(a.shape[-1] - 1):  # a main loop takes at least one step
+            node = ops.matmul(*_deeper(a, b, ONE))
+        deepest = _deepest(target, precision.storage_type(old, decomposed))
+        return _in_stretches(a, b, deepest // 4, node) if a.shape[-1].high > deepest else node
 
-    return rewrite(rewrite(graph, into_matmuls), matmul)
+    decomposed = rewrite(graph, into_matmuls)
+    return rewrite(decomposed, matmul)
+
+
+def _deepest(target: Target, dtype: DType) -> int:
+    """The most terms that one accumulator may take before its rounding errors show. A CPU's kernel sums in blocks."""
+    if target.kind == "cpu":
+        return 1 << 18
+    return 1 << 16 if dtype.is_half else 1 << 14
+
+
+def _in_stretches(a: Node, b: Node, longest: int, result: Node) -> Node:
+    """A batch of shorter products, and then their sum."""
+    depth = combine("max", a.shape[-1], ONE)
+    count, length = ceil_div(depth, longest), combine("min", depth, const(longest))
+    a, b = _deeper(a, b, count * length - a.shape[-1])
+    left = views.transpose(views.reshape(a, (*a.shape[:-1], count, length)), -3, -2)
+    right = views.reshape(b, (*b.shape[:-2], count, length, b.shape[-1]))
+    products = ops.copy(ops.matmul(left, right), FLOAT32)
+    return views.reshape(ops.stored_as(ops.reduce("sum", products, [products.rank - 3]), result.dtype), result.shape)
+
+
+def _deeper(a: Node, b: Node, zeros: Index) -> tuple[Node, Node]:
+    same, longer = [(ZERO, ZERO)] * (a.rank - 1), (ZERO, zeros)
+    return views.pad(a, [*same, longer]), views.pad(b, [*same[1:], longer, same[0]])
 
 
 def _has_kernel(node: Node) -> bool:

@@ -4,6 +4,7 @@ from aitbuild.ir import ops
 from aitbuild.ir.elements import ELEMENTWISE
 from aitbuild.ir.graph import (
     ANCHORS,
+    Check,
     Earlier,
     Graph,
     Input,
@@ -27,7 +28,8 @@ def static_nodes(graph: Graph) -> set[Node]:
     """The nodes whose values are the same in every call."""
     static: set[Node] = set()
     for node in graph.nodes:
-        if not isinstance(node.op, Input | State | Earlier) and static.issuperset(node.args) and not _uses_dims(node):
+        is_per_call = isinstance(node.op, Input | State | Earlier | Check)
+        if not is_per_call and static.issuperset(node.args) and not _uses_dims(node):
             static.add(node)
     return static
 

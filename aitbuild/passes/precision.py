@@ -1,9 +1,9 @@
 """`options.precision`: changes how floats are stored and multiplied, and nothing about other arithmetic."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container
 from dataclasses import dataclass
 
-from aitbuild.dtypes import FLOAT16, FLOAT32, SATURATING_FLOAT16, DType
+from aitbuild.dtypes import CHECKED_FLOAT16, FLOAT16, FLOAT32, DType
 from aitbuild.ir import ops
 from aitbuild.ir.graph import (
     ANCHORS,
@@ -20,31 +20,35 @@ from aitbuild.ir.graph import (
     Weight,
     ancestors,
     rewrite,
+    with_args,
 )
 from aitbuild.ir.index import ONE
 from aitbuild.ir.scalar import Apply
 from aitbuild.passes.constants import static_nodes
+from aitbuild.passes.wide import wide_nodes
 
 
 @dataclass(frozen=True)
 class Precision:
     dtype: DType | None
     wide_origins: Container[int] = ()  # the nodes that came from these stay in float32
+    large_weights: Container[str] = ()
 
     def is_wide(self, node: Node, graph: Graph) -> bool:
         return graph.origins.get(node, -1) in self.wide_origins
 
     def storage_type(self, node: Node, graph: Graph) -> DType:
         wanted = FLOAT32 if self.is_wide(node, graph) else self.dtype
-        if wanted is None or node.dtype.arithmetic != FLOAT32:
+        if wanted is None or node.dtype.arithmetic != FLOAT32 or node.dtype == wanted:
             return node.dtype
-        return SATURATING_FLOAT16 if wanted == FLOAT16 else wanted
+        return CHECKED_FLOAT16 if wanted == FLOAT16 else wanted
 
 
 def apply_precision(graph: Graph, precision: Precision) -> Graph:
     static = static_nodes(graph)
+    wide = wide_nodes(graph, static, precision.large_weights) if precision.dtype else set()
     constants = (arg for node in graph.nodes if precision.is_wide(node, graph) for arg in node.args if arg in static)
-    wide_constants = set(ancestors(constants))
+    wide.update(ancestors(constants))
     statistics: set[Node] = set()
     # Other state may add up over many calls, and so keeps its type.
     assigned = (node.args for node in graph.assignments if isinstance(node.args[0].op, State))
@@ -62,10 +66,12 @@ def apply_precision(graph: Graph, precision: Precision) -> Graph:
         if isinstance(node.op, View):
             if node.op.inverse is not None and old.args[0] in statistics:
                 statistics.add(old)
+            if old in wide and node.op.fill is not None:  # the padding may be a mask
+                node = with_args(node, (ops.stored_as(node.args[0], old.dtype),))
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
         if isinstance(node.op, Assign) or _overwrites(node):
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
-        is_wide = stays_wide(old) or old in wide_constants or _is_term(old, graph)
+        is_wide = stays_wide(old) or old in wide or _is_term(old, graph)
         dtype = node.dtype if is_wide else precision.storage_type(old, graph)
         if isinstance(node.op, LEAVES) and old not in caches:
             narrows = isinstance(node.op, Weight) and dtype.size < node.dtype.size
@@ -79,14 +85,9 @@ def _is_term(node: Node, graph: Graph) -> bool:
     """Of a sum, as a norm's squares and a softmax's powers are. Those overflow float16 long before their operands."""
     if not isinstance(node.op, Map):
         return False
-    are_sums = [isinstance(x.op, Reduce | Scan) and x.op.kind in ("sum", "prod") for x in _readers(node, graph)]
+    are_sums = [isinstance(x.op, Reduce | Scan) and x.op.kind in ("sum", "prod") for x in graph.readers(node)]
     is_power = isinstance(node.op.expr, Apply) and node.op.expr.primitive == "exp"
     return any(are_sums) and (is_power or all(are_sums))
-
-
-def _readers(node: Node, graph: Graph) -> Iterator[Node]:
-    for user in graph.users[node]:
-        yield from _readers(user, graph) if isinstance(user.op, View) else (user,)
 
 
 def _overwrites(node: Node) -> bool:

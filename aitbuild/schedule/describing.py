@@ -2,7 +2,7 @@
 
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Index
-from aitbuild.ir.scalar import COST, Apply, loads, walk
+from aitbuild.ir.scalar import COST, Apply, Cast, loads, walk
 from aitbuild.schedule import specs
 from aitbuild.schedule.specs import Sizes, Spec
 
@@ -31,11 +31,22 @@ def describe(spec: Spec) -> str:
             words += [spec.dtype.name, f"head={spec.head}", f"keys={size(spec.scores.columns)}"]
         case specs.LoopSpec():
             words += sorted({node.dtype.name for node in specs.tensors_written(spec)})
-            words += ["+".join(reduction.kind for reduction in spec.reductions)] * bool(spec.reductions)
+            kinds = [reduction.kind for reduction in spec.reductions if not _corrects_a_mean(reduction, spec)]
+            words += ["+".join(kinds)] if kinds else []
     values = specs.expressions(spec)
     costly = sorted({x.primitive for x in walk(*values) if isinstance(x, Apply) and COST[x.primitive] > 1})
     words += [f"columns={size(spec.domain.columns)}", f"reads={len({read.source for read in loads(*values)})}"]
     return " ".join([*words, f"writes={len(set(specs.tensors_written(spec)))}", *costly])
+
+
+def _corrects_a_mean(reduction: specs.Reduction, spec: specs.LoopSpec) -> bool:
+    """The sum of a norm's deviations. Lock files describe a norm without it."""
+    value = reduction.value
+    while isinstance(value, Cast):
+        value = value.value
+    if reduction.kind != "sum" or not isinstance(value, Apply) or value.primitive != "sub":
+        return False
+    return any(other.kind == "sum" and other.value is value.args[0] for other in spec.reductions)
 
 
 def operations(spec: Spec, sizes: Sizes) -> int:

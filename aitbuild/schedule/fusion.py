@@ -22,6 +22,8 @@ from aitbuild.schedule.partials import split_reduction
 _REPEATABLE_COST = 11  # below one exp or division of a loaded value
 _INLINE_COST = 100
 _MOST_MEMBERS = 48
+_TOO_LONG = "a reduction's rows are too long for one block each"
+_FINISHES = "it finishes a reduction that the kernel before it began"
 _NAMES = {
     ir.Matmul: "a matmul",
     ir.Convolution: "a convolution",
@@ -47,7 +49,7 @@ class _Fusion:
         self._bodies = loops.bodies(graph.nodes)
         self._loop: Loop | None = None
         readers = (node for node in graph.nodes if isinstance(node.op, (*ANCHORS, ir.Sort)))
-        self._must_store = {*graph.results, *(arg.base for node in readers for arg in node.args[:3])}
+        self._must_store = {*graph.results, *graph.checks, *(arg.base for node in readers for arg in node.args[:3])}
 
     def run(self) -> Fused:
         for node in self._graph.nodes:
@@ -68,7 +70,7 @@ class _Fusion:
                 self._owner[node] = self._copy_into(node, ZERO, node.args[0])
             case ir.History() if node not in self._owner:
                 self._add_loop(node, Loop(op.step, node.shape[0] - 1))
-            case ir.Map() | ir.Concat() | ir.Gather():
+            case ir.Map() | ir.Concat() | ir.Gather() | ir.Check():
                 self._add_elementwise(node)
 
     def _add_anchor(self, node: Node) -> None:
@@ -87,18 +89,30 @@ class _Fusion:
             return self._add_reduction(node, rest, op)
         if shorter := shortened(source, op, self._target):
             self._fused.forebears[shorter] = node
-            first = self._start(shorter.shape, "a reduction's rows are too long for one block each")
-            self._join(shorter, first, coords(shorter.shape), element(shorter, coords(shorter.shape), self._read))
+            parts = element(shorter, coords(shorter.shape), self._read)
+            first = self._beside(shorter.shape, (), parts) or self._start(shorter.shape, _TOO_LONG)
+            self._join(shorter, first, coords(shorter.shape), parts)
             return self._add_reduction(node, shorter, op)
-        if reason := self._reason_against_reducing(source, axes, value, group):
+        if source in self._fused.forebears and (sibling := self._beside(source.shape, axes, value)):
+            group = sibling
+        elif reason := self._reason_against_reducing(source, axes, value, group):
             group = self._start(source.shape, reason)
         assert group is not None
         group.reduced_axes = axes
         self._join(node, group, tuple(ZERO if axis in axes else i for axis, i in enumerate(point)), value)
 
+    def _beside(self, shape: Shape, axes: tuple[int, ...], value: Expr) -> Group | None:
+        """A kernel of another long reduction, which can do this one's work too: a norm's two sums share their loads."""
+        owners = (self._owner[read.source].number for read in loads(value) if read.source in self._owner)
+        for group in self._fused.groups[max(owners, default=-1) + 1 :]:
+            is_alike = (group.shape, group.reduced_axes, group.loop) == (shape, axes, self._loop)
+            if is_alike and group.reason in (_TOO_LONG, _FINISHES) and len(group.points) < _MOST_MEMBERS:
+                return group
+        return None
+
     def _reason_against_reducing(self, source: Node, axes: tuple[int, ...], value: Expr, group: Group | None) -> str:
         if source in self._fused.forebears:
-            return "it finishes a reduction that the kernel before it began"
+            return _FINISHES
         if group is not None and group.anchor is not None:
             return (
                 f"a reduction needs whole rows, and it follows {_NAMES[type(group.anchor.op)]}, which works in pieces"

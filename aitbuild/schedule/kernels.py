@@ -39,11 +39,12 @@ def schedule(graph: Graph, recipe: Graph, output_types: Iterable[DType], target:
     origins = {copy: graph.origins[copy.args[0]] for copy in outputs if copy.args[0] in graph.origins} | {
         **graph.origins
     }
-    fused = fuse(Graph(outputs + graph.assignments, origins), target)
+    # The checks come first, so that a call fails with the model's own message and before its state changes.
+    fused = fuse(Graph(graph.checks + outputs + graph.assignments, origins), target)
     origins |= {added: origins[node] for added, node in fused.forebears.items() if node in origins}
     members = {node for group in fused.groups for node in group.results}
     in_place = (node for node, home in fused.aliases.items() if isinstance(home.op, LEAVES))
-    stored = {*outputs, *fused.destinations, *in_place}
+    stored = {*outputs, *graph.checks, *fused.destinations, *in_place}
     kernels = []
     for group in reversed(fused.groups):
         if any(node in stored and node.size is not ZERO for node in group.results):

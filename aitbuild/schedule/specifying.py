@@ -8,7 +8,7 @@ from aitbuild.ir.access import Rows, as_rows
 from aitbuild.ir.elements import through_views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE, ZERO, product, round_up, total
-from aitbuild.ir.scalar import Accumulator, Expr, Load, Reduced, Substitution, coords_of, loads, walk
+from aitbuild.ir.scalar import Accumulator, Expr, Load, Reduced, Substitution, cast, coords_of, loads, walk
 from aitbuild.ir.shapes import Point, at, binding, flatten, unflatten
 from aitbuild.ir.winograd import tile_windows
 from aitbuild.manifest.target import Target
@@ -136,9 +136,15 @@ class _Specifier:
         values: dict[Node, Expr] = {}
         if group.anchor is not None:
             values[group.anchor] = Accumulator(group.anchor.dtype.arithmetic)
-        move = Substitution(
-            binding(group.shape, point), lambda x: values.get(x.source) if isinstance(x, Load) else None
-        )
+
+        def as_loaded(read: Expr) -> Expr | None:
+            """What is stored is rounded, for this kernel's readers as for later ones."""
+            if not isinstance(read, Load) or read.source not in values:
+                return None
+            value = values[read.source]
+            return cast(value, read.source.dtype) if read.source in self.stored else value
+
+        move = Substitution(binding(group.shape, point), as_loaded)
         reductions: list[specs.Reduction] = []
         for node, value in group.values.items():
             values[node] = move(value)

@@ -7,23 +7,21 @@ namespace ait {
 
 constexpr int64_t kMostRowsInRun = 256;
 
-// Calls add(column, results) for each column, in blocks within blocks, which keeps a long sum's rounding error small.
+// Calls add(column, results) for each column, in blocks, which keeps a long sum's rounding error small.
 template <class Kind, class T, class Add>
 AIT_INLINE void reduce_across(T* results, int64_t rows, int64_t columns, const Add& add) {
   constexpr int64_t kBlock = 64;
-  alignas(64) T inner[kMostRowsInRun], outer[kMostRowsInRun];
+  alignas(64) T inner[kMostRowsInRun];
+  alignas(64) Total<T> outer[kMostRowsInRun];
   const T start = Kind::template start<T>();
-  const auto move = [&](T* from, T* to) AIT_LAMBDA {
-#pragma omp simd
-    for (int64_t row = 0; row < rows; ++row) to[row] = Kind::combine(to[row], from[row]), from[row] = start;
-  };
-  for (int64_t row = 0; row < rows; ++row) results[row] = outer[row] = inner[row] = start;
+  for (int64_t row = 0; row < rows; ++row) outer[row] = inner[row] = start;
   for (int64_t block = 0; block < columns; block += kBlock) {
     const int64_t end = index_min(block + kBlock, columns);
     for (int64_t column = block; column < end; ++column) add(column, inner);
-    move(inner, outer);
-    if (end == columns || end % (kBlock * kBlock) == 0) move(outer, results);
+#pragma omp simd
+    for (int64_t row = 0; row < rows; ++row) outer[row] = Kind::combine(outer[row], Total<T>(inner[row])), inner[row] = start;
   }
+  for (int64_t row = 0; row < rows; ++row) results[row] = T(outer[row]);
 }
 
 template <class Op>

@@ -47,6 +47,7 @@ struct Workspace {
   const Device& device;
   char* arena;
   ThreadPool pool;
+  bool has_changed_state = false;
 };
 
 ait_status choose_variant(const Program& program, int number, const Variant** variant) {
@@ -106,7 +107,9 @@ ait_status run(Workspace& workspace, const Call& call, void*) {
   const Context context{&workspace.pool, workspace.pool.threads()};
   void* const* outputs = call.buffers + device.program.info.input_count;
   Frame frame{&context, call.dims, call.buffers, outputs, device.weights, workspace.arena, faults(workspace), 0};
+  frame.known_faults = device.program.faults.count;
   device.variant.launch(frame);
+  workspace.has_changed_state = frame.has_changed_state;
   return AIT_OK;
 }
 
@@ -115,6 +118,8 @@ ait_status wait(Workspace&, void*) { return AIT_OK; }
 int32_t* faults(Workspace& workspace) {
   return reinterpret_cast<int32_t*>(workspace.arena + workspace.device.program.arena_bytes);
 }
+
+bool may_have_changed_state(const Workspace& workspace) { return workspace.has_changed_state; }
 
 void* allocate(int, size_t bytes) { return memory::allocate(bytes); }
 

@@ -54,8 +54,10 @@ class Depthwise {
       for (int part = 0; part < kParts; ++part) {
         const T weight = part_of<T>(weights, part);
 #pragma GCC unroll 4
-        for (int i = 0; i < kCount; ++i)
-          sums[i][part] += part_of<T>(op_.a(0) + (corners[i].offset + taps_[tap].offset + first), part) * weight;
+        for (int i = 0; i < kCount; ++i) {
+          const T pixel = part_of<T>(op_.a(0) + (corners[i].offset + taps_[tap].offset + first), part);
+          sums[i][part] = multiply_add(pixel, weight, sums[i][part]);
+        }
       }
     }
     constexpr int kColumns = sizeof sums[0] / sizeof(float);

@@ -22,7 +22,7 @@ template <class Kind, class T, int kLanes = 32, class Element>
 AIT_INLINE T reduce_row(int64_t length, const Element& element) {
   constexpr int kBlock = 4096;  // summing by blocks keeps the rounding error of a long row small
   const T start = Kind::template start<T>();
-  T result = start;
+  Total<T> result = start;
   for (int64_t block = 0; block < length; block += kBlock) {
     const int64_t end = index_min<int64_t>(block + kBlock, length);
     T lanes[kLanes];
@@ -39,9 +39,9 @@ AIT_INLINE T reduce_row(int64_t length, const Element& element) {
     for (int half = kLanes / 2; half; half /= 2) {
       for (int lane = 0; lane < half; ++lane) lanes[lane] = Kind::combine(lanes[lane], lanes[lane + half]);
     }
-    result = Kind::combine(result, lanes[0]);
+    result = Kind::combine(result, Total<T>(lanes[0]));
   }
-  return result;
+  return T(result);
 }
 
 constexpr int64_t kGrain = 8192;  // elements that are worth a task

@@ -1,8 +1,6 @@
 // Running reductions, one row at a time.
 #pragma once
 
-#include <type_traits>
-
 #include "cpu/loop.h"
 
 namespace ait {
@@ -10,7 +8,7 @@ namespace ait {
 template <class Op>
 int scan(const Context& context, const Op& shared) {
   using Value = typename Op::Value;
-  using Total = std::conditional_t<kIsFloat<Value>, double, Value>;  // as in PyTorch
+  using Total = ait::Total<Value>;
   for_row_ranges(context, shared, [](const Op& op, int64_t first, int64_t end) {
     for (int64_t row = first; row < end; ++row) {
       Total total = Op::Kind::template start<Total>();

@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "kernels/portability.h"
+#include "cpu/vector_math.h"
 
 namespace ait {
 
@@ -14,6 +14,13 @@ using Integers = int32_t __attribute__((vector_size(AIT_VECTOR_BYTES)));
 
 AIT_INLINE Vector vector_at(const float* place) { return *reinterpret_cast<const Vector*>(place); }
 AIT_INLINE void put(float* place, Vector x) { *reinterpret_cast<Vector*>(place) = x; }
+
+AIT_INLINE Vector multiply_add(Vector a, Vector b, Vector c) {
+  Vector result;
+#pragma omp simd
+  for (int i = 0; i < kVectorLanes; ++i) result[i] = multiply_add(a[i], b[i], c[i]);
+  return result;
+}
 
 template <int... kLane>
 AIT_INLINE Integers numbered(std::integer_sequence<int, kLane...>) { return Integers{kLane...}; }

@@ -247,6 +247,8 @@ ait_status wait(Workspace& workspace, void* stream) {
 
 int32_t* faults(Workspace& workspace) { return workspace.faults.get(); }
 
+bool may_have_changed_state(const Workspace& workspace) { return workspace.program.info.state_bytes; }
+
 void* allocate(int device, size_t bytes) {
   const OnDevice on(device);
   void* data = nullptr;

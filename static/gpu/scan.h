@@ -19,10 +19,11 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
   wait_for_earlier_kernels();
   if (row >= op.rows()) return;
   const Value start = Kind::template start<Value>();
-  Value before = start;  // the stretches so far
+  Total<Value> before = start;  // the stretches so far
   for (index first = 0; first < op.columns(); first += Op::kTeam) {
     const index column = first + threadIdx.x % Op::kTeam;
-    Value own = column < op.columns() ? op.value(row, column) : start, whole = own, earlier = before;
+    Value own = column < op.columns() ? op.value(row, column) : start, whole = own;
+    Total<Value> earlier = before;
     if constexpr (Op::kTeam >= kWave) {
 #pragma unroll
       for (int distance = 1; distance < kWave; distance *= 2) {
@@ -38,12 +39,12 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
       __syncthreads();
       for (int wave = 0; wave < Op::kTeam / kWave; ++wave) {
         if (wave == threadIdx.x / kWave) earlier = before;
-        before = Kind::combine(before, waves[wave]);
+        before = Kind::combine(before, Total<Value>(waves[wave]));
       }
     } else {
-      before = Kind::combine(before, whole);
+      before = Kind::combine(before, Total<Value>(whole));
     }
-    if (column < op.columns()) op.finish(row, column, Kind::combine(earlier, own));
+    if (column < op.columns()) op.finish(row, column, Value(Kind::combine(earlier, Total<Value>(own))));
   }
 }
 

@@ -11,10 +11,10 @@ enum class bf16 : uint16_t {};
 AIT_INLINE float widen(float value) { return value; }
 AIT_INLINE float widen(bf16 value) { return bit_cast<float>(uint32_t(value) << 16); }
 
-// Infinities stay, because masks are made of them.
-AIT_INLINE float saturate(float value) {
+// Whether a finite value would round to infinity. Infinities themselves fit, and masks are made of them.
+AIT_INLINE bool overflows_float16(float value) {
   const float magnitude = __builtin_fabsf(value);
-  return (magnitude > 65504.f) & (magnitude < AIT_INFINITY) ? __builtin_copysignf(65504.f, value) : value;
+  return (magnitude >= 65520.f) & (magnitude < AIT_INFINITY);
 }
 
 #ifdef __CUDA_ARCH__
@@ -69,5 +69,10 @@ AIT_INLINE bf16 to_bfloat16(float value) {
 }
 
 #endif
+
+AIT_INLINE float round_if_it_fits_float16(float value) {
+  const float rounded = widen(to_float16(value));
+  return __builtin_fabsf(value) >= 65520.f ? value : rounded;
+}
 
 }  // namespace ait

@@ -26,6 +26,11 @@ AIT_INLINE void report(int32_t* fault) {
 #endif
 }
 
+AIT_INLINE bool required(bool condition, int32_t* fault) {
+  if (!condition) report(fault);
+  return condition;
+}
+
 // An index from data. A bad one is reported and replaced, so that no kernel reads out of bounds.
 template <class I>
 AIT_INLINE I checked_index(int64_t value, I extent, int32_t* fault) {

@@ -72,17 +72,28 @@ AIT_INLINE To convert(From value) {
   return To(value);
 }
 
+// Floats are rounded at every step. Were a product fused into an addition, a value that is computed in two places
+// could differ between them. A CPU's kernels are compiled with -ffp-contract=off.
+#if defined(__CUDA_ARCH__)
+#define AIT_ROUNDED(operation, intrinsic) return intrinsic(a, b)
+#elif defined(__clang__)
+#define AIT_ROUNDED(operation, intrinsic) _Pragma("clang fp contract(off)") return a operation b
+#else
+#define AIT_ROUNDED(operation, intrinsic) return a operation b
+#endif
+
 // Integers wrap around.
-#define AIT_WRAPPING(name, operation)                                                          \
-  template <class T>                                                                           \
-  AIT_INLINE T name(T a, T b) {                                                                \
-    if constexpr (kIsFloat<T>) return a operation b;                                           \
-    else if constexpr (sizeof(T) < 8) return T(uint32_t(a) operation uint32_t(b));             \
-    else return T(uint64_t(a) operation uint64_t(b));                                          \
+#define AIT_ARITHMETIC(name, operation)                                                   \
+  AIT_INLINE float name(float a, float b) { AIT_ROUNDED(operation, __f##name##_rn); }     \
+  AIT_INLINE double name(double a, double b) { AIT_ROUNDED(operation, __d##name##_rn); }  \
+  template <class T>                                                                      \
+  AIT_INLINE T name(T a, T b) {                                                           \
+    if constexpr (sizeof(T) < 8) return T(uint32_t(a) operation uint32_t(b));             \
+    else return T(uint64_t(a) operation uint64_t(b));                                     \
   }
-AIT_WRAPPING(add, +)
-AIT_WRAPPING(sub, -)
-AIT_WRAPPING(mul, *)
+AIT_ARITHMETIC(add, +)
+AIT_ARITHMETIC(sub, -)
+AIT_ARITHMETIC(mul, *)
 
 template <class T> AIT_INLINE T neg(T x) { return kIsFloat<T> ? T(-x) : sub(T(0), x); }
 template <class T> AIT_INLINE T abs(T x) { return x > T(0) ? x : neg(x); }
@@ -104,7 +115,7 @@ template <class T> AIT_INLINE bool shifts_out(T count) { return uint64_t(int64_t
 template <class T> AIT_INLINE T left_shift(T a, T b) { return shifts_out(b) ? T(0) : T(uint64_t(a) << b); }
 template <class T> AIT_INLINE T right_shift(T a, T b) { return T(int64_t(a) >> (shifts_out(b) ? 63 : b)); }
 
-// Of integers. Dividing by zero gives zero, where the hardware would stop the process.
+// Of integers. A check reports a division by zero; here it must only not stop the process.
 template <class T> AIT_INLINE T div(T a, T b) { return b == 0 ? T(0) : int64_t(b) == -1 ? neg(a) : T(a / b); }
 template <class T> AIT_INLINE T fmod(T a, T b) { return b == 0 || int64_t(b) == -1 ? T(0) : T(a % b); }
 

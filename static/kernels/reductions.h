@@ -11,6 +11,11 @@ AIT_INLINE T least() {
   else return T(-1) > T(0) ? T(0) : T(uint64_t(1) << (8 * sizeof(T) - 1));
 }
 
+// What a long run of values is added up in, as in PyTorch's scans.
+template <class T> struct Widest { using Type = T; };
+template <> struct Widest<float> { using Type = double; };
+template <class T> using Total = typename Widest<T>::Type;
+
 struct Sum {
   template <class T> static AIT_INLINE T start() { return T(0); }
   template <class T> static AIT_INLINE T combine(T a, T b) { return add(a, b); }

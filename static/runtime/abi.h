@@ -26,8 +26,12 @@ enum {
   AIT_WRONG_DEVICE = 14,
   AIT_UNSUPPORTED_CPU = 15,
   AIT_DEVICE_ERROR = 16,
-  AIT_BAD_WEIGHTS = 17,  /* the weights file is missing or damaged */
-  AIT_WRONG_WEIGHTS = 18 /* it was packed for another library */
+  AIT_BAD_WEIGHTS = 17,      /* the weights file is missing or damaged */
+  AIT_WRONG_WEIGHTS = 18,    /* it was packed for another library */
+  AIT_UNSUPPORTED_SIZE = 19, /* each dim is in range, but the model takes another path at these sizes */
+  AIT_OVERFLOW = 20,         /* a value is too large for the float16 that the library stores it in */
+  AIT_CHECK_FAILED = 21,     /* the model's own assertion, or an integer division by zero */
+  AIT_STATE_SPOILED = 22     /* an earlier call failed after changing the state; reset the session */
 };
 
 enum {

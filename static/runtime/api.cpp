@@ -6,6 +6,7 @@
 #include <atomic>
 #include <memory>
 #include <new>
+#include <utility>
 
 #include "runtime/allocator.h"
 #include "runtime/arguments.h"
@@ -70,18 +71,40 @@ struct ait_session {
   std::unique_ptr<int64_t[]> bytes = ait::make_array<int64_t>(buffer_count);
   ait::Allocator::Block memory = {};
   ait::backend::Workspace* workspace = nullptr;
+  const ait::Fault* unreported = nullptr;
+  const ait::Fault* spoiler = nullptr;  // of the state, until a reset
 
   explicit ait_session(ait_model* shared) : model(shared, ait::model_destroy) { ++shared->owners; }
   ~ait_session() { ait::backend::destroy(workspace); }
 
-  ait_status take_faults() {
-    ait_status status = AIT_OK;
-    int32_t* flags = ait::backend::faults(*workspace);
-    for (int i = program.faults.count - 1; i >= 0; --i) {
-      if (flags[i]) status = ait::fail(AIT_INDEX_OUT_OF_RANGE, "%s", program.faults[i]);
-      flags[i] = 0;
+  // The earliest fault that a kernel has flagged. On a GPU, kernels may still be running.
+  const ait::Fault* flagged() const {
+    const volatile int32_t* flags = ait::backend::faults(*workspace);
+    for (int i = 0; i < program.faults.count; ++i) {
+      if (flags[i]) return &program.faults[i];
     }
-    return status;
+    return nullptr;
+  }
+
+  // Only when no kernel is running.
+  void collect_faults() {
+    const ait::Fault* fault = flagged();
+    if (!fault) return;
+    memset(ait::backend::faults(*workspace), 0, program.faults.count * sizeof(int32_t));
+    if (!unreported) unreported = fault;
+    if (!spoiler && ait::backend::may_have_changed_state(*workspace)) spoiler = fault;
+  }
+
+  ait_status take_faults() {
+    collect_faults();
+    const ait::Fault* fault = std::exchange(unreported, nullptr);
+    return fault ? ait::fail(fault->status, "%s", fault->message) : check_state();
+  }
+
+  ait_status check_state() const {
+    const ait::Fault* cause = spoiler || !program.info.state_bytes ? spoiler : flagged();
+    if (!cause) return AIT_OK;
+    return ait::fail(AIT_STATE_SPOILED, "reset the session: its state is spoiled by an earlier call, in which %s", cause->message);
   }
 };
 
@@ -98,7 +121,12 @@ ait_status fail(ait_status status, const char* format, ...) {
 const char* last_error() { return message; }
 
 void Frame::launch(Kernel* kernel, std::initializer_list<const void*> pointers, std::initializer_list<int64_t> sizes) {
-  if (!error) error = kernel(*context, pointers.begin(), sizes.begin());
+  if (!error && !is_stopped) error = kernel(*context, pointers.begin(), sizes.begin());
+}
+
+void Frame::begin_changing_state() {
+  for (int i = 0; i < known_faults; ++i) is_stopped |= faults[i] != 0;
+  has_changed_state = !is_stopped;
 }
 
 ait_status model_create(const Program& program, const ait_model_options* given, Model** result) {
@@ -171,7 +199,11 @@ ait_status session_check(Session* session, void* stream) {
 
 ait_status session_reset(Session* session) {
   AIT_TRY(require(session, "session"));
-  return session->program.info.state_bytes ? backend::reset(*session->workspace) : AIT_OK;
+  if (!session->program.info.state_bytes) return AIT_OK;
+  AIT_TRY(backend::reset(*session->workspace));
+  session->collect_faults();  // which the next check still reports
+  session->spoiler = nullptr;
+  return AIT_OK;
 }
 
 ait_status output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,
@@ -195,6 +227,7 @@ ait_status run(Session* session, const ait_tensor* inputs, int32_t input_count, 
   }
   const backend::Call call{session->dims.get(), session->buffers.get(), session->bytes.get()};
   AIT_TRY(check_buffers(program, call.buffers, call.bytes));
+  AIT_TRY(session->check_state());
   AIT_TRY(backend::run(*session->workspace, call, stream));
   return backend::kIsHost ? session->take_faults() : AIT_OK;
 }

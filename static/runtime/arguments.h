@@ -66,6 +66,7 @@ inline ait_status infer(const Program& program, List<ait_tensor> inputs, int64_t
       AIT_TRY(bind_axis(program, program.info.inputs[i], axis, inputs[i].shape[axis], dims));
     }
   }
+  if (const char* condition = program.broken_condition(dims)) return fail(AIT_UNSUPPORTED_SIZE, "%s", condition);
   for (int i = 0; i < program.info.output_count; ++i) {
     outputs[i] = {outputs[i].data, program.info.outputs[i].dtype, program.info.outputs[i].rank, {}};
   }

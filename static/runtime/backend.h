@@ -36,6 +36,7 @@ ait_status reset(Workspace& workspace);
 ait_status run(Workspace& workspace, const Call& call, void* stream);
 ait_status wait(Workspace& workspace, void* stream);
 int32_t* faults(Workspace& workspace);
+bool may_have_changed_state(const Workspace& workspace);  // in the last call
 
 void* allocate(int device, size_t bytes);  // null if there is not that much
 void release(int device, void* data);

@@ -25,7 +25,10 @@ struct Frame {
   char* arena;
   int32_t* faults;
   int error;
+  int known_faults = 0;  // how many of the flags can be read between launches: none on a GPU
+  bool is_stopped = false, has_changed_state = false;
 
+  void begin_changing_state();  // stops the call if it has failed already
   void launch(Kernel* kernel, std::initializer_list<const void*> pointers, std::initializer_list<int64_t> sizes);
 };
 
@@ -39,15 +42,21 @@ struct Variant {
   void (*launch)(Frame& frame);
 };
 
+struct Fault {
+  ait_status status;
+  const char* message;
+};
+
 struct Program {
   ait_model_info info;
-  List<const char*> faults;    // what it means when a kernel sets each flag
+  List<Fault> faults;          // what it means when a kernel sets each flag
   List<Variant> variants;      // the best first
   const char* const* weights;  // null where they are in a file
   const char* weight_layout;   // a digest of how they are packed
   int64_t arena_bytes;         // it begins with the state
   int64_t stored_state_bytes;  // the state whose first value ends the weights; the rest starts at zero
   void (*output_shapes)(const int64_t* dims, ait_tensor* outputs);
+  const char* (*broken_condition)(const int64_t* dims);  // null if the model was traced for these sizes
 };
 
 using Model = ait_model;

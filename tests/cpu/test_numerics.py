@@ -50,18 +50,14 @@ def test_half_conversions_equal_torchs_bit_for_bit(name, tmp_path):
         torch.testing.assert_close(result, expected, rtol=0, atol=0, equal_nan=True)
 
 
-def test_float16_precision_saturates_what_it_stores_and_keeps_sums_wide(tmp_path):
-    weight = torch.tensor([[1e9, 0.0], [0.0, 1.0]])
-
+def test_float16_precision_keeps_sums_and_large_weights_wide(tmp_path):
     def function(w, x):
-        return x[:, :1] @ w.one, x.sum(0).sum(), x * 1e-9 * 1e9, w.weight[(x[:, 1] > 0).long()]
+        return x.sum(0).sum(), x * 1e-9 * 1e9, w.weight[(x[:, 1] > 0).long()]
 
-    module = Function(function, one=torch.ones(1, 1), weight=weight)
-    x = torch.tensor([[1e6, 0.0], [-1e6, 1e5], [math.inf, 0.0]])
+    module = Function(function, weight=torch.tensor([[1e9, 0.0], [0.0, 1.0]]))
+    x = torch.tensor([[1e6, 0.0], [-1e6, 1e5], [0.0, 0.0]])
     model = build(tmp_path, module, [spec("float32", 3, 2)], precision="float16").load()
-    assert model(x)[3][0].tolist() == [65504, 0]
-    assert model(x)[2].allclose(x)
-    assert model(x.nan_to_num(posinf=0))[1] == 1e5
+    assert_matches(model(x), module(x), 1e-6)
 
 
 def test_squares_and_powers_beyond_float16_are_summed_right(tmp_path):

@@ -17,6 +17,10 @@ def test_a_cache_is_written_in_place(tmp_path):
     state.check_cache(tmp_path, "cpu", None)
 
 
+def test_a_call_that_fails_before_it_writes_leaves_the_state_as_it_was(tmp_path):
+    assert not state.check_call_after_a_failure(tmp_path, "cpu")
+
+
 @pytest.fixture(scope="module")
 def changing(tmp_path_factory):
     return state.build_changing(tmp_path_factory.mktemp("changing"), "cpu")

@@ -22,6 +22,11 @@ def test_an_input_is_changed_in_place(target, tmp_path):
     state.check_strided_array_is_changed(built)
 
 
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_failed_call_spoils_the_state(target, tmp_path):
+    assert state.check_call_after_a_failure(tmp_path, target)
+
+
 @pytest.mark.parametrize("target", NEWEST_GPU_TARGET)
 def test_a_small_decoder_generates_what_transformers_does(target, tmp_path):
     check_generation(small_checkpoint(tmp_path), tmp_path, target)

@@ -8,7 +8,7 @@ import transformers
 
 import aitbuild
 from aitbuild.engine import tool_steps
-from tests.support import state
+from tests.support import arithmetic, state
 from tests.support.building import ROOT, Function, build, spec
 from tests.support.cases import CASES, build_case, check_case
 from tests.support.choosing import all_tilings, prefer
@@ -28,6 +28,19 @@ ALSO_IN_HALF = ("transformer", "attention_head_sizes", "convolutions")
 @pytest.mark.parametrize("name", [*(x for x in CASES if x not in ALSO_IN_HALF), *in_thorough_runs(*ALSO_IN_HALF)])
 def test_case_matches_eager(name, tmp_path):
     check_case(name, tmp_path, MI100, None)
+
+
+@pytest.mark.parametrize("check", arithmetic.CHECKS)
+def test_hard_values(check, tmp_path):
+    check(tmp_path, MI200)
+
+
+def test_long_sums(tmp_path):
+    arithmetic.check_long_sums(tmp_path, MI200, rows=40_000)
+
+
+def test_a_failed_call_spoils_the_state(tmp_path):
+    assert state.check_call_after_a_failure(tmp_path, MI200)
 
 
 @pytest.mark.parametrize(

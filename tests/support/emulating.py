@@ -35,7 +35,7 @@ class _EmulatingToolchain(Toolchain):
     def kernel_command(self, source):
         macros = ["-DAIT_DEPENDENT_LAUNCH=0", f"-DAIT_SHARED_BYTES={self.target.shared_memory_bytes}"]
         macros += [f"-D__{self.target.architecture}__"] if self.target.kind == "rocm" else []
-        options = ("-O1", "-w", "-fno-strict-aliasing", "-march=native", *_SANITISED)
+        options = ("-O1", "-w", "-fno-strict-aliasing", "-ffp-contract=off", "-march=native", *_SANITISED)
         return (*self.cxx.command, *self._flags, *macros, *options, "-include", "device.h", "-x", "c++", "-c", source)
 
     def host_command(self, source):

@@ -1,17 +1,21 @@
 """Calls a library through its C API with guard bytes around every buffer, and compares results."""
 
+import contextlib
 import ctypes
 import math
 
+import pytest
 import torch
 from torch.utils import _pytree as pytree
 
 from aitbuild import dtypes
+from aitbuild.errors import CallError
 from aitbuild.loader.library import Library, SessionOptions, Tensor
 from aitbuild.measure.verify import relative_error
 
 GUARD = 256
 POISON = 0xFF  # NaN in every float type
+INDEX_OUT_OF_RANGE, UNSUPPORTED_SIZE, OVERFLOW, CHECK_FAILED, STATE_SPOILED = 10, 19, 20, 21, 22
 
 
 class Session:
@@ -66,6 +70,13 @@ class Session:
                 before.copy_(after)
             torch.testing.assert_close(after.cpu(), before, rtol=0, atol=0, equal_nan=True, msg="an input was changed")
         return [result.cpu() for result in results]
+
+
+@contextlib.contextmanager
+def failing(status, message):
+    with pytest.raises(CallError, match=message) as caught:
+        yield
+    assert caught.value.status == status
 
 
 def describe(tensors):

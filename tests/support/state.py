@@ -1,13 +1,12 @@
 """State between calls and inputs that change in place, for every back end."""
 
-import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
 import aitbuild
 from tests.support.building import Function, build, spec
-from tests.support.running import assert_matches, eager, random_inputs
+from tests.support.running import INDEX_OUT_OF_RANGE, STATE_SPOILED, assert_matches, eager, failing, random_inputs
 
 
 class Remembering(nn.Module):
@@ -62,8 +61,42 @@ def check_cache(folder, target, precision):
         for start, end in ((0, 5), (5, 6), (6, 7), (7, 8), (8, 16)):
             values = [torch.randn(1, 2, end - start, 16), torch.arange(start, end)]
             assert_matches(session.run(values), eager(model, values), 1e-2 if precision else 1e-5)
-            with pytest.raises(aitbuild.Error, match="input 'slots' is out of range for size 4096"):
-                session.run([torch.full((1, 2, 1, 16), 99.0), torch.tensor([4096])])  # and it writes nothing
+        with failing(INDEX_OUT_OF_RANGE, "input 'slots' is out of range for size 4096"):
+            session.run([torch.full((1, 2, 2, 16), 99.0), torch.tensor([3, 4096])])
+        values = [torch.randn(1, 2, 1, 16), torch.tensor([5])]
+        for _ in range(2):
+            with failing(STATE_SPOILED, "reset the session.*out of range for size 4096"):
+                session.run(values)
+        session.reset()
+        assert_matches(session.run(values), eager(make(), values), 1e-2 if precision else 1e-5)
+
+
+def _decoding(w, token):
+    w.cache[w.position] = w.table[token] @ w.table[:4]
+    w.position += 1
+    return w.cache.sum(0), w.position * 1
+
+
+def check_call_after_a_failure(folder, target):
+    """The next call is right, or says that it cannot be. Returns whether the state was spoiled."""
+
+    def make():
+        table = torch.arange(40.0).view(10, 4)
+        return Function(_decoding, table=table, cache=torch.zeros(8, 4), position=torch.zeros(1, dtype=torch.int64))
+
+    built, model, good = build(folder, make(), [spec("int64", 1)], target=target), make(), [torch.tensor([3])]
+    with built.session() as session:
+        assert_matches(session.run(good), eager(model, good), 0)
+        with failing(INDEX_OUT_OF_RANGE, "out of range for size 10"):
+            session.run([torch.tensor([10])])
+        try:
+            results, is_spoiled = session.run(good), False
+        except aitbuild.Error as error:
+            assert error.status == STATE_SPOILED
+            session.reset()
+            model, results, is_spoiled = make(), session.run(good), True
+        assert_matches(results, eager(model, good), 0)
+    return is_spoiled
 
 
 def _changing(w, x, table, rows, other):

@@ -48,7 +48,7 @@ def test_passes_keep_a_graphs_meaning(name, target, precision, tmp_path):
     constants = evaluate(result.recipe.outputs, lambda node: read_array(weights, node.op.name))
     inputs = random_inputs(case.inputs, dict(zip(case.dims, case.sizes[1], strict=True)))
     values = evaluate(
-        result.graph.outputs,
+        result.graph.results,
         lambda node: inputs[node.op.position].numpy() if isinstance(node.op, Input) else constants[node.op.number],
         dict(zip(map(dim_atom, exported.signature.dims), case.sizes[1], strict=True)),
     )

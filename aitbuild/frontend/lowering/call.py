@@ -7,9 +7,9 @@ The importer converts the result to the type that torch gives it.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from aitbuild.dtypes import DType
+from aitbuild.dtypes import BOOL, DType
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError
 from aitbuild.ir import ops, scalar, views
 from aitbuild.ir.graph import Node
@@ -31,6 +31,17 @@ class Call:
     dtype: DType
     name: str = ""  # no other call has it
     storage: Callable[[], tuple[Node, Index]] | None = None  # under the first argument in eager, and where that starts
+    requirements: list[tuple[Node, str]] = field(default_factory=list)
+
+    def require(self, condition: Node, message: str) -> None:
+        """Where eager raises on its data: the library fails with AIT_CHECK_FAILED unless every element is true."""
+        self.requirements.append((condition, message))
+
+    def require_divisor(self, divisor: Value, message: str = "an integer is divided by zero") -> None:
+        if isinstance(divisor, Node):
+            self.require(ops.pointwise(lambda value: scalar.cast(value, BOOL), divisor), message)
+        elif (is_nonzero := _is_nonzero(divisor)) is not scalar.constant(True, BOOL):
+            self.require(ops.generate((), is_nonzero, BOOL), message)
 
     def converted(self, x: Node) -> Node:
         return x if x.dtype == self.dtype else ops.pointwise(lambda v: scalar.cast(v, self.dtype), x, dtype=self.dtype)
@@ -60,6 +71,12 @@ def as_expr(value: Value, dtype: DType) -> Expr:
     if isinstance(value, Index):
         value = scalar.from_index(value)
     return scalar.cast(value, dtype.arithmetic) if isinstance(value, Expr) else scalar.constant(value, dtype)
+
+
+def _is_nonzero(value: Scalar) -> Expr:
+    if isinstance(value, Index):
+        return scalar.constant(True, BOOL) if value.low > 0 else scalar.cast(scalar.from_index(value), BOOL)
+    return scalar.cast(value, BOOL) if isinstance(value, Expr) else scalar.constant(value, BOOL)
 
 
 def fixed(value: Value, what: str) -> Number:

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from aitbuild.frontend.lowering.call import Call, Lowering, with_axis
+from aitbuild.frontend.lowering.call import Call, Lowering, Size, with_axis
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE
-from aitbuild.ir.shapes import Shape, broadcast_shape
+from aitbuild.ir.scalar import apply, from_index
+from aitbuild.ir.shapes import Shape, broadcast_shape, coords
 
 
 def embedding(table: Node, indices: Node) -> Node:
@@ -60,7 +61,17 @@ def _index(call: Call, x: Node, indices: Sequence[Node | None]) -> Node:
     return ops.gather(x, *indexed(x, indices), wraps=True)
 
 
+def _one_hot(call: Call, x: Node, _: Size) -> Node:
+    classes = from_index(call.shape[-1])
+    is_class = ops.pointwise(lambda v: apply("bit_and", apply("less_equal", 0, v), apply("less", v, classes)), x)
+    call.require(is_class, "a class given to one_hot is negative, or not less than num_classes")
+    numbers = ops.generate(call.shape[-1:], from_index(coords(call.shape[-1:])[0]), x.dtype)
+    column = views.reshape(x, (*x.shape, ONE))
+    return ops.pointwise(lambda value, number: apply("equal", value, number), column, numbers, dtype=call.dtype)
+
+
 TABLE: dict[str, Lowering] = {
+    "one_hot": _one_hot,
     "embedding": lambda call, table, indices, *_: embedding(table, indices),
     "gather": _gather,
     "index_select": _index_select,

@@ -11,7 +11,7 @@ from aitbuild.frontend.tensors import to_torch
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import product
-from aitbuild.ir.scalar import Expr, apply, cast
+from aitbuild.ir.scalar import Expr, cast
 
 Parameter = Node | None
 
@@ -28,9 +28,8 @@ def _per_channel(x: Node, weight: Parameter, bias: Parameter) -> Node:
 
 def _standardised(x: Node, axes: Sequence[int], epsilon: float) -> list[Node]:
     """With the mean and the inverse deviation, which torch's own kernels also give."""
-    centred = composites.centred(x, axes)
-    scale = composites.inverse_rms(centred, axes, epsilon)
-    return [_affine(centred, scale), composites.mean(x, axes), scale]
+    scale = composites.inverse_root(composites.variance(x, axes), epsilon)
+    return [_affine(composites.centred(x, axes), scale), composites.mean(x, axes), scale]
 
 
 def _layer_norm(
@@ -75,7 +74,7 @@ def _batch_norm(
     if training or mean is None or variance is None:
         result, *statistics = _standardised(x, (0, *range(2, x.rank)), epsilon)
         return [_per_channel(result, weight, bias), *statistics]
-    scale = _affine(ops.pointwise(lambda value: apply("rsqrt", value + epsilon), variance), weight)
+    scale = _affine(composites.inverse_root(variance, epsilon), weight)
     shift = _affine(ops.pointwise(lambda value: -value, mean), scale, bias)
     return [_per_channel(x, scale, shift), *[views.narrow(scale, 0, 0, 0)] * 2]
 
@@ -95,7 +94,7 @@ def _updating_batch_norm(call: Call, x: Node, *parameters: Any) -> list[Node]:
     def moved(running: Expr, current: Expr) -> Expr:
         return running * float(1 - momentum) + cast(current, running.dtype) * float(momentum)
 
-    current = composites.mean(x, axes), composites.mean_square(composites.centred(x, axes), axes, correction=1)
+    current = composites.mean(x, axes), composites.variance(x, axes, correction=1)
     pairs = zip((mean, variance), current, strict=True)
     return [*results, *(ops.pointwise(moved, old, views.reshape(new, old.shape)) for old, new in pairs)]
 

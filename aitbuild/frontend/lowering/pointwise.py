@@ -10,7 +10,7 @@ from aitbuild import dtypes
 from aitbuild.dtypes import BOOL, DType
 from aitbuild.frontend.lowering.call import Call, Lowering, Value
 from aitbuild.frontend.tensors import UnsupportedError, from_torch, to_torch
-from aitbuild.ir import ops
+from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Index
 from aitbuild.ir.scalar import FUNCTIONS, Const, Expr, apply, cast, constant, where
@@ -64,7 +64,20 @@ def _convert(call: Call, x: Node, *_: Any) -> Node:
 def _divide(call: Call, a: Value, b: Value, rounding: str | None = None) -> Node:
     if rounding == "trunc" and call.dtype.kind == "float":
         return call.map(lambda x, y: apply("trunc", x / y), a, b)
-    return call.map(_primitive("div_floor" if rounding == "floor" else "div"), a, b)
+    return _division("div_floor" if rounding == "floor" else "div")(call, a, b)
+
+
+def _division(primitive: str) -> Callable[[Call, Value, Value], Node]:
+    def lower(call: Call, a: Value, b: Value) -> Node:
+        if call.dtype.kind != "float":
+            call.require_divisor(views.broadcast(b, call.shape) if isinstance(b, Node) and _may_be_empty(call) else b)
+        return call.map(_primitive(primitive), a, b)
+
+    return lower
+
+
+def _may_be_empty(call: Call) -> bool:
+    return any(size.low == 0 for size in call.shape)
 
 
 def power(x: Expr, y: Expr) -> Expr:
@@ -133,7 +146,7 @@ def _ignoring_nan(primitive: str) -> Formula:
 
 _SAME_NAME = (
     *FUNCTIONS,
-    *("neg", "abs", "mul", "minimum", "maximum", "remainder", "fmod", "atan2", "hypot", "copysign"),
+    *("neg", "abs", "mul", "minimum", "maximum", "atan2", "hypot", "copysign"),
 )
 _FORMULAS: dict[str, Formula] = {
     **{name: _primitive(name) for name in _SAME_NAME},
@@ -147,7 +160,6 @@ _FORMULAS: dict[str, Formula] = {
     "exp2": lambda x: apply("pow", 2, x),
     "max.other": _primitive("maximum"),
     "min.other": _primitive("minimum"),
-    "floor_divide": _primitive("div_floor"),
     "add": lambda a, b, alpha: a + b * alpha,
     "sub": lambda a, b, alpha: a - b * alpha,
     "rsub": lambda a, b, alpha: b - a * alpha,
@@ -172,6 +184,8 @@ TABLE: dict[str, Lowering] = {
     **dict.fromkeys(("_to_copy", "to.dtype", "to.device", "to.dtype_layout", "to.other", "type_as"), _convert),
     **dict.fromkeys(("where.self", "where.ScalarSelf", "where.ScalarOther", "where.Scalar"), _where),
     **dict.fromkeys(("clamp", "clamp_min", "hardtanh"), _clamp),
+    **{name: _division(name) for name in ("remainder", "fmod")},
+    "floor_divide": _division("div_floor"),
     "clamp_max": lambda call, x, high: _clamp(call, x, None, high),
     "masked_fill": lambda call, x, mask, value: _where(call, mask, value, x),
     "eq": _comparison("equal"),

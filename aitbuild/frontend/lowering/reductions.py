@@ -62,10 +62,7 @@ def _running_extreme(kind: str, call: Call, x: Node, dim: int) -> list[Node]:
 
 
 def _variance(call: Call, x: Node, dims: Dims, correction: float | None, *_: Any) -> Node:
-    axes = axes_of(x, dims)
-    return composites.mean_square(
-        composites.centred(x, axes), axes, fixed(1 if correction is None else correction, "a correction")
-    )
+    return composites.variance(x, axes_of(x, dims), fixed(1 if correction is None else correction, "a correction"))
 
 
 def _vector_norm(call: Call, x: Node, order: float, dims: Dims, *_: Any) -> Node:
