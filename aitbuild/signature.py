@@ -1,6 +1,6 @@
 """What a library takes and gives. It is stored in the library and in meta.json."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +52,15 @@ class Signature:
     inputs: tuple[InputPort, ...]
     outputs: tuple[OutputPort, ...]
     structure: Any  # how outputs nest: an output's number, None, or {"tuple" | "list" | "dict": items}
+
+    def sizes_from(self, shapes: Iterable[Sequence[int]]) -> dict[str, int]:
+        """The dims of a call whose inputs have these shapes."""
+        axes = (
+            pair
+            for port, shape in zip(self.inputs, shapes, strict=True)
+            for pair in zip(port.shape, shape, strict=False)
+        )
+        return {extent.dim: (size - extent.offset) // extent.scale for extent, size in axes if extent.dim}
 
     @staticmethod
     def from_json(data: Mapping[str, Any]) -> "Signature":

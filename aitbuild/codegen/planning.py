@@ -53,13 +53,12 @@ def _common_files(program: Program, metadata: dict[str, Any], embeds_weights: bo
 
 def metadata_of(program: Program) -> dict[str, Any]:
     request, signature = program.request, program.module.signature
-    used_types = {node.dtype.name for node in program.module.graph.nodes} | {request.precision}
     return {
         "format": METADATA_FORMAT,
         "name": request.name,
         "target": request.target_name,
         "device": request.variants[0].target.kind,
-        "precision": next((name for name in ("bfloat16", "float16") if name in used_types), "float32"),
+        "precision": program.module.precision(request.precision),
         "signature": asdict(signature),
         "output_shapes": [[describe_size(size, signature.dims) for size in x.shape] for x in program.schedule.outputs],
         "weights": "embedded" if request.embeds_weights else "external",

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from aitbuild import export_files
+from aitbuild.engine import check_steps
 from aitbuild.engine.events import Listener
 from aitbuild.engine.job import Folders
 from aitbuild.engine.settings import Settings
@@ -27,9 +28,9 @@ def find_first_fault(settings: Settings, via: Sequence[str], listener: Listener)
         stages.run(second_stage)
         files, taps = job.folders.published(target), read_taps(job.folders.export / export_files.TAPS)
         with RemoteModel(Channel.to_program(files["runner"], ["serve"], via)) as model:
-            finding = diagnose(
-                model, files["reference"], taps, tolerance_for(model.metadata, manifest.verify.tolerance)
-            )
+            reference = (job.folders.export / export_files.REFERENCE, job.folders.checked / check_steps.SLACK)
+            tolerance = tolerance_for(model.metadata["precision"], manifest.verify.tolerance)
+            finding = diagnose(model, reference, taps, tolerance)
     if finding is None or not finding.keep_float32:
         return finding
     return replace(finding, keep_float32=list(dict.fromkeys([*manifest.options.keep_float32, *finding.keep_float32])))

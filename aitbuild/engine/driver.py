@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from aitbuild.engine import model_steps, workspace
+from aitbuild.engine import check_steps, model_steps, workspace
 from aitbuild.engine.events import Listener, StepRun
 from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.ledger import Ledger
@@ -17,7 +17,7 @@ from aitbuild.engine.staging import pending, staging
 from aitbuild.engine.step import Step
 from aitbuild.errors import Error
 from aitbuild.files import PathLike, data_folder, file_errors
-from aitbuild.measure.report import Comparison
+from aitbuild.measure.report import Comparison, unchecked_outputs
 from aitbuild.plan import Plan
 
 
@@ -77,11 +77,17 @@ def run_build(settings: Settings, listener: Listener) -> Outcome:
         if artifact.verification is not None and any(run.kind == "verify" for run in artifact.steps):
             listener.verified(artifact.target, artifact.verification)
         elif settings.verify and not part.verifies:
-            reason = part.target.obstacle
-            listener.note(
-                f"{artifact.target}: verification did not run, since {reason}; run `aitbuild verify` where it can"
-            )
+            _note_unverified(job, part, listener)
     return Outcome(artifacts, stages.runs, partial(_sources, job, stages.ledger, stages.steps))
+
+
+def _note_unverified(job: Job, part: TargetJob, listener: Listener) -> None:
+    unchecked = ", ".join(unchecked_outputs(check_steps.read_report(job.folders.checked / check_steps.GRAPH_REPORT)))
+    graph = f"the graph's check compared nothing of {unchecked}" if unchecked else "the graph matches eager PyTorch"
+    listener.note(
+        f"{part.target.name}: {graph}; the library's verification did not run, since {part.target.obstacle}; "
+        "run `aitbuild verify` where it can"
+    )
 
 
 def dry_run(settings: Settings) -> list[StepRun]:
@@ -125,6 +131,6 @@ def _artifact(job: Job, part: TargetJob, runs: list[StepRun]) -> Artifact:
         files["shared" if "shared" in manifest.options.link else "static"],
         files["header"],
         files["runner"],
-        model_steps.read_report(job.folders.work_for(target) / model_steps.REPORT) if part.verifies else None,
+        check_steps.read_report(job.folders.work_for(target) / check_steps.REPORT) if part.verifies else None,
         [run for run in runs if run.target in ("", target.folder_name)],
     )

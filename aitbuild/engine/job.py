@@ -26,6 +26,10 @@ class Folders:
     def export(self) -> Path:
         return self.work / "export"
 
+    @property
+    def checked(self) -> Path:
+        return self.work / "checked"
+
     def work_for(self, target: NamedTarget) -> Path:
         return self.work / "targets" / target.folder_name
 
@@ -46,6 +50,7 @@ class Folders:
             "pkgconfig": f"lib/pkgconfig/{name}.pc",
             "metadata": f"share/{name}/meta.json",
             "reference": f"share/{name}/reference.safetensors",
+            "verification": f"share/{name}/verification.json",
         }
         return {role: self.prefix(target) / place for role, place in places.items()}
 

@@ -1,12 +1,9 @@
-"""The steps that run aitbuild's own code: export, plan, pack and verify."""
+"""The steps that run aitbuild's own code: export, plan and pack."""
 
 import json
 import os
 import sys
-from collections.abc import Sequence
-from dataclasses import asdict
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aitbuild import __version__, export_files
@@ -15,10 +12,8 @@ from aitbuild.engine.digests import Digests, digest_text
 from aitbuild.engine.job import Job
 from aitbuild.engine.machine import NamedTarget
 from aitbuild.engine.step import Step
-from aitbuild.errors import Error
 from aitbuild.files import PACKAGE, data_folder, replacing, write_text
 from aitbuild.manifest.document import suggestion
-from aitbuild.measure.report import Comparison, table
 from aitbuild.observations import Observations
 from aitbuild.origins import read_origins
 from aitbuild.weight_file import write_weight_file
@@ -26,7 +21,7 @@ from aitbuild.weight_file import write_weight_file
 if TYPE_CHECKING:
     from aitbuild.codegen.program import Program
 
-PLAN, RECIPE, PASSES, BLOB, REPORT = "plan.json", "recipe.json", "passes.txt", "weights.bin", "verification.json"
+PLAN, RECIPE, PASSES, BLOB = "plan.json", "recipe.json", "passes.txt", "weights.bin"
 PROFILE = "profile.json"
 
 
@@ -46,9 +41,7 @@ def export_step(job: Job) -> Step:
         by_alias=True, mode="json", include={"model", "inputs", "dims", "outputs", "verify"}
     )
     del keys["verify"]["tolerance"]
-    for dim in keys["dims"].values():
-        del dim["typical"]
-    facts = _manifest_facts(keys) | {
+    facts = manifest_facts(keys) | {
         "the order of the manifest's keys": json.dumps([*keys["model"]["args"], *keys["inputs"], *keys["dims"]]),
         "the manifest's folder": str(project.folder),
         "the Python environment": json.dumps(
@@ -124,7 +117,7 @@ def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
         run,
         inputs=model | {f"static/{path.relative_to(static)}": path for path in templates},
         facts=code
-        | _manifest_facts(keys)
+        | manifest_facts(keys)
         | {"the target": target.exact_name + "".join(x.spec.model_dump_json() for x in target.variants)}
         | {"the tuning lock": repr(tuned)},
         target=target.folder_name,
@@ -153,43 +146,11 @@ def weight_file_step(job: Job, target: NamedTarget, layout: str, code: dict[str,
     return Step("embed", output.name, (output,), run, inputs, facts, target=target.folder_name)
 
 
-def verify_step(job: Job, target: NamedTarget, made: dict[str, Path], code: dict[str, str]) -> Step:
-    """`made` has the runner, the libraries and any weights file."""
-    reference, report = job.folders.export / export_files.REFERENCE, job.folders.work_for(target) / REPORT
-    tolerance, name = job.project.manifest.verify.tolerance, made["shared"].name
-
-    def run() -> None:
-        rows = verify_library([str(made["runner"])], reference, tolerance, f"{name} for {target.name}")
-        write_text(report, json.dumps(list(map(asdict, rows))))
-
-    inputs = {"the library" if role == "shared" else path.name: path for role, path in made.items()}
-    facts = code | _manifest_facts({"verify": {"tolerance": tolerance}})
-    inputs["eager's results"] = reference
-    return Step("verify", name, (report,), run, inputs, facts, target=target.folder_name)
-
-
-def verify_library(
-    runner: Sequence[str], reference: Path, tolerance: float | None, subject: str, timeout: float | None = None
-) -> list[Comparison]:
-    from aitbuild.loader.remote import connect  # NumPy is slow to import
-    from aitbuild.measure.verify import compare_with_reference
-
-    with connect(runner, timeout=timeout) as model:
-        rows = compare_with_reference(model, reference, tolerance)
-    if not all(row.passed for row in rows):
-        raise Error(f"{subject} does not match eager PyTorch:\n{table(rows)}\n`aitbuild diagnose` finds the layer")
-    return rows
-
-
-def read_report(path: Path) -> list[Comparison]:
-    return [Comparison(**row) for row in json.loads(path.read_text())]
-
-
-def _manifest_facts(keys: dict[str, Any], prefix: str = "") -> dict[str, str]:
+def manifest_facts(keys: dict[str, Any], prefix: str = "") -> dict[str, str]:
     facts: dict[str, str] = {}
     for key, value in keys.items():
         if isinstance(value, dict) and prefix != "model.args.":
-            facts |= _manifest_facts(value, f"{prefix}{key}.")
+            facts |= manifest_facts(value, f"{prefix}{key}.")
         else:
             facts[f"the manifest's {prefix}{key}"] = repr(value)
     return facts

@@ -8,7 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from aitbuild import __version__, export_files
+from aitbuild import __version__
+from aitbuild.engine import check_steps
 from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.step import Step, text_step
 from aitbuild.files import data_folder, replacing, write_text
@@ -29,7 +30,7 @@ def steps(
         yield text_step(sources.setdefault(role, folder / places[role].name), text, target)
 
     described = plan.metadata | {
-        "tolerance": tolerance_for(plan.metadata, manifest.verify.tolerance),
+        "tolerance": tolerance_for(plan.metadata["precision"], manifest.verify.tolerance),
         "requires": _machine(part),
     }
     run = partial(_write_metadata, folder / "meta.json", described, made["shared"])
@@ -41,7 +42,8 @@ def steps(
     sources |= {
         "header": folder / "sources" / f"{manifest.name}.h",
         "metadata": folder / "meta.json",
-        "reference": job.folders.export / export_files.REFERENCE,
+        "reference": job.folders.checked / check_steps.PUBLISHED,
+        "verification": folder / check_steps.RECORD,
     }
     after = (*made.values(), *(step.outputs[0] for step in checks))  # a failure leaves the last good prefix
     for role, source in sources.items():

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from aitbuild import export_files
-from aitbuild.engine import model_steps, publishing
+from aitbuild.engine import check_steps, model_steps, publishing
 from aitbuild.engine.digests import Digests
 from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.step import Step, text_step
@@ -47,7 +47,8 @@ def first_stage(job: Job, digests: Digests) -> list[Step]:
 
 def second_stage(job: Job, digests: Digests) -> list[Step]:
     code = model_steps.own_code(digests)
-    return [step for part in job.targets for step in _from_plan(job, part, tools_for(job, part, digests), code)]
+    steps = (step for part in job.targets for step in _from_plan(job, part, tools_for(job, part, digests), code))
+    return [check_steps.check_step(job, code), *steps]
 
 
 def tools_for(job: Job, part: TargetJob, digests: Digests) -> Tools:
@@ -99,7 +100,8 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) ->
     made["runner"] = tools.link_program(f"{name}-run", [x.outputs[0] for x in parts], tools.toolchain.runtime_libraries)
     yield from made.values()
     files = {role: step.outputs[0] for role, step in made.items()}
-    checks = [model_steps.verify_step(job, target, files, code)] if part.verifies else []
+    checks = [check_steps.verify_step(job, target, files, code)] if part.verifies else []
+    checks.append(check_steps.record_step(job, part, code))
     yield from checks
 
     commands = [{"directory": str(folder), "file": file, "arguments": words} for file, words in tools.commands.items()]

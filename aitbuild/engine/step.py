@@ -11,7 +11,7 @@ from aitbuild.observations import Observations
 
 @dataclass(frozen=True)
 class Step:
-    kind: str  # export, plan, source, compile, pack, embed, link, verify or publish
+    kind: str  # export, plan, check, source, compile, pack, embed, link, verify or publish
     subject: str
     outputs: tuple[Path, ...]  # `run` replaces each one whole, or leaves it as it was
     run: Callable[[], Observations | None]

@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from aitbuild import export_files
 from aitbuild.children import call_in_child
+from aitbuild.engine.check_steps import check_graph_against, verify_library
 from aitbuild.engine.driver import run_build
 from aitbuild.engine.events import Listener
-from aitbuild.engine.model_steps import export_step, own_code, plan_step, verify_library
+from aitbuild.engine.job import Job
+from aitbuild.engine.model_steps import export_step, own_code, plan_step
 from aitbuild.engine.settings import Settings
 from aitbuild.errors import Error, UsageError
 from aitbuild.files import file_errors
@@ -35,11 +38,13 @@ def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -
     roles = ("runner", "reference", *project.manifest.options.link)
     if not all(folders.published(target)[role].exists() for target in targets for role in roles):
         run_build(replace(settings, verify=False), listener)
+    has_graph = False  # of the model as it is now
     if folders.work.exists():
         ledger = job.ledger()
         code = own_code(ledger.digests)
         steps = [export_step(job), *(plan_step(job, target, code) for target in targets)]
         reasons = [reason for step in steps for reason in ledger.reasons(step)]
+        has_graph = not ledger.reasons(steps[0])
         for key in (assignment.partition("=")[0] for assignment in settings.overrides):
             if any(reason.startswith(f"the manifest's {key}") for reason in reasons):
                 raise Error(f"the library was built with another {key}, and verify does not rebuild; build it first")
@@ -48,17 +53,25 @@ def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -
 
     results = {}
     with file_errors(), tempfile.TemporaryDirectory() as scratch:
-        fresh = Path(scratch, "reference.safetensors")
-        if full:
-            function = "aitbuild.frontend.exporting:record_full_reference"
-            call_in_child(function, project, fresh, doing="running the model in PyTorch", folder=project.folder)
+        fresh, slack = _record_again(job, Path(scratch), has_graph) if full else (None, None)
         for target in targets:
             files, subject = folders.published(target), f"{folders.name} for {target.name}"
-            runner, reference = (
-                [*remote.via, remote.runner or str(files["runner"])],
-                fresh if full else files["reference"],
-            )
+            runner, reference = [*remote.via, remote.runner or str(files["runner"])], fresh or files["reference"]
             tolerance = project.manifest.verify.tolerance
-            results[target.name] = verify_library(runner, reference, tolerance, subject, remote.timeout)
+            results[target.name] = verify_library(runner, reference, slack, tolerance, subject, remote.timeout)
             listener.verified(target.name, results[target.name])
     return results
+
+
+def _record_again(job: Job, folder: Path, has_graph: bool) -> tuple[Path, Path | None]:
+    """Eager's results at many more sizes, and their slack."""
+    from aitbuild.arrays import write_arrays  # NumPy is slow to import
+
+    reference, slack = folder / "reference.safetensors", folder / "slack.safetensors"
+    arguments = job.project, reference, job.folders.export / export_files.GRAPH if has_graph else None
+    function = "aitbuild.frontend.exporting:record_full_reference"
+    call_in_child(function, *arguments, doing="running the model in PyTorch", folder=job.project.folder)
+    if not has_graph:
+        return reference, None
+    write_arrays(slack, check_graph_against(job, reference).slack)
+    return reference, slack

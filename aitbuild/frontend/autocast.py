@@ -1,10 +1,13 @@
 """The regions that a model keeps out of autocast. They need float32, so `precision` leaves them alone."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._higher_order_ops.wrap import WrapWithAutocast
 from torch.amp.autocast_mode import autocast
 
 _construct = autocast.__init__
@@ -23,6 +26,18 @@ def _construct_as_asked(
 
 # From now on, because a region that is a decorator is constructed when the model's code is imported.
 autocast.__init__ = _construct_as_asked  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def keeping_places() -> Iterator[None]:
+    """While decomposing. A region's operators keep their stack traces only if an interpreter runs them."""
+    call: Any = WrapWithAutocast.__call__
+
+    def interpret(self: Any, device: str, dtype: Any, enabled: bool, cached: Any, region: Any, *args: Any) -> Any:
+        return call(self, device, dtype, enabled, cached, torch.fx.Interpreter(region).run, *args)
+
+    with mock.patch.object(WrapWithAutocast, "__call__", interpret):
+        yield
 
 
 def places_outside_autocast(module: torch.fx.GraphModule, is_outside: bool = False) -> Iterator[str]:

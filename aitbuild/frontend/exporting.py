@@ -1,7 +1,7 @@
 """The export step: a model becomes a graph, its weights, and eager's results."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import safetensors
@@ -9,17 +9,23 @@ import torch
 
 from aitbuild import export_files
 from aitbuild.files import write_text
-from aitbuild.frontend import references, samples
+from aitbuild.frontend import samples, search
 from aitbuild.frontend.calling import FlatModel
 from aitbuild.frontend.eager import Eager
 from aitbuild.frontend.faithfulness import require_faithful
 from aitbuild.frontend.fingerprint import fingerprint, state_of
 from aitbuild.frontend.importer import import_trace
 from aitbuild.frontend.loading import LoadedModel, load_model
+from aitbuild.frontend.memory import require_no_hidden_state
+from aitbuild.frontend.ones import find_other_paths
+from aitbuild.frontend.references import Recorder
 from aitbuild.frontend.taps import choose_taps, with_taps
-from aitbuild.frontend.tensors import is_zero, save_tensors
+from aitbuild.frontend.tensors import is_large, is_zero, save_tensors
 from aitbuild.frontend.tracing import trace
+from aitbuild.frontend.user_errors import running_user_code
+from aitbuild.ir.module import Module
 from aitbuild.manifest.project import Project
+from aitbuild.manifest.schema import Manifest
 from aitbuild.origins import origins_to_json, taps_to_json
 
 
@@ -30,11 +36,16 @@ class _TraceRecord:
     fingerprint: str
     weights: list[str]
     state: dict[str, bool]  # whether each starts at zero
+    large_weights: list[str]
     doubtful_sizes: list[dict[str, int]]
 
     def holds_for(self, model: FlatModel, current_fingerprint: str) -> bool:
         tensors = state_of(model)
-        return self.fingerprint == current_fingerprint and all(is_zero(tensors[x]) == y for x, y in self.state.items())
+        return (
+            self.fingerprint == current_fingerprint
+            and all(is_zero(tensors[name]) == was_zero for name, was_zero in self.state.items())
+            and all(is_large(tensors[name]) == (name in self.large_weights) for name in self.weights if name in tensors)
+        )
 
 
 def export_model(
@@ -43,18 +54,23 @@ def export_model(
     """Returns whether the last trace was reused, which the caller allows when only a checkpoint has changed."""
     model, current = FlatModel(loaded, project), fingerprint(loaded.module)
     record = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
-    traced, taps = None, {}
+    manifest, traced, taps, pins = loaded.manifest, None, {}, []
     if record is not None and record.holds_for(model, current):
         weights = _fresh_weights(model, record.weights, folder / export_files.WEIGHTS)
+        module = Module.read(folder / export_files.GRAPH)
     else:
-        traced = trace(model, loaded.manifest)
+        traced = trace(model, manifest)
         if has_taps:
             taps = choose_taps(traced)
             write_text(folder / export_files.TAPS, taps_to_json(taps.values()))
-        imported = import_trace(traced, project, loaded.manifest, list(taps))
-        weights = imported.weights
-        record = _TraceRecord(current, list(weights), imported.state, imported.doubtful_sizes)
-        write_text(folder / export_files.GRAPH, imported.module.to_json())
+        imported = import_trace(traced, project, manifest, list(taps))
+        other_paths = find_other_paths(model, traced, project, manifest)
+        weights, pins = imported.weights, other_paths.pins
+        module = replace(imported.module, conditions=(*imported.module.conditions, *other_paths.left_to_run))
+        record = _TraceRecord(
+            current, list(weights), imported.state, module.notes.large_weights, imported.doubtful_sizes
+        )
+        write_text(folder / export_files.GRAPH, module.to_json())
         write_text(folder / export_files.ORIGINS, origins_to_json(imported.origins))
         write_text(folder / export_files.TRACE, json.dumps(asdict(record)))
 
@@ -62,21 +78,45 @@ def export_model(
         message = f"the checkpoint lacks weights that would stay random: {', '.join(untrained[:8])}"
         raise project.error(("model",), f"{message}; choose another `class`, or leave their results out with `outputs`")
     save_tensors(folder / export_files.WEIGHTS, weights)
-    sizes = [] if loaded.manifest.verify.inputs else samples.quick_sizes(loaded.manifest, record.doubtful_sizes)
     eager = Eager(model, record.state)
-    recorded = references.record(eager, project, loaded.manifest, sizes)
+    recorder = Recorder(eager, project, manifest, module)
+    recorder.record_samples()
+    if not manifest.verify.inputs:
+        small = search.small_sizes(manifest, record.doubtful_sizes)
+        recorder.record_small([sizes for sizes in small if search.is_supported(module, sizes)])
+    with running_user_code("running the model in PyTorch again"):
+        require_no_hidden_state(model, eager, *recorder.two_inputs())
     if traced is not None:
-        require_faithful(traced, eager, project, loaded.manifest, record.doubtful_sizes)
-        recorded = with_taps(recorded, traced, list(taps), eager) if has_taps else recorded
+        require_faithful(traced, eager, project, manifest, record.doubtful_sizes, _sizes_along(pins, manifest, module))
+    if not manifest.verify.inputs:
+        budget = replace(search.DEFAULT, recorded_bytes=search.FULL.recorded_bytes) if has_taps else search.DEFAULT
+        recorder.record_large(search.larger_sizes(manifest, module, budget))
+    recorded = recorder.tensors()
+    if traced is not None and has_taps:
+        recorded = with_taps(recorded, traced, list(taps), eager)
     save_tensors(folder / export_files.REFERENCE, recorded)
     eager.reset()
     return traced is None
 
 
-def record_full_reference(project: Project, path: Path) -> None:
-    loaded = load_model(project)
-    eager = Eager(FlatModel(loaded, project), state=None)
-    save_tensors(path, references.record(eager, project, loaded.manifest, samples.full_sizes(loaded.manifest)))
+def record_full_reference(project: Project, path: Path, graph: Path | None) -> None:
+    loaded, module = load_model(project), Module.read(graph) if graph else None
+    manifest = loaded.manifest
+    recorder = Recorder(Eager(FlatModel(loaded, project), state=None), project, manifest, module)
+    recorder.record_samples()
+    small = search.small_sizes(manifest)
+    large = search.named_sizes(manifest) + (search.larger_sizes(manifest, module, search.FULL) if module else [])
+    all_sizes = [sizes for sizes in search.distinct(small + large) if not module or search.is_supported(module, sizes)]
+    recorder.record_small([sizes for sizes in all_sizes if sizes in small])
+    recorder.record_large([sizes for sizes in all_sizes if sizes not in small])
+    save_tensors(path, recorder.tensors())
+
+
+def _sizes_along(pins: list[samples.Sizes], manifest: Manifest, module: Module) -> list[samples.Sizes]:
+    """For each set of pinned dims, the others small and as large as is quick."""
+    odd, most = samples.tracing_sizes(manifest), {dim.name: dim.max for dim in manifest.dim_ranges()}
+    large = (search.largest_towards(module, odd | pin, most | pin, search.DEFAULT, share=0.05) for pin in pins)
+    return [*(odd | pin for pin in pins), *filter(None, large)]
 
 
 def _fresh_weights(model: FlatModel, names: list[str], last: Path) -> dict[str, torch.Tensor]:

@@ -2,7 +2,7 @@
 
 Tracing takes every size to be 2 or more, and records no condition for a branch such as `if len(x) == 1`,
 or for the length of `x[:2]`.
-Verification would find the difference, but a library for another machine is not verified where it is built.
+Verification might find the difference, but could not say what to change.
 """
 
 import math
@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 import torch
 
-from aitbuild.frontend import samples
+from aitbuild.frontend import samples, search
 from aitbuild.frontend.eager import Eager
+from aitbuild.frontend.ones import dims_that_give_a_one
 from aitbuild.frontend.provenance import origin_of
 from aitbuild.frontend.replay import Replay
 from aitbuild.frontend.tracing import Trace
@@ -20,12 +21,17 @@ from aitbuild.manifest.schema import Manifest
 
 
 def require_faithful(
-    trace: Trace, eager: Eager, project: Project, manifest: Manifest, doubtful: Sequence[samples.Sizes]
+    trace: Trace,
+    eager: Eager,
+    project: Project,
+    manifest: Manifest,
+    doubtful: Sequence[samples.Sizes],
+    further: Sequence[samples.Sizes],
 ) -> None:
-    varying = {dim.name for dim in manifest.dim_ranges() if dim.min < dim.max}
-    extents = [extent for spec in manifest.inputs.values() for extent in spec.shape if extent.dim in varying]
-    for sizes in reversed(samples.quick_sizes(manifest, doubtful)):
-        suspects = [extent.dim for extent in extents if extent.dim and extent.size(sizes) == 1]
+    """`further` has larger sizes, at which the model is known to take another path than the trace did."""
+    ones = dims_that_give_a_one(manifest)
+    for sizes in (*reversed(search.small_sizes(manifest, doubtful)), *further):
+        suspects = [name for name, size in ones.items() if sizes[name] == size]
         suspects += [name for doubt in doubtful if doubt.items() <= sizes.items() for name in doubt]
         if not suspects:
             continue

@@ -4,7 +4,7 @@ Loading a checkpoint can change more than tensors, through hooks. While this sta
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -18,7 +18,21 @@ def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 def fingerprint(model: torch.nn.Module) -> str:
-    state = {id(tensor) for tensor in state_of(model).values()}
+    return _digest(model, {id(tensor) for tensor in state_of(model).values()}, stops_at_modules=False)
+
+
+def attribute_fingerprints(model: torch.nn.Module) -> dict[str, str]:
+    """Of each plain attribute of each module, by its path."""
+    state, own = {id(tensor) for tensor in state_of(model).values()}, vars(torch.nn.Module())
+    attributes = ((path, *item) for path, module in model.named_modules() for item in vars(module).items())
+    return {
+        f"{path}.{name}".lstrip("."): _digest(value, state, stops_at_modules=True)
+        for path, name, value in attributes
+        if name not in own
+    }
+
+
+def _digest(root: Any, state: Container[int], stops_at_modules: bool) -> str:
     addresses: dict[int, int] = {}  # numbered, to tell which weights are tied
     visited: dict[int, Any] = {}
 
@@ -30,12 +44,14 @@ def fingerprint(model: torch.nn.Module) -> str:
             yield from _describe_tensor(value, addresses, with_values=id(value) not in state)
         elif hasattr(value, "tobytes"):
             yield hashlib.sha256(value.tobytes()).hexdigest()
+        elif stops_at_modules and isinstance(value, torch.nn.Module):
+            return
         elif id(value) not in visited and (depth < _DEEPEST or isinstance(value, torch.nn.Module)):
             visited[id(value)] = value
             for part in _parts(value):
                 yield from describe(part, 1 if isinstance(value, torch.nn.Module) else depth + 1)
 
-    return hashlib.sha256("\0".join(describe(model, 0)).encode(errors="replace")).hexdigest()
+    return hashlib.sha256("\0".join(describe(root, 0)).encode(errors="replace")).hexdigest()
 
 
 def _describe_tensor(tensor: torch.Tensor, addresses: dict[int, int], with_values: bool) -> Iterator[str]:

@@ -9,13 +9,13 @@ from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
+from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
 from aitbuild.dtypes import BOOL, MAX_RANK
 from aitbuild.errors import Error
 from aitbuild.frontend.assertions import assertions_in, message_of, with_place
-from aitbuild.frontend.conditions import require_conditions
+from aitbuild.frontend.conditions import Conditions
 from aitbuild.frontend.lowering import lowering_of
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.frontend.lowering.numbers import NUMBER_TYPES, lower_number
@@ -23,7 +23,7 @@ from aitbuild.frontend.provenance import origin_of
 from aitbuild.frontend.refusals import reason_against, report
 from aitbuild.frontend.sizes import Sizes
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large, is_zero
-from aitbuild.frontend.tracing import Trace, is_view, needed_for
+from aitbuild.frontend.tracing import Trace, inputs_of, is_view, needed_for
 from aitbuild.ir import ops, verifier, views
 from aitbuild.ir.graph import Graph, Input, Node, State, Weight, ancestors
 from aitbuild.ir.index import ONE, ZERO, Index, product
@@ -50,13 +50,13 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest, taps: Seque
     placeholders = dict(
         zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
     )
-    inputs = [node for node, spec in placeholders.items() if spec.kind == InputKind.USER_INPUT]
+    inputs = inputs_of(program)
     sizes = Sizes(manifest.dim_ranges(), manifest.input_ports(), [node.meta["val"] for node in inputs])
     importer = _Importer(program, sizes, inputs, {node: spec.target for node, spec in placeholders.items()})
     returned = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
     results = [node for node, spec in returned if spec.kind != OutputKind.TOKEN]  # tokens only order side effects
     try:
-        doubtful = require_conditions(sizes, project)
+        (conditions := Conditions(sizes, project)).require_all()
     except UnsupportedError as error:
         raise project.error(("dims",), f"the model ties its inputs' sizes together with {error}") from None
     graph = importer.run([*results[len(mutated) :], *taps], dict(zip(mutated, results, strict=False)))
@@ -77,7 +77,8 @@ def import_trace(trace: Trace, project: Project, manifest: Manifest, taps: Seque
         float32_origins=[number for number, place in enumerate(importer.places) if place in trace.float32_places],
         large_weights=[name for name, tensor in weights.items() if is_large(tensor)],
     )
-    return Imported(Module(graph, signature, notes), importer.origins, weights, state, doubtful)
+    module = Module(graph, signature, notes, tuple(dict.fromkeys(conditions.left_to_run)))
+    return Imported(module, importer.origins, weights, state, conditions.doubtful)
 
 
 class _Importer:

@@ -1,17 +1,21 @@
 """torch.export, with the dims that the manifest declares."""
 
+import contextlib
 import operator
 import warnings
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
+from torch.export.graph_signature import InputKind
 
 from aitbuild.errors import Error
 from aitbuild.frontend import samples
-from aitbuild.frontend.autocast import places_outside_autocast
+from aitbuild.frontend.autocast import keeping_places, places_outside_autocast
 from aitbuild.frontend.calling import FlatModel, Observed
+from aitbuild.frontend.decisions import Decisions, recording_decisions
 from aitbuild.frontend.decompositions import decompositions
 from aitbuild.frontend.fast_path import without_fast_path
 from aitbuild.frontend.lowering import lowering_of
@@ -26,33 +30,64 @@ class Trace:
     structure: Any
     output_names: tuple[str, ...]
     float32_places: frozenset[str]  # the stack traces of the operators that the model keeps out of autocast
+    decisions: Decisions
+
+
+@dataclass(frozen=True)
+class Exported:
+    """What torch.export gives, and what it does not record."""
+
+    program: ExportedProgram
+    observed: Observed
+    decisions: Decisions
 
 
 def trace(model: FlatModel, manifest: Manifest) -> Trace:
     sizes = samples.tracing_sizes(manifest)
-    varying = {dim.name for dim in manifest.dim_ranges() if dim.min < dim.max}
-    # AUTO never fails, so that every condition reaches `require_conditions`, which can say what to change.
+    at = ", ".join(f"{dim.name} = {sizes[dim.name]}" for dim in manifest.dim_ranges() if dim.min < dim.max)
+    hint = f"it was traced with {at}; if it needs other sizes, change min or multiple_of" * bool(at)
+    with running_user_code("tracing the model", hint):
+        exported = export(model, manifest, pinned={})
+        program, observed = exported.program, exported.observed
+        _refuse_impossible_state(program, observed.resized_buffers)
+        float32_places = frozenset(places_outside_autocast(program.graph_module))
+        # Decomposing traces everything a second time, so it is only done for a graph that needs it.
+        if any(node.op == "call_function" and not _is_direct(node) for node in program.graph.nodes):
+            hiding = {node.target for node in program.graph.nodes if _hides_a_mutation(node)}
+            with _tracing(model), keeping_places():
+                program = program.run_decompositions(decompositions(hiding))
+    return Trace(program, observed.structure, observed.output_names, float32_places, exported.decisions)
+
+
+def export(model: FlatModel, manifest: Manifest, pinned: Mapping[str, int]) -> Exported:
+    """The dims in `pinned` have those sizes alone."""
+    varying = {dim.name for dim in manifest.dim_ranges() if dim.min < dim.max and dim.name not in pinned}
+    # AUTO never fails, so that every condition reaches `Conditions`, which can say what to change.
     dynamic = tuple(
         {axis: Dim.AUTO for axis, extent in enumerate(spec.shape) if extent.dim in varying} or None
         for spec in manifest.inputs.values()
     )
+    inputs = tuple(samples.random_inputs(manifest, {**samples.tracing_sizes(manifest), **pinned}))
     observed: list[Observed] = []  # export undoes changes to the model's own attributes
-    at = ", ".join(f"{name} = {sizes[name]}" for name in sizes if name in varying)
-    hint = f"it was traced with {at}; if it needs other sizes, change min or multiple_of" * bool(at)
-    with running_user_code("tracing the model", hint), torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        inputs = tuple(samples.random_inputs(manifest, sizes))
-        model.on_traced = lambda seen: observed.append(seen)
-        with substituting(), without_fast_path(model):
+    model.on_traced = lambda seen: observed.append(seen)
+    try:
+        with _tracing(model), recording_decisions() as decisions:
             program = torch.export.export(model, inputs, dynamic_shapes=(dynamic,) if varying else None, strict=False)
-            float32_places = frozenset(places_outside_autocast(program.graph_module))
-            model.on_traced = None
-            _refuse_impossible_state(program, observed[-1].resized_buffers)
-            # Decomposing traces everything a second time, so it is only done for a graph that needs it.
-            if any(node.op == "call_function" and not _is_direct(node) for node in program.graph.nodes):
-                hiding = {node.target for node in program.graph.nodes if _hides_a_mutation(node)}
-                program = program.run_decompositions(decompositions(hiding))
-    return Trace(program, observed[-1].structure, observed[-1].output_names, float32_places)
+    finally:
+        model.on_traced = None
+    return Exported(program, observed[-1], decisions)
+
+
+def inputs_of(program: ExportedProgram) -> list[torch.fx.Node]:
+    placeholders = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    return [node for node, spec in placeholders if spec.kind == InputKind.USER_INPUT]
+
+
+@contextlib.contextmanager
+def _tracing(model: FlatModel) -> Iterator[None]:
+    with torch.no_grad(), warnings.catch_warnings(), substituting(), without_fast_path(model):
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _refuse_impossible_state(program: ExportedProgram, resized: list[str]) -> None:

@@ -17,7 +17,7 @@ from aitbuild.ir import graph as ir
 from aitbuild.ir import loops, scalar
 from aitbuild.ir.convolution import convolution_by_patches
 from aitbuild.ir.graph import Node, ancestors
-from aitbuild.ir.index import Atom, Coord, Index
+from aitbuild.ir.index import Atom, Coord, Dim, Index
 from aitbuild.ir.shapes import flatten
 from aitbuild.ir.winograd import winograd_in_matmuls
 
@@ -65,27 +65,39 @@ _INDEX_OPERATORS = {"div": np.floor_divide, "mod": np.remainder, "min": np.minim
 
 
 def evaluate(
-    roots: Sequence[Node], leaf: Callable[[Node], Array], dims: Mapping[Atom, int] | None = None
+    roots: Sequence[Node],
+    leaf: Callable[[Node], Array],
+    dims: Mapping[Atom, int] | None = None,
+    adjust: Callable[[Node, Array], Array] = lambda _, value: value,
+    known: Mapping[Node, Array] | None = None,
 ) -> list[Array]:
     """The roots' values, each in its own type. `leaf` gives the value of an input or a weight.
 
+    `adjust` sees each value that is computed outside a loop, and may replace it.
     It raises OverflowError if a root's type is checked and its value does not fit.
     """
-    nodes = ancestors(roots)
+    nodes = ancestors(roots, known or ())
     waiting = Counter([*roots, *(arg for node in nodes for arg in node.args)])
-    values: dict[Node, Array] = {}
+    values = dict(known or {})
     inside = loops.bodies(nodes)
     with np.errstate(all="ignore"):
         for node in (node for node in nodes if node not in inside):
             if isinstance(node.op, ir.History):
                 _run_loop(node, [x for x, step in inside.items() if step is node.op.step], values, dims or {})
             result = leaf(node) if isinstance(node.op, ir.LEAVES) else _compute(node, values, dims or {})
-            values[node] = np.asarray(result, numpy_type(node.dtype.arithmetic))
+            values[node] = adjust(node, np.asarray(result, numpy_type(node.dtype.arithmetic)))
             waiting.subtract(node.args)
             for arg in node.args:
                 if not waiting[arg]:
                     values.pop(arg, None)
         return [_stored(values[root], root.dtype) for root in roots]
+
+
+def evaluate_at_sizes(expr: scalar.Expr, dims: Mapping[Dim, Any]) -> Array:
+    """An expression of the dims alone. Each dim has a number, or an array of them."""
+    atoms: dict[Atom, Any] = dict(dims.items())
+    with np.errstate(all="ignore"):
+        return _scalar(expr, [], lambda size: size.evaluate(atoms, _INDEX_OPERATORS), {})
 
 
 def _run_loop(history: Node, body: list[Node], values: dict[Node, Array], dims: Mapping[Atom, int]) -> None:
@@ -234,5 +246,5 @@ def _chosen(
 def _checked(indices: Array, size: int, wraps: bool) -> Array:
     outside = (indices >= size) | (indices < (-size if wraps else 0))
     if outside.any():
-        raise Error(f"the model uses a constant tensor at index {indices[outside][0]}, but its size is {size}")
+        raise Error(f"the model uses a tensor at index {indices[outside][0]}, but its size is {size}")
     return indices

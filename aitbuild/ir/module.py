@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -35,6 +36,14 @@ class Module:
     signature: Signature
     notes: Notes = field(default_factory=Notes)
     conditions: tuple[SizeCondition, ...] = ()
+
+    def atoms_at(self, sizes: Mapping[str, int]) -> dict[Atom, int]:
+        return {dim_atom(dim): sizes[dim.name] // dim.multiple_of for dim in self.signature.dims}
+
+    def precision(self, option: str | None) -> str:
+        """The lowest in the model or the manifest's options."""
+        used = {node.dtype.name for node in self.graph.nodes} | {option}
+        return next((name for name in ("bfloat16", "float16") if name in used), "float32")
 
     def to_json(self) -> str:
         conditions = Graph(tuple(ops.generate((), x.holds, x.holds.dtype) for x in self.conditions), {})

@@ -1,14 +1,16 @@
 """Finds the operator at which a library, built with every result as an output, first departs from eager PyTorch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
-from aitbuild.arrays import Array, read_arrays
+from aitbuild.arrays import Array
+from aitbuild.errors import Error
 from aitbuild.loader.calling import BaseModel
-from aitbuild.measure.verify import recorded_cases, relative_error, shapes_text
+from aitbuild.measure.recorded import cases_in, read_recorded
+from aitbuild.measure.verify import compare_case
 from aitbuild.origins import Origin, Tap
 
 _LARGEST_FLOAT16 = 65504.0
@@ -23,23 +25,30 @@ class Finding:
     keep_float32: list[str] = field(default_factory=list)  # which may cure it
 
 
-def diagnose(model: BaseModel, reference: Path, taps: Sequence[Tap], tolerance: float) -> Finding | None:
-    recorded, count = read_arrays(reference), len(model.signature.outputs)
+def diagnose(model: BaseModel, reference: Sequence[Path], taps: Sequence[Tap], tolerance: float) -> Finding | None:
+    count = len(model.signature.outputs)
     first_tap = count - len(taps)
-    for case, inputs in recorded_cases(recorded, model.signature).items():
+    for case in cases_in(read_recorded(*reference), model.signature):
+        wanted = [x.value for x in case.expected[:count]]
+        shapes, expected = case.title, wanted[first_tap:]
         model.reset()
-        got = model.run_flat([array.copy() for array in inputs])
-        wanted = [recorded[f"{case}/output/{number}"] for number in range(count)]
-        errors = [relative_error(x, y, y.dtype.kind == "f") for x, y in zip(got, wanted, strict=True)]
-        departs = [error > tolerance * (y.dtype.kind == "f") for (error, _), y in zip(errors, wanted, strict=True)]
-        shapes, expected = shapes_text(inputs), wanted[first_tap:]
+        try:
+            got = model.run_flat([array.copy() for array in case.inputs])
+        except Error as error:
+            if (number := _first_overflow(taps, expected, str(error))) is None:
+                raise
+            return Finding(
+                shapes, "is the first to overflow", taps[number].origin, *_cure(model, taps, expected, number)
+            )
+        rows = compare_case(replace(case, expected=case.expected[:count]), got, tolerance)
+        departs = [row.verdict == "mismatch" for row in rows]
         if any(departs[:first_tap]):
             number = _first_cause(taps, departs[first_tap:])
             if number is None:
                 advice = "the model does something else while it is traced, as with torch.compiler.is_compiling()"
                 return Finding(shapes, "every traced operator is right, but the trace differs from eager", None, advice)
-            error, remark = errors[first_tap + number]
-            problem = f"is the first to depart from eager: relative error {error:.1e} {remark}".strip()
+            row = rows[first_tap + number]
+            problem = f"is the first to depart from eager: relative error {row.error:.1e} {row.remark}".strip()
             return Finding(shapes, problem, taps[number].origin, *_cure(model, taps, expected, number))
         if not all(np.isfinite(array).all() for array in wanted[:first_tap]):
             number = _first_cause(taps, [not np.isfinite(array).all() for array in expected])
@@ -60,6 +69,18 @@ def _first_cause(taps: Sequence[Tap], is_bad: Sequence[bool]) -> int | None:
     return min(guilty, default=None)
 
 
+def _first_overflow(taps: Sequence[Tap], expected: Sequence[Array], message: str) -> int | None:
+    """In a layer that the library's message names, if there is one. Masks are too large as well, and do no harm."""
+    if "too large for float16" not in message:
+        return None
+    large = [number for number, values in enumerate(expected) if _largest(values) > _LARGEST_FLOAT16]
+    return min(large, key=lambda number: f" {taps[number].origin.layer} " not in message, default=None)
+
+
+def _largest(values: Array) -> float:
+    return float(np.abs(values[np.isfinite(values)]).max(initial=0)) if values.dtype.kind == "f" else 0.0
+
+
 def _cure(model: BaseModel, taps: Sequence[Tap], expected: Sequence[Array], number: int) -> tuple[str, list[str]]:
     precision = model.metadata["precision"]
     if precision == "float32":
@@ -68,7 +89,7 @@ def _cure(model: BaseModel, taps: Sequence[Tap], expected: Sequence[Array], numb
             [],
         )
     involved = [*taps[number].sources, number]
-    largest = [float(np.abs(x[np.isfinite(x)]).max(initial=0)) if x.dtype.kind == "f" else 0.0 for x in expected]
+    largest = list(map(_largest, expected))
     advice = f"{precision} may be too coarse for it"
     if precision == "float16" and largest[worst := max(involved, key=largest.__getitem__)] > _LARGEST_FLOAT16:
         advice = f"{taps[worst].origin.layer} gives values up to {largest[worst]:.1e}, and float16 ends at 65504"

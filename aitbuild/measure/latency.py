@@ -11,9 +11,9 @@ import numpy as np
 from aitbuild.errors import Error
 from aitbuild.loader.model import load
 from aitbuild.manifest.project import Project
+from aitbuild.measure.comparing import compare
 from aitbuild.measure.inputs import Inputs, sizes_text
 from aitbuild.measure.report import tolerance_for
-from aitbuild.measure.verify import relative_error
 
 Contender = tuple[Callable[[], None], Callable[[], object]]  # what resets its state, and what calls it
 
@@ -42,7 +42,7 @@ def race(
     from aitbuild.frontend.peer import Peer
 
     ours = load(library, threads=threads)
-    tolerance = tolerance_for(ours.metadata, project.manifest.verify.tolerance)
+    tolerance = tolerance_for(ours.metadata["precision"], project.manifest.verify.tolerance)
     peer = Peer(project, ours.metadata, threads)
     inputs = Inputs(ours.signature, reference)
     races = []
@@ -50,7 +50,7 @@ def race(
         arrays = list(inputs.at(sizes).values())
         ours.reset()
         results = zip(ours.run_flat([x.copy() for x in arrays]), peer.expected(arrays), strict=True)
-        error = max(relative_error(got, wanted, wanted.dtype.kind == "f")[0] for got, wanted in results)
+        error = max(compare(got, wanted, wanted.dtype.kind == "f").error for got, wanted in results)
         if error > tolerance:
             raise Error(f"at {sizes_text(sizes)} the library is {error:.1e} from eager PyTorch, so it is not timed")
         tensors = peer.on_device(arrays)

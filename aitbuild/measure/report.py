@@ -1,10 +1,12 @@
 """The result of a verification, and its table."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 DEFAULT_TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+
+Verdict = Literal["ok", "mismatch", "nothing compared"]
 
 
 @dataclass(frozen=True)
@@ -13,15 +15,26 @@ class Comparison:
     output: str
     error: float  # relative; for integers and booleans, the share of elements that differ
     tolerance: float
-    remark: str = ""
+    remark: str
+    verdict: Verdict
 
     @property
     def passed(self) -> bool:
-        return self.error <= self.tolerance
+        return self.verdict == "ok"
 
 
-def tolerance_for(metadata: Mapping[str, Any], manifests: float | None) -> float:
-    return DEFAULT_TOLERANCES[metadata["precision"]] if manifests is None else manifests
+def tolerance_for(precision: str, manifests: float | None) -> float:
+    return DEFAULT_TOLERANCES[precision] if manifests is None else manifests
+
+
+def has_mismatch(comparisons: Iterable[Comparison]) -> bool:
+    return any(row.verdict == "mismatch" for row in comparisons)
+
+
+def unchecked_outputs(comparisons: list[Comparison]) -> list[str]:
+    """Those of which no case compared anything."""
+    checked = {row.output for row in comparisons if row.verdict != "nothing compared"}
+    return list(dict.fromkeys(row.output for row in comparisons if row.output not in checked))
 
 
 def table(comparisons: list[Comparison]) -> str:
@@ -31,10 +44,16 @@ def table(comparisons: list[Comparison]) -> str:
         (
             row.inputs,
             row.output,
-            f"{row.error:.1e}",
+            "-" if row.verdict == "nothing compared" else f"{row.error:.1e}",
             f"{row.tolerance:.1e}",
-            "ok" if row.passed else f"MISMATCH {row.remark}",
+            f"MISMATCH {row.remark}" if row.verdict == "mismatch" else row.verdict,
         )
         for row in comparisons
     ]
-    return tabulate(rows, headers=("inputs", "output", "relative error", "tolerance", ""), disable_numparse=True)
+    text = tabulate(rows, headers=("inputs", "output", "relative error", "tolerance", ""), disable_numparse=True)
+    if names := ", ".join(unchecked_outputs(comparisons)):
+        text += (
+            f"\n\nNOT VERIFIED: {names}. Eager gives only zeros, NaN, infinities or near ties there; "
+            "set the inputs' `values`, or give verify.inputs"
+        )
+    return text

@@ -1,4 +1,4 @@
-// Compares a model with eager PyTorch's recorded results, by the rules of aitbuild/measure/verify.py.
+// Compares a model with eager PyTorch's recorded results, by the rules of aitbuild/measure/comparing.py.
 #pragma once
 
 #include <math.h>
@@ -10,30 +10,61 @@ namespace runner {
 
 inline bool is_float(int32_t dtype) { return dtype <= AIT_BFLOAT16 || dtype == AIT_FLOAT64; }
 
-inline double float_at(const Tensor& tensor, size_t i) {
+inline long double number_at(const Tensor& tensor, size_t i) {
   const auto as = [&](auto value) { return memcpy(&value, &tensor.bytes[i * sizeof value], sizeof value), value; };
-  if (tensor.form.dtype == AIT_FLOAT16) return ait::widen(as(ait::f16()));
-  if (tensor.form.dtype == AIT_BFLOAT16) return ait::widen(as(ait::bf16()));
-  return tensor.form.dtype == AIT_FLOAT32 ? as(0.f) : as(0.);
+  switch (tensor.form.dtype) {
+    case AIT_FLOAT16: return ait::widen(as(ait::f16()));
+    case AIT_BFLOAT16: return ait::widen(as(ait::bf16()));
+    case AIT_FLOAT32: return as(0.f);
+    case AIT_FLOAT64: return as(0.);
+    case AIT_INT64: return as(int64_t());
+    case AIT_INT32: return as(int32_t());
+    case AIT_INT16: return as(int16_t());
+    case AIT_INT8: return as(int8_t());
+    default: return as(uint8_t());
+  }
 }
 
-// For integers, the share of elements that differ.
-inline double relative_error(const Tensor& result, const Tensor& expected) {
+inline size_t count_of(const Tensor& tensor) { return tensor.bytes.size() / ait::describe(tensor.form.dtype).size; }
+
+struct Expected {
+  const Tensor& values;
+  const Tensor* slack;  // how far each element may move; infinity frees it
+  long double fill;     // the magnitude from which elements are a mask's fill
+};
+
+struct Difference {
+  double error;  // for integers, the share of elements that differ
+  bool has_content;
+};
+
+inline Difference difference_of(const Tensor& result, const Expected& expected) {
+  constexpr int kOneElement = 10;
   const int32_t type = result.form.dtype;
-  const bool is_comparable = is_float(type) ? is_float(expected.form.dtype) : type == expected.form.dtype;
-  if (!is_comparable || shape_text(result.form, ",") != shape_text(expected.form, ",")) return INFINITY;
-  const size_t size = ait::describe(type).size, count = result.bytes.size() / size;
-  long double difference = 0, norm = 0;  // in which no square of a double overflows
-  for (size_t i = 0; i < count; ++i) {
-    if (!is_float(type)) {
-      difference += memcmp(&result.bytes[i * size], &expected.bytes[i * size], size) != 0;
-    } else if (const long double got = float_at(result, i), wanted = float_at(expected, i); isfinite(got - wanted)) {
-      difference += (got - wanted) * (got - wanted), norm += wanted * wanted;
-    } else if (got != wanted && !(isnan(got) && isnan(wanted))) {
-      return INFINITY;
+  const size_t count = count_of(result);
+  const bool is_comparable = is_float(type) ? is_float(expected.values.form.dtype) : type == expected.values.form.dtype;
+  if (!is_comparable || shape_text(result.form, ",") != shape_text(expected.values.form, ",")) return {INFINITY, true};
+  if (expected.slack && count_of(*expected.slack) != count) throw std::runtime_error("the recorded results are damaged");
+  bool has_content = false, has_other_specials = false;
+  const auto for_each = [&](const auto& visit) {  // in long double, in which no square of a double overflows
+    for (size_t i = 0; i < count; ++i) {
+      const long double got = number_at(result, i), wanted = number_at(expected.values, i);
+      const long double slack = expected.slack ? number_at(*expected.slack, i) : 0;
+      if (!isfinite(slack)) continue;
+      if (isfinite(got - wanted)) visit(fmaxl(fabsl(got - wanted) - slack, 0), fabsl(wanted));
+      else has_other_specials |= got != wanted && !(isnan(got) && isnan(wanted));
     }
-  }
-  return difference == 0 ? 0 : is_float(type) ? sqrtl(difference / norm) : difference / count;
+  };
+  long double differing = 0, ordinary = 0, gaps = 0, sizes = 0, worst = 0;
+  for_each([&](long double gap, long double size) {
+    has_content |= size > 0, differing += gap > 0;
+    if (size < expected.fill) ++ordinary, gaps += gap * gap, sizes += size * size;
+  });
+  if (has_other_specials) return {INFINITY, true};
+  if (!differing || !is_float(type)) return {double(differing ? differing / count : 0), has_content};
+  const long double typical = ordinary ? sqrtl(sizes / ordinary) : 0;
+  for_each([&](long double gap, long double size) { worst = gap > 0 ? fmaxl(worst, gap / (size + typical)) : worst; });
+  return {double(fmaxl(gaps > 0 ? sqrtl(gaps / sizes) : 0, worst / kOneElement)), has_content};
 }
 
 // Empty if there is no such case.
@@ -52,23 +83,30 @@ inline bool check(Service& service, const Tensors& recorded, double tolerance) {
   bool passed = true;
   int number = 0;
   for (; recorded.count(std::to_string(number) + "/output/0"); ++number) {
-    const auto find = [&](const char* role, int i) { return recorded.find(std::to_string(number) + role + std::to_string(i)); };
-    const Tensors inputs = recorded_inputs(info, recorded, number);
-    if (!recorded.count(std::to_string(number) + "/continues")) service.reset();
-    const Tensors results = service.run(inputs);
-    const auto compare = [&](const std::string& name, Tensors::const_iterator expected) {
-      if (expected == recorded.end()) throw std::runtime_error("the recorded results have no '" + name + "'");
-      const Tensor& result = results.at(name);
-      const double error = relative_error(result, expected->second), limit = is_float(result.form.dtype) ? tolerance : 0;
-      printf("case %d, %s [%s]: relative error %.1e, tolerance %.1e: %s\n", number, name.c_str(),
-             shape_text(result.form, ", ").c_str(), error, limit, error <= limit ? "ok" : "MISMATCH");
-      passed &= error <= limit;
+    const auto find = [&](const std::string& key) {
+      const auto found = recorded.find(std::to_string(number) + "/" + key);
+      return found == recorded.end() ? nullptr : &found->second;
     };
-    for (int i = 0; i < info.output_count; ++i) compare(info.outputs[i].name, find("/output/", i));
+    const Tensors inputs = recorded_inputs(info, recorded, number);
+    if (!find("continues")) service.reset();
+    const Tensors results = service.run(inputs);
+    const auto compare = [&](const std::string& name, const std::string& key, const Tensor* otherwise) {
+      const Tensor *values = find(key) ? find(key) : otherwise, *fill = find(key + "/fill");
+      if (!values) throw std::runtime_error("the recorded results have no '" + name + "'");
+      const Tensor& result = results.at(name);
+      const Expected expected{*values, find(key + "/slack"), fill && count_of(*fill) ? number_at(*fill, 0) : INFINITY};
+      const Difference found = difference_of(result, expected);
+      const double limit = is_float(result.form.dtype) ? tolerance : 0;
+      const char* verdict = !(found.error <= limit) ? "MISMATCH" : found.has_content ? "ok" : "nothing compared";
+      printf("case %d, %s [%s]: relative error %.1e, tolerance %.1e: %s\n", number, name.c_str(),
+             shape_text(result.form, ", ").c_str(), found.error, limit, verdict);
+      passed &= found.error <= limit;
+    };
+    for (int i = 0; i < info.output_count; ++i) compare(info.outputs[i].name, "output/" + std::to_string(i), nullptr);
     for (int i = 0; i < info.input_count; ++i) {
-      const auto changed = find("/changed/", i);
+      const std::string position = std::to_string(i);
       if (info.inputs[i].is_written)
-        compare(std::string("changed/") + info.inputs[i].name, changed != recorded.end() ? changed : find("/input/", i));
+        compare(std::string("changed/") + info.inputs[i].name, "changed/" + position, find("input/" + position));
     }
   }
   if (!number) throw std::runtime_error("the file has no recorded results");

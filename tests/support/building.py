@@ -3,14 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 import yaml
 
 import aitbuild
-from aitbuild.engine import model_steps
+from aitbuild.engine import check_steps, model_steps
 from aitbuild.engine.settings import Settings
 from aitbuild.engine.stages import first_stage, second_stage, tools_for
+from aitbuild.frontend import search
 from aitbuild.frontend.exporting import export_model
 from aitbuild.frontend.loading import LoadedModel, load_model
 from aitbuild.plan import Plan, PlannedKernel
@@ -64,12 +66,19 @@ class Built:
         return aitbuild.load(self.library, **options)
 
     @property
+    def verification(self):
+        return check_steps.read_report(self.work / check_steps.REPORT)
+
+    @property
     def launches(self):
         return self.plan.metadata["launches"]
 
 
-def export(folder, module, inputs, dims=None, target="cpu", name="model", **keys):
-    """`inputs` is a list of specs, and `dims` maps names to their max, or to their manifest entry."""
+def export(folder, module, inputs, dims=None, target="cpu", name="model", verifies=False, **keys):
+    """`inputs` is a list of specs, and `dims` maps names to their max, or to their manifest entry.
+
+    Unless the build `verifies`, no large cases are recorded, since the test has its own.
+    """
     manifest = {
         "name": name,
         "model": {"source": "held.by.the.test:module"},
@@ -80,8 +89,9 @@ def export(folder, module, inputs, dims=None, target="cpu", name="model", **keys
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
-    job = Settings(folder / "build.yaml", verify=False).job()
-    export_model(LoadedModel(module.eval(), job.project.manifest, frozenset()), job.project, job.folders.export)
+    job = Settings(folder / "build.yaml", verify=verifies).job()
+    with mock.patch.object(search, "DEFAULT", search.DEFAULT if verifies else search.Budget(0, 0, 0)):
+        export_model(LoadedModel(module.eval(), job.project.manifest, frozenset()), job.project, job.folders.export)
     return job
 
 
@@ -125,7 +135,7 @@ def finish(job, as_one_file, is_emulated=False):
         if as_one_file and stage is second_stage:
             _join_kernels(job.folders.work_for(part.target) / model_steps.PLAN)
         steps = stage(job, ledger.digests)
-        for kind in ("plan", "source", "pack", "compile", "embed", "link", "verify", "metadata", "publish"):
+        for kind in ("plan", "source", "pack", "compile", "embed", "link", "check", "verify", "metadata", "publish"):
             with ThreadPoolExecutor(1 if kind == "link" else 4) as pool:
                 list(pool.map(ledger.perform, [step for step in steps if _phase(step) == kind]))
     work = job.folders.work_for(part.target)
@@ -138,7 +148,7 @@ def finish(job, as_one_file, is_emulated=False):
 
 
 def _phase(step):
-    return "metadata" if (step.kind, step.subject) == ("source", "meta.json") else step.kind
+    return "metadata" if step.kind == "source" and step.subject in ("meta.json", "verification.json") else step.kind
 
 
 def _join_kernels(path):

@@ -1,5 +1,9 @@
-"""Seeded random models of views, broadcasts, reductions, matmuls, convolutions and mixed types, with dynamic dims."""
+"""Seeded random models of views, broadcasts, reductions, matmuls, convolutions and mixed types, with dynamic dims.
 
+One input has hard values: ties, constants, a huge mean, a mask's fill or an overflow of float16.
+"""
+
+import math
 import os
 import random
 
@@ -7,7 +11,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.support.building import Function, build, spec
-from tests.support.running import eager, random_inputs
+from tests.support.running import random_inputs
 
 DIMS = {"a": {"min": 2, "max": 5}, "b": {"min": 3, "max": 40}}
 SIZES = [{"a": 2, "b": 3}, {"a": 5, "b": 37}, {"a": 3, "b": 16}]
@@ -102,6 +106,55 @@ def _binary(rng, x, y):
     return rng.choice(choices) if choices else None
 
 
+def _with_several_readers(rng, rank):
+    """A computed value meets itself again, by way of a reduction or a copy. Rounded twice, it would give NaN or 0."""
+    axis, factor = rng.randrange(rank), rng.uniform(0.1, 0.9)
+    compute = rng.choice([lambda t: t * factor, lambda t: t * factor + 0.1, lambda t: t.tanh() * factor, lambda t: t])
+    read = rng.choice(
+        [
+            lambda y: (y - y.amin(axis, True)).sqrt().amin(axis, True) + y,
+            lambda y: (y.amax(axis, True) - y).sqrt().amin(axis, True) + y,
+            lambda y: (y == y.amax(axis, True)).any(axis, True) + y,
+            lambda y: (y - y.sort(axis)[0].narrow(axis, 0, 1)).sqrt().amin(axis, True) + y,
+            lambda y: (torch.cat([y, y.flip(axis)], axis).amax(axis, True) - y).sqrt().amin(axis, True) + y,
+        ]
+    )
+    return lambda t: read(compute(t))
+
+
+def _hard(rng, rank):
+    """An operation on an input, made for one kind of hard value, and a function that gives normal data that kind."""
+    axis, level = rng.randrange(rank), rng.choice([101325.3, -3e6, 1e4 / 3])
+    fill = rng.choice([-1e4, -1e9, torch.finfo(torch.float32).min, -math.inf])
+
+    def masked(t):
+        return (t * 0.7).masked_fill((t < 0) & (t < t.amax(axis, True)), fill)
+
+    def overflowing(t):
+        y = t.half() * t.half()
+        return torch.where(y.isinf(), -1, y.float() / 1e4)
+
+    def standardised(t):
+        centred = t - t.mean(axis, True)
+        return centred * (centred.square().mean(axis, True) + 1e-5).rsqrt()
+
+    norms = [standardised, lambda t: F.layer_norm(t, t.shape[-1:]), lambda t: t.var(axis, correction=0, keepdim=True)]
+    ties = [
+        lambda t: t + t.argmax(axis, True) % 3,
+        lambda t: t + t.sort(dim=axis, stable=True)[1] % 3,
+        lambda t: t + t.cummin(axis)[1] % 3,
+    ]
+    return rng.choice(
+        [
+            (rng.choice(ties), torch.round),
+            (rng.choice(norms), lambda t: torch.full_like(t, level)),
+            (rng.choice(norms), lambda t: t + level),
+            (rng.choice([lambda t: masked(t).softmax(axis), lambda t: masked(t).amax(axis, True)]), lambda t: t),
+            (overflowing, lambda t: t * 200),
+        ]
+    )
+
+
 def random_model(seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
@@ -114,40 +167,54 @@ def random_model(seed):
             values=(0, 1 + 2 * (dtype != "bool")),
         )
     )
-    values = list(zip(*(random_inputs(inputs, sizes) for sizes in PROBES), strict=True))
+    inputs.append(spec("float32", "a", "b", width))
+    hard, harden = _hard(rng, 3)
+
+    def draw(sizes):
+        *ordinary, last = random_inputs(inputs, sizes)
+        return [*ordinary, harden(last)]
+
+    values = list(zip(*map(draw, PROBES), strict=True))
     mixed = _mixed(rng, dtype)
     values[2] = list(map(mixed, values[0], values[2]))
+    values[3] = list(map(hard, values[3]))
     program = []
     while len(program) < 12:
         operands = [max(rng.randrange(len(values)) for _ in range(3)), rng.randrange(len(values))][
             : rng.choice([1, 1, 2])
         ]
         operation = (_unary if len(operands) == 1 else _binary)(rng, *(values[number] for number in operands))
+        if len(operands) == 1 and rng.random() < 0.12:
+            operation = _with_several_readers(rng, values[operands[0]][0].dim())
         if operation is not None:
             result = [operation(*(values[number][probe] for number in operands)) for probe in range(len(PROBES))]
             if result[1].numel() < 6_000:
                 values.append(result)
                 program.append((operation, operands))
     used = {number for _, operands in program for number in operands}
-    kept = [number for number in range(len(inputs), len(values)) if number not in used or rng.random() < 0.15]
+    kept = [number for number in range(len(inputs) - 1, len(values)) if number not in used or rng.random() < 0.15]
 
-    def run(_, *tensors):
-        tensors = [*tensors[:2], mixed(tensors[0], tensors[2])]
+    def run(first, *tensors):
+        tensors = [*tensors[:2], mixed(tensors[0], tensors[2]), first(tensors[3])]
         for operation, operands in program:
             tensors.append(operation(*(tensors[number] for number in operands)))
         return [tensors[number] for number in kept]
 
-    return Function(run), inputs
+    def exactly(*tensors):
+        """Eager's own float32 is no reference for a mean that dwarfs the spread."""
+        return run(lambda t: hard(t.double()).float(), *tensors)
+
+    return Function(lambda _, *tensors: run(hard, *tensors)), inputs, draw, exactly
 
 
 def check_random_model(seed, folder, target, precision=None):
     """Values are of order 1, and some are differences that cancel, so the error is measured against at least 1."""
-    module, inputs = random_model(seed)
+    module, inputs, draw, exactly = random_model(seed)
     tolerance = 3e-2 if precision else 1e-4
     with build(folder, module, inputs, DIMS, target, precision, as_one_file=True).session() as session:
         for sizes in SIZES:
-            values = random_inputs(inputs, sizes)
-            for result, expected in zip(session.run(values), eager(module, values), strict=True):
+            values = draw(sizes)
+            for result, expected in zip(session.run(values), exactly(*values), strict=True):
                 assert result.shape == expected.shape
                 error = float((result - expected).abs().max() / max(1, expected.abs().max()))
                 assert error <= tolerance, f"error {error:.1e} at {sizes}"

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from aitbuild import dtypes
 from aitbuild.errors import CallError
 from aitbuild.loader.library import Library, SessionOptions, Tensor
-from aitbuild.measure.verify import relative_error
+from aitbuild.measure.comparing import compare
 
 GUARD = 256
 POISON = 0xFF  # NaN in every float type
@@ -112,7 +112,7 @@ def eager(module, inputs):
 
 
 def error_of(result, expected):
-    return relative_error(widened(result).cpu().numpy(), widened(expected).numpy(), result.is_floating_point())[0]
+    return compare(widened(result).cpu().numpy(), widened(expected).numpy(), result.is_floating_point()).error
 
 
 def assert_matches(results, expected, tolerance, context=""):

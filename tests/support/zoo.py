@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import aitbuild
-from aitbuild.engine.model_steps import REPORT, read_report
+from aitbuild.engine.check_steps import REPORT, read_report
 from aitbuild.engine.settings import Settings
 from aitbuild.frontend import samples
 from aitbuild.frontend.calling import FlatModel

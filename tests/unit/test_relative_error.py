@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from aitbuild.measure.verify import relative_error
+from aitbuild.measure.comparing import compare
 
 
 @pytest.mark.parametrize(
@@ -20,4 +20,4 @@ from aitbuild.measure.verify import relative_error
     ],
 )
 def test_relative_error(result, expected, error):
-    assert relative_error(np.array(result), np.array(expected), is_float=True)[0] == pytest.approx(error)
+    assert compare(np.array(result), np.array(expected), is_float=True).error == pytest.approx(error)

@@ -1,0 +1,37 @@
+"""A rough measure of what one call of a graph costs, by which verification chooses its sizes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from aitbuild.ir.graph import LEAVES, Attention, Convolution, Earlier, Graph, Input, Matmul, Node, View
+from aitbuild.ir.index import Atom
+from aitbuild.ir.loops import bodies
+
+_PER_ELEMENT = 20  # writing an element to memory takes as long as this many of a matmul's operations
+
+
+@dataclass(frozen=True)
+class Work:
+    operations: int
+    largest_tensor: int  # in elements
+    recorded_bytes: int  # of the inputs and results
+
+
+def work_of(graph: Graph, dims: Mapping[Atom, int]) -> Work:
+    lengths = {x.op.step: x.shape[0].evaluate(dims) for x in graph.nodes if isinstance(x.op, Earlier)}
+    steps = {node: lengths[step] for node, step in bodies(graph.nodes).items()}
+    operations = largest = 0
+    for node in (node for node in graph.nodes if not isinstance(node.op, (View, *LEAVES))):
+        elements, terms = _elements_and_terms(node, dims)
+        operations += elements * (2 * terms + _PER_ELEMENT) * steps.get(node, 1)
+        largest = max(largest, elements)
+    ports = [*(node for node in graph.nodes if isinstance(node.op, Input)), *graph.results]
+    return Work(operations, largest, sum(node.size.evaluate(dims) * node.dtype.arithmetic.size for node in ports))
+
+
+def _elements_and_terms(node: Node, dims: Mapping[Atom, int]) -> tuple[int, int]:
+    if isinstance(node.op, Attention):
+        query, _, value, bias = node.args
+        return bias.size.evaluate(dims), (query.shape[-1] + value.shape[-1]).evaluate(dims)
+    terms = node.args[1].shape[-2].evaluate(dims) if isinstance(node.op, Matmul | Convolution) else 0
+    return node.size.evaluate(dims), terms

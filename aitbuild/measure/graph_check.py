@@ -1,0 +1,82 @@
+"""Compares a model's graph with eager PyTorch. That needs no device, so it is done for every target."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from aitbuild.arrays import Array
+from aitbuild.ir.graph import Weight
+from aitbuild.ir.module import Module
+from aitbuild.ir.work import work_of
+from aitbuild.measure.comparing import fill_limit
+from aitbuild.measure.recorded import Case, cases_in
+from aitbuild.measure.report import Comparison
+from aitbuild.measure.slack import SlackFinder
+from aitbuild.measure.verify import compare_case
+
+_MOST_OPERATIONS = 5e9  # for the cases after the first
+_MOST_PUBLISHED_BYTES = 2**22  # of the large cases
+
+
+@dataclass(frozen=True)
+class GraphCheck:
+    comparisons: list[Comparison]
+    slack: dict[str, Array]  # to add to the recorded results
+
+
+def check_graph(module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float) -> GraphCheck:
+    finder, cases = SlackFinder(module, weights, tolerance), cases_in(recorded, module.signature)
+    comparisons: list[Comparison] = []
+    slack: dict[str, Array] = {}
+    for case in cases if finder.edges else _quick(cases, module):
+        results, slacks = finder.run(case)
+        expected = [replace(x, slack=own) for x, own in zip(case.expected, slacks, strict=True)]
+        slack |= {f"{x.key}/slack": x.slack for x in expected if x.slack is not None}
+        comparisons += compare_case(replace(case, expected=expected), results, tolerance)
+    return GraphCheck(comparisons, slack)
+
+
+def for_publishing(module: Module, recorded: Mapping[str, Array]) -> dict[str, Array]:
+    """The small cases and a few large ones, numbered anew, with each result's fill limit for the runner."""
+    kept: list[Case] = []
+    room = _MOST_PUBLISHED_BYTES
+    for chain in _chains(cases_in(recorded, module.signature)):
+        arrays = (x for case in chain for x in (*case.inputs, *(expected.value for expected in case.expected)))
+        if (size := sum(array.nbytes for array in arrays) if chain[0].is_large else 0) <= room:
+            kept += chain
+            room -= size
+    floats = (x for case in kept for x in case.expected if "float" in x.dtype)
+    limits = {f"{x.key}/fill": np.array(fill_limit(x.value.astype(np.float64))) for x in floats}
+    numbers = {str(case.number): number for number, case in enumerate(kept)}
+    named = ((*name.partition("/"), array) for name, array in {**recorded, **limits}.items())
+    return {f"{numbers[case]}/{role}": array for case, _, role, array in named if case in numbers}
+
+
+def _quick(cases: Sequence[Case], module: Module) -> list[Case]:
+    """The last small case, in which no size is at its minimum, and as many others as take a moment."""
+    small = [chain for chain in _chains(cases) if not chain[0].is_large]
+    chosen, left = small[-1:], _MOST_OPERATIONS
+    for chain in (chain for chain in _chains(cases) if chain[0] is not small[-1][0]):
+        dims = module.atoms_at(module.signature.sizes_from(array.shape for array in chain[0].inputs))
+        if (cost := len(chain) * (work_of(module.graph, dims).operations + _weights_read(module))) <= left:
+            chosen.append(chain)
+            left -= cost
+    return sorted((case for chain in chosen for case in chain), key=lambda case: case.number)
+
+
+def _weights_read(module: Module) -> int:
+    """As operations: a small case spends most of its time on that."""
+    return 20 * sum(int(node.size) for node in module.graph.nodes if isinstance(node.op, Weight))
+
+
+def _chains(cases: Sequence[Case]) -> list[list[Case]]:
+    """Each case that starts from the first state, with those that continue it."""
+    chains: list[list[Case]] = []
+    for case in cases:
+        if case.continues:
+            chains[-1].append(case)
+        else:
+            chains.append([case])
+    return chains

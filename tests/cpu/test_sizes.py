@@ -1,0 +1,102 @@
+"""Conditions on sizes that tracing does not settle, and memory that it does not see."""
+
+import pytest
+import torch
+from torch import nn
+
+import aitbuild
+from tests.support.building import Function, build, export, spec
+from tests.support.running import UNSUPPORTED_SIZE, failing
+
+IMAGE = [spec("float32", "h", "w")]
+
+
+@pytest.mark.parametrize(
+    "is_special",
+    [
+        lambda h, w: h * w == 224 * 224,
+        lambda h, w: (h == 224) & (w == 224),
+        lambda h, w: h / w + w * 0.5 == 113.0,
+    ],
+)
+def test_a_condition_with_too_many_sizes_to_try_is_checked_in_run(is_special, tmp_path):
+    module = Function(lambda w, x: x + 1 if is_special(*x.shape) else x - 1)
+    try:
+        built = build(tmp_path, module, IMAGE, {"h": 2160, "w": 3840})
+    except aitbuild.Error as error:
+        assert "which is false when" in str(error)  # the sample met such a size
+        return
+    with built.session() as session:
+        assert (session.run([torch.zeros(224, 225)])[0] == -1).all()
+        with failing(UNSUPPORTED_SIZE, "the model as traced needs .*h.*, which is false at these sizes"):
+            session.run([torch.zeros(224, 224)])
+
+
+@pytest.mark.parametrize(
+    "is_special",
+    [
+        lambda h, w: h == 1 and w > 16,
+        lambda h, w: w > 16 and h < 2,
+        lambda h, w: not h - 1 and w == 23,
+        lambda h, w: h * w == 37,
+        lambda h, w: h * w == 2,
+    ],
+)
+def test_a_branch_that_only_a_size_of_one_leads_to_is_refused(is_special, tmp_path):
+    module = Function(lambda w, x: x + 1 if is_special(*x.shape) else x - 1)
+    with pytest.raises(aitbuild.Error, match=r"takes another path when [hw] is 1|which is false when"):
+        export(tmp_path, module, IMAGE, {"h": 8, "w": 64})
+
+
+def test_another_way_to_the_same_result_at_a_size_of_one_is_built(tmp_path):
+    module = Function(lambda w, x: x[0] * 2 if x.shape[0] == 1 else x.sum(0) * 2)
+    x = torch.ones(1, 40)
+    assert torch.equal(build(tmp_path, module, IMAGE, {"h": 8, "w": 64}).load()(x), module(x))
+
+
+class Remembering(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.kept, self.history = step, None, []
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def averaging(model, x):
+    model.kept = x if model.kept is None else 0.9 * model.kept + 0.1 * x
+    return model.kept
+
+
+def warming_up(model, x):
+    model.history.append(x)
+    return x * 2 if len(model.history) > 1000 else x
+
+
+def keeping_the_first(model, x):
+    model.kept = x if model.kept is None else model.kept
+    return x * model.kept
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (averaging, "plain attribute kept"),
+        (warming_up, "plain attribute history"),
+        (keeping_the_first, "remember an earlier call in a plain attribute"),
+    ],
+)
+def test_memory_in_a_plain_attribute_is_refused(step, message, tmp_path):
+    with pytest.raises(aitbuild.Error, match=message):
+        build(tmp_path, Remembering(step), [spec("float32", 4)])
+
+
+def caching(model, x):
+    model.kept = torch.arange(4.0) if model.kept is None else model.kept
+    model.history = [x]
+    return x * model.kept
+
+
+def test_a_cache_of_constants_and_a_record_of_the_last_call_are_no_memory(tmp_path):
+    x = torch.ones(4)
+    assert build(tmp_path, Remembering(caching), [spec("float32", 4)]).load()(x).tolist() == [0, 1, 2, 3]

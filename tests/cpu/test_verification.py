@@ -1,0 +1,131 @@
+"""What default verification finds, and what it must let pass."""
+
+import json
+import subprocess
+
+import pytest
+import torch
+from torch import nn
+
+import aitbuild
+from aitbuild.measure.recorded import read_recorded
+from aitbuild.measure.report import table
+from aitbuild.measure.verify import compare_with_reference
+from tests.support import planting
+from tests.support.building import Function, build, export, spec
+from tests.support.machine import needs_nvcc
+
+X, N = [spec("float32", "n", 64)], {"n": 300}
+WEIGHT = torch.randn(64, 64, generator=torch.Generator().manual_seed(0)) / 8
+
+
+def verified(folder, function, inputs=X, dims=N, precision=None, **keys):
+    module = function if isinstance(function, nn.Module) else Function(function, weight=WEIGHT)
+    return build(folder, module, inputs, dims, precision=precision, as_one_file=True, verifies=True, **keys)
+
+
+def runners_check(built, *recorded):
+    return subprocess.run([built.runner, "check", *recorded], capture_output=True, text=True, check=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("where", planting.WHERE)
+@pytest.mark.parametrize("kind", planting.KINDS)
+def test_a_planted_fault_is_found(kind, where, tmp_path, monkeypatch):
+    planting.check_planted_fault(kind, where, tmp_path, "cpu", monkeypatch)
+
+
+@pytest.mark.parametrize("fill", [-1e9, -1e4, -100.0, torch.finfo(torch.float32).min])
+def test_a_masks_fill_does_not_hide_the_other_elements(fill, tmp_path):
+    def masked(scale):
+        return lambda w, x: (x * scale).masked_fill(torch.arange(64) % 3 == 0, fill)
+
+    built, other = verified(tmp_path / "built", masked(1)), verified(tmp_path / "other", masked(1.001))
+    reference = other.prefix / "share/model/reference.safetensors"
+    assert {row.verdict for row in compare_with_reference(built.load(), reference, None)} == {"mismatch"}
+    assert ": ok" not in runners_check(built, reference).stdout
+    assert runners_check(built).returncode == 0
+
+
+def test_a_comparison_of_nothing_is_never_ok(tmp_path):
+    built = verified(tmp_path, lambda w, x: (x * 0, x * torch.nan, x > 99, x.log().sum(1), x + 1))
+    verdicts = {name: {row.verdict for row in built.verification if row.output == name} for name in "01234"}
+    assert [verdicts[name] for name in "012"] == [{"nothing compared"}] * 3
+    assert "ok" in verdicts["3"], "positive inputs are tried too"
+    assert verdicts["4"] == {"ok"}
+    assert "NOT VERIFIED: 0, 1, 2." in table(built.verification)
+    lines = runners_check(built).stdout.splitlines()
+    assert all(line.endswith("nothing compared") for line in lines if ", 0 [" in line or ", 1 [" in line)
+
+
+def test_the_search_covers_the_table_the_sizes_and_new_data(tmp_path):
+    dims = {"batch": {"max": 8, "typical": [4]}, "seq": {"max": 200, "typical": [50]}}
+    job = export(tmp_path, nn.Embedding(1000, 8), [spec("int64", "batch", "seq")], dims, verifies=True)
+    ids = [x for name, x in read_recorded(job.folders.export / "reference.safetensors").items() if "input" in name]
+    assert {(1, 1), (4, 50), (8, 200), (1, 200), (8, 1)} <= {x.shape for x in ids}
+    assert (min(x.min() for x in ids), max(x.max() for x in ids)) == (0, 999)
+    first, second = (x for x in ids if x.shape == (3, 5))
+    assert (first != second).any()
+
+
+def test_ids_that_the_model_offsets_stay_inside_its_table(tmp_path):
+    built = verified(tmp_path, lambda w, ids: w.weight[ids + 20], [spec("int64", "n")])
+    assert all(row.passed for row in built.verification)
+
+
+@needs_nvcc
+def test_the_graph_is_checked_for_a_target_that_cannot_run_here(tmp_path):
+    def two_faced(w, x):
+        return x + 1 if torch.compiler.is_compiling() else x - 1
+
+    with pytest.raises(aitbuild.Error, match=r"graph that was traced does not match(.|\n)*is_compiling"):
+        build(tmp_path, Function(two_faced), X, {"n": {"min": 2, "max": 9}}, "cuda:sm_86")
+    assert not list((tmp_path / "build/model").rglob("*.so"))
+
+
+def test_the_prefix_records_what_was_checked(tmp_path):
+    def record_of(built):
+        return json.loads((built.prefix / "share/model/verification.json").read_text())
+
+    record = record_of(build(tmp_path, Function(lambda w, x: x + 1), X, N))
+    assert (record["format"], record["library"]) == (1, None) and "told not to verify" in record["library_not_run"]
+    assert {row["verdict"] for row in record["graph"]} == {"ok"}
+    record = record_of(verified(tmp_path, lambda w, x: x + 1))
+    assert {"inputs": "300x64", "output": "output", "tolerance": 1e-4, "verdict": "ok"} in record["library"]
+
+
+def _edges(w, x):
+    y = x @ w.weight @ w.weight
+    best = y.topk(3)
+    return (
+        (y.sigmoid() * 255).round().to(torch.uint8),
+        y.argmax(-1),
+        y > 0.3,
+        y.argsort(0),
+        w.weight[best.indices].sum(1) * best.values[:, :1],
+        (y > 0).sum(),
+        y.floor(),
+        1 / y,
+        y.sqrt(),
+    )
+
+
+@pytest.mark.parametrize("precision", [None, "float16", "bfloat16"])
+def test_what_the_floats_tolerance_explains_passes(precision, tmp_path):
+    built = verified(tmp_path, _edges, precision=precision)
+    assert {row.output for row in built.verification if row.passed} >= set("01256")
+    assert runners_check(built).returncode == 0
+
+
+@pytest.mark.parametrize(
+    "functions",
+    [
+        [lambda w, x, by=by: ((x @ w.weight).sigmoid() * 200 + by).to(torch.uint8) for by in (0, 9)],
+        [lambda w, x, by=by: (x @ w.weight).argmax(-1) + by for by in (0, 1)],
+    ],
+)
+def test_what_it_does_not_explain_fails(functions, tmp_path):
+    built, other = (verified(tmp_path / str(n), f, precision="float16") for n, f in enumerate(functions))
+    reference = other.prefix / "share/model/reference.safetensors"
+    assert compare_with_reference(built.load(), reference, None)[-1].verdict == "mismatch"
+    assert runners_check(built, reference).returncode == 1
