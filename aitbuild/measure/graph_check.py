@@ -11,6 +11,7 @@ from aitbuild.ir.graph import Weight
 from aitbuild.ir.module import Module
 from aitbuild.ir.work import work_of
 from aitbuild.measure.comparing import fill_limit
+from aitbuild.measure.noise import NoiseFinder
 from aitbuild.measure.recorded import Case, cases_in
 from aitbuild.measure.report import Comparison
 from aitbuild.measure.slack import SlackFinder
@@ -27,11 +28,27 @@ class GraphCheck:
 
 
 def check_graph(module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float) -> GraphCheck:
+    found = _check(module, weights, recorded, tolerance, noisy=set())
+    suspects = {row.output for row in found.comparisons if row.verdict == "mismatch"}
+    return _check(module, weights, recorded, tolerance, suspects) if suspects else found
+
+
+def _check(
+    module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float, noisy: set[str]
+) -> GraphCheck:
+    """The float results that `noisy` names may also differ by their own rounding noise."""
     finder, cases = SlackFinder(module, weights, tolerance), cases_in(recorded, module.signature)
+    noise = NoiseFinder(module, weights)
     comparisons: list[Comparison] = []
     slack: dict[str, Array] = {}
-    for case in cases if finder.edges else _quick(cases, module):
+    for case in cases if finder.edges or noisy else _quick(cases, module):
         results, slacks = finder.run(case)
+        for number, level in enumerate(noise.slack(case, results) if noisy else ()):
+            if case.expected[number].name in noisy and "float" in case.expected[number].dtype:
+                own = slacks[number]
+                slacks[number] = np.asarray(
+                    np.full(results[number].shape, level) + (0 if own is None else own), np.float32
+                )
         expected = [replace(x, slack=own) for x, own in zip(case.expected, slacks, strict=True)]
         slack |= {f"{x.key}/slack": x.slack for x in expected if x.slack is not None}
         comparisons += compare_case(replace(case, expected=expected), results, tolerance)

@@ -53,7 +53,7 @@ def table(comparisons: list[Comparison]) -> str:
     text = tabulate(rows, headers=("inputs", "output", "relative error", "tolerance", ""), disable_numparse=True)
     if names := ", ".join(unchecked_outputs(comparisons)):
         text += (
-            f"\n\nNOT VERIFIED: {names}. Eager gives only zeros, NaN, infinities or near ties there; "
+            f"\n\nNOT VERIFIED: {names}. Eager gives only zeros, NaN, infinities, near ties or rounding noise there; "
             "set the inputs' `values`, or give verify.inputs"
         )
     return text

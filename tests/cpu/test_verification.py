@@ -58,6 +58,11 @@ def test_a_comparison_of_nothing_is_never_ok(tmp_path):
     assert all(line.endswith("nothing compared") for line in lines if ", 0 [" in line or ", 1 [" in line)
 
 
+def test_a_result_that_is_only_rounding_noise_is_neither_ok_nor_a_mismatch(tmp_path):
+    built = verified(tmp_path, lambda w, x: ((x - x.mean(1, True)).sum(1), x + 1))
+    assert {row.verdict for row in built.verification if row.output == "0"} == {"nothing compared"}
+
+
 def test_the_search_covers_the_table_the_sizes_and_new_data(tmp_path):
     dims = {"batch": {"max": 8, "typical": [4]}, "seq": {"max": 200, "typical": [50]}}
     job = export(tmp_path, nn.Embedding(1000, 8), [spec("int64", "batch", "seq")], dims, verifies=True)
