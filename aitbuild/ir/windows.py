@@ -45,6 +45,8 @@ def adaptive(x: Node, rank: int, shape: Shape) -> list[Span]:
 def pool(kind: str, x: Node, spans: Sequence[Span], shape: Shape) -> Node:
     """The sum or the max of each window."""
     fill = 0 if kind == "sum" else -math.inf if x.dtype.kind == "float" else x.dtype.limits[0]
+    if product(shape) is ZERO:
+        return ops.generate(shape, constant(0, x.dtype), x.dtype.arithmetic)
     taps = product(span.taps for span in spans)
     if not taps.is_const or int(taps) > _MOST_UNROLLED:
         values, inside, _ = _all_taps(x, spans, shape)

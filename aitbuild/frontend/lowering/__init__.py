@@ -12,16 +12,18 @@ from aitbuild.frontend.lowering import (
     pooling,
     recurrent,
     reductions,
+    resizing,
     sampling,
     scatters,
     shapes,
     sorting,
 )
 from aitbuild.frontend.lowering.call import Lowering
+from aitbuild.frontend.lowering.resizing import nearest
 
 _FAMILIES = (
     *(creation, shapes, pointwise, reductions, norms, linear),
-    *(convolution, pooling, sampling, indexing, scatters, sorting),
+    *(convolution, pooling, resizing, sampling, indexing, scatters, sorting),
 )
 # A key is an overload, such as "max.other", or an operator's name for the overloads listed in `_PLAIN`.
 TABLE: dict[str, Lowering] = {name: lowering for family in _FAMILIES for name, lowering in family.TABLE.items()}
@@ -31,6 +33,8 @@ _PLAIN = ("default", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "int"
 def lowering_of(target: object) -> Lowering | None:
     if target is recurrent.OPERATOR:
         return recurrent.lower
+    if target is nearest.OPERATOR:
+        return nearest.lower
     if not isinstance(target, torch._ops.OpOverload) or target.namespace != "aten":
         return None
     name, overload = target.__name__.split(".")

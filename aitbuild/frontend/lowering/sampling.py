@@ -1,63 +1,132 @@
-"""`grid_sample` over a volume. Torch's own definition serves for images."""
+"""`grid_sample`, with the arithmetic of eager's CPU kernels. The one for images and the one for volumes differ."""
 
 import functools
 import itertools
+from dataclasses import dataclass
 
-from aitbuild.dtypes import INT64
+from aitbuild.dtypes import BOOL, FLOAT64, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering
+from aitbuild.frontend.lowering.resizing.blending import cubic_weights, weighted_sum
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Index
 from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 
-_NEAREST = 1
+_LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """One axis of the input. A coordinate runs from -1 to 1 along it, and a place counts its pixels."""
+
+    extent: Index
+    padding: int
+    aligns_corners: bool
+    is_of_volume: bool
+
+    def span(self, like: Expr) -> Expr:
+        """The number of pixels between the coordinates -1 and 1."""
+        return cast(from_index(self.extent - int(self.aligns_corners)), like.dtype)
+
+    def place(self, coordinate: Expr, settles_ties: bool = False) -> Expr:
+        """With `settles_ties` it is rounded once, as by eager's fused multiply-add."""
+        distance, scale = coordinate + 1, self.span(coordinate) * 0.5
+        if self.aligns_corners:
+            return distance * scale
+        if settles_ties and not self.is_of_volume:
+            return cast(cast(distance, FLOAT64) * cast(scale, FLOAT64) - 0.5, coordinate.dtype)
+        return distance * scale - 0.5
+
+    def padded(self, place: Expr) -> Expr:
+        """Moves a place into the input, unless the padding is zeros. NaN goes to an edge."""
+        if self.padding == _ZEROS:
+            return place
+        if self.padding == _REFLECTION:
+            place = self._reflected(place)
+        last = cast(from_index(self.extent - 1), place.dtype)
+        if self.is_of_volume:
+            return where(apply("less", place, last), apply("maximum", place, 0), last)
+        return where(apply("less", 0, place), apply("minimum", place, last), 0)
+
+    def _reflected(self, place: Expr) -> Expr:
+        span, edge = self.span(place), 0.0 if self.aligns_corners else -0.5
+        distance = apply("abs", place - edge)
+        if self.is_of_volume:
+            rest = apply("fmod", distance, span * 2)
+        else:
+            rest = distance - apply("trunc", distance / (span * 2)) * (span * 2)
+        return apply("minimum", rest, span * 2 - rest) + edge
+
+    def index(self, place: Expr) -> Expr:
+        """A whole place as an index, or -1 if it is outside."""
+        is_before_end = apply("less", place, cast(from_index(self.extent), place.dtype))
+        return cast(where(apply("bit_and", apply("less_equal", 0, place), is_before_end), place, -1), INT64)
 
 
 def _sample(call: Call, x: Node, grid: Node, mode: int, padding: int, aligns_corners: bool) -> Node:
     """The grid lists each point's coordinates from the last axis to the first."""
-    extents = x.shape[2:]
-    places = [
-        ops.pointwise(
-            functools.partial(_place, extent, padding, aligns_corners),
-            views.move_axis(views.narrow(grid, -1, len(extents) - 1 - axis, 1), -1, 1),
-        )
-        for axis, extent in enumerate(extents)
+    axes = [_Axis(extent, padding, aligns_corners, x.rank == 5) for extent in x.shape[2:]]
+    coordinates = [views.move_axis(views.narrow(grid, -1, n, 1), -1, 1) for n in reversed(range(len(axes)))]
+    if mode == _NEAREST:
+        return _read(call, x, list(map(_nearest, axes, coordinates)))
+    taps = map(_cubic_taps if mode == _CUBIC else _linear_taps, axes, coordinates)
+    values, weights = [], []
+    for corner in itertools.product(*taps):
+        indices, factors = zip(*corner, strict=True)
+        weight = ops.pointwise(lambda *each: functools.reduce(Expr.__mul__, each), *factors)
+        values.append(_read(call, x, list(indices)))
+        # A volume's kernel skips a corner that is outside. An image's multiplies 0 by its weight, even by NaN.
+        weights.append(_zero_outside(weight, list(indices)) if x.rank == 5 else weight)
+    return weighted_sum(values, weights)
+
+
+def _nearest(axis: _Axis, coordinate: Node) -> Node:
+    return ops.pointwise(lambda at: axis.index(apply("round", axis.padded(axis.place(at, True)))), coordinate)
+
+
+def _linear_taps(axis: _Axis, coordinate: Node) -> list[tuple[Node, Node]]:
+    """The index and the weight of the pixel on each side."""
+    place = ops.pointwise(lambda at: axis.padded(axis.place(at)), coordinate)
+    return [
+        (
+            ops.pointwise(lambda at: axis.index(apply("floor", at)), place),
+            ops.pointwise(lambda at: -_fraction(at) + 1, place),
+        ),
+        (ops.pointwise(lambda at: axis.index(apply("floor", at) + 1), place), ops.pointwise(_fraction, place)),
     ]
-    terms = []
-    for corner in [[None] * len(extents)] if mode == _NEAREST else itertools.product((0, 1), repeat=len(extents)):
-        indices, weights = zip(*map(_neighbour, places, extents, corner), strict=True)
-        values = ops.gather(x, call.shape, [0, 1, *indices], wraps=False)
-        weight = ops.pointwise(lambda *factors: functools.reduce(Expr.__mul__, factors), *weights)
-        terms.append(ops.pointwise(lambda value, by: where(apply("equal", by, 0), 0, value * by), values, weight))
-    return ops.pointwise(lambda *values: functools.reduce(Expr.__add__, values), *terms)
 
 
-def _place(extent: Index, padding: int, aligns_corners: bool, coordinate: Expr) -> Expr:
-    size = cast(from_index(extent), coordinate.dtype)
-    span, start = (size - 1, 0.0) if aligns_corners else (size, -0.5)
-    distance = (coordinate + 1) * 0.5 * span
-    if padding == _REFLECTION:
-        distance = where(apply("less", 0, span), span - apply("abs", apply("remainder", distance, span * 2) - span), 0)
-    return distance + start if padding == _ZEROS else apply("minimum", apply("maximum", distance + start, 0), size - 1)
+def _cubic_taps(axis: _Axis, coordinate: Node) -> list[tuple[Node, Node]]:
+    """The index and the weight of two pixels on each side. The padding applies to each pixel, not to the point."""
+    place = ops.pointwise(axis.place, coordinate)
 
-
-def _neighbour(place: Node, extent: Index, side: int | None) -> tuple[Node, Node]:
-    """An index that is safe to read, and its weight. With no side, it is the nearest."""
-
-    def position(at: Expr) -> Expr:
-        return apply("round", at) if side is None else apply("floor", at) + side
-
-    def if_inside(at: Expr, value: Expr | float) -> Expr:
-        is_before_end = apply("less", position(at), cast(from_index(extent), at.dtype))
-        return where(
-            apply("bit_and", apply("less_equal", 0, position(at)), is_before_end), value, constant(0, at.dtype)
+    def tap(number: int) -> tuple[Node, Node]:
+        return (
+            ops.pointwise(lambda at: axis.index(axis.padded(apply("floor", at) + (number - 1))), place),
+            ops.pointwise(lambda at: cubic_weights(_fraction(at))[number], place),
         )
 
-    return (
-        ops.pointwise(lambda at: cast(if_inside(at, position(at)), INT64), place),
-        ops.pointwise(lambda at: if_inside(at, 1 if side is None else -apply("abs", at - position(at)) + 1), place),
-    )
+    return [tap(number) for number in range(4)]
 
 
-TABLE: dict[str, Lowering] = {"grid_sampler_3d": _sample}
+def _fraction(place: Expr) -> Expr:
+    return place - apply("floor", place)
+
+
+def _read(call: Call, x: Node, indices: list[Node]) -> Node:
+    safe = [ops.pointwise(lambda number: apply("maximum", number, 0), index) for index in indices]
+    return _zero_outside(ops.gather(x, call.shape, [0, 1, *safe], wraps=False), indices)
+
+
+def _zero_outside(values: Node, indices: list[Node]) -> Node:
+    def masked(value: Expr, *numbers: Expr) -> Expr:
+        is_inside: Expr = constant(True, BOOL)
+        for number in numbers:
+            is_inside = apply("bit_and", is_inside, apply("less_equal", 0, number))
+        return where(is_inside, value, 0)
+
+    return ops.pointwise(masked, values, *indices)
+
+
+TABLE: dict[str, Lowering] = dict.fromkeys(("grid_sampler", "grid_sampler_2d", "grid_sampler_3d"), _sample)

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.hard_values import HARD_CASES, check_hard_case
+
+
+@pytest.mark.parametrize("name", HARD_CASES)
+def test_hard_case_matches_eager(name, tmp_path):
+    check_hard_case(name, tmp_path, "cpu")

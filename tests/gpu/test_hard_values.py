@@ -1,0 +1,10 @@
+import pytest
+
+from tests.support.hard_values import HARD_CASES, check_hard_case
+from tests.support.machine import GPU_TARGETS
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("name", HARD_CASES)
+def test_hard_case_matches_eager(name, target, tmp_path):
+    check_hard_case(name, tmp_path, target)
