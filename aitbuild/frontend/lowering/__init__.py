@@ -15,6 +15,7 @@ from aitbuild.frontend.lowering import (
     resizing,
     sampling,
     scatters,
+    searching,
     shapes,
     sorting,
 )
@@ -23,7 +24,7 @@ from aitbuild.frontend.lowering.resizing import nearest
 
 _FAMILIES = (
     *(creation, shapes, pointwise, reductions, norms, linear),
-    *(convolution, pooling, resizing, sampling, indexing, scatters, sorting),
+    *(convolution, pooling, resizing, sampling, indexing, scatters, searching, sorting),
 )
 # A key is an overload, such as "max.other", or an operator's name for the overloads listed in `_PLAIN`.
 TABLE: dict[str, Lowering] = {name: lowering for family in _FAMILIES for name, lowering in family.TABLE.items()}

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from aitbuild.dtypes import FLOAT64, INT64
-from aitbuild.frontend.lowering.call import Call, Lowering, Scalar, as_expr
-from aitbuild.ir import ops
+from aitbuild.frontend.lowering.call import Call, Lowering, Scalar, Value, as_expr
+from aitbuild.frontend.lowering.rounding import fused_multiply_add
+from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import Index
-from aitbuild.ir.scalar import cast, from_index
+from aitbuild.ir.index import ONE, Index, combine
+from aitbuild.ir.scalar import Expr, apply, cast, from_index, where
 from aitbuild.ir.shapes import coords
 
 
@@ -21,7 +22,9 @@ def _filled_from(position: int) -> Callable[..., Node]:
 
 
 def _arange(call: Call, start: Scalar, step: Scalar) -> Node:
-    exact = INT64 if isinstance(start, int | Index) and isinstance(step, int | Index) else FLOAT64
+    """For an integer result, eager drops the fractions of the start and the step."""
+    is_whole = call.dtype.kind != "float" or (isinstance(start, int | Index) and isinstance(step, int | Index))
+    exact = INT64 if is_whole else FLOAT64
     position = cast(from_index(coords(call.shape)[0]), exact)
     value = position * as_expr(step, exact) + as_expr(start, exact)
     return ops.generate(call.shape, cast(value, call.dtype), call.dtype)
@@ -29,6 +32,22 @@ def _arange(call: Call, start: Scalar, step: Scalar) -> Node:
 
 def _arange_with_step(call: Call, start: Scalar, end: Scalar, step: Scalar, *_: Any) -> Node:
     return _arange(call, start, step)
+
+
+def _linspace(call: Call, start: Value, end: Value, *_: Any) -> Node:
+    """The first half counts up from the start, and the second down from the end. Integers are found in float64."""
+    [count], [number] = call.shape, coords(call.shape)
+    dtype = call.dtype.arithmetic if call.dtype.kind == "float" else FLOAT64
+    is_early = apply("less", from_index(number), from_index(combine("max", count // 2, ONE)))
+    steps = cast(where(is_early, from_index(number), from_index(number + 1 - count)), dtype)
+    gaps = cast(from_index(combine("max", count - 1, ONE)), dtype)
+
+    def value(*ends: Expr) -> Expr:
+        first, last = (cast(cast(x, call.dtype), dtype) for x in ends)
+        return fused_multiply_add((last - first) / gaps, steps, where(is_early, first, last))
+
+    ends = [views.broadcast(x, call.shape) if isinstance(x, Node) else x for x in (start, end)]
+    return call.map(value, *ends)
 
 
 TABLE: dict[str, Lowering] = {
@@ -41,6 +60,7 @@ TABLE: dict[str, Lowering] = {
     **dict.fromkeys(("full", "full_like", "fill"), _filled_from(1)),
     "scalar_tensor": _filled_from(0),
     "new_full": _filled_from(2),
+    **dict.fromkeys(("linspace", "linspace.Scalar_Tensor"), _linspace),
     "arange": lambda call, *_: _arange(call, 0, 1),
     "arange.start": lambda call, start, *_: _arange(call, start, 1),
     "arange.start_step": _arange_with_step,

@@ -4,13 +4,15 @@ import functools
 import itertools
 from dataclasses import dataclass
 
-from aitbuild.dtypes import BOOL, FLOAT64, INT64
+from aitbuild.dtypes import BOOL, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering
-from aitbuild.frontend.lowering.resizing.blending import cubic_weights, weighted_sum
+from aitbuild.frontend.lowering.resizing.blending import cubic_weights, one_of, weighted_sum
+from aitbuild.frontend.lowering.rounding import fused_multiply_add
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import Index
+from aitbuild.ir.index import Index, index
 from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
+from aitbuild.ir.shapes import coords
 
 _LINEAR, _NEAREST, _CUBIC = range(3)
 _ZEROS, _BORDER, _REFLECTION = range(3)
@@ -35,7 +37,7 @@ class _Axis:
         if self.aligns_corners:
             return distance * scale
         if settles_ties and not self.is_of_volume:
-            return cast(cast(distance, FLOAT64) * cast(scale, FLOAT64) - 0.5, coordinate.dtype)
+            return fused_multiply_add(distance, scale, -0.5)
         return distance * scale - 0.5
 
     def padded(self, place: Expr) -> Expr:
@@ -70,7 +72,7 @@ def _sample(call: Call, x: Node, grid: Node, mode: int, padding: int, aligns_cor
     coordinates = [views.move_axis(views.narrow(grid, -1, n, 1), -1, 1) for n in reversed(range(len(axes)))]
     if mode == _NEAREST:
         return _read(call, x, list(map(_nearest, axes, coordinates)))
-    taps = map(_cubic_taps if mode == _CUBIC else _linear_taps, axes, coordinates)
+    taps = map(functools.partial(_taps, mode), axes, coordinates)
     values, weights = [], []
     for corner in itertools.product(*taps):
         indices, factors = zip(*corner, strict=True)
@@ -85,37 +87,29 @@ def _nearest(axis: _Axis, coordinate: Node) -> Node:
     return ops.pointwise(lambda at: axis.index(apply("round", axis.padded(axis.place(at, True)))), coordinate)
 
 
-def _linear_taps(axis: _Axis, coordinate: Node) -> list[tuple[Node, Node]]:
-    """The index and the weight of the pixel on each side."""
-    place = ops.pointwise(lambda at: axis.padded(axis.place(at)), coordinate)
-    return [
-        (
-            ops.pointwise(lambda at: axis.index(apply("floor", at)), place),
-            ops.pointwise(lambda at: -_fraction(at) + 1, place),
-        ),
-        (ops.pointwise(lambda at: axis.index(apply("floor", at) + 1), place), ops.pointwise(_fraction, place)),
-    ]
+def _taps(mode: int, axis: _Axis, coordinate: Node) -> list[tuple[Node, Node]]:
+    """The index and the weight of each pixel around the point. Cubic modes pad each pixel, and linear ones the point."""
+    count = 4 if mode == _CUBIC else 2
+    shape = views.replace_axis(coordinate.shape, 1, index(count))  # so that one kernel serves all the taps
+    tap = from_index(coords(shape)[1])
 
+    def place(at: Expr) -> Expr:
+        return axis.place(at) if mode == _CUBIC else axis.padded(axis.place(at))
 
-def _cubic_taps(axis: _Axis, coordinate: Node) -> list[tuple[Node, Node]]:
-    """The index and the weight of two pixels on each side. The padding applies to each pixel, not to the point."""
-    place = ops.pointwise(axis.place, coordinate)
+    def pixel(at: Expr) -> Expr:
+        whole = apply("floor", place(at)) + cast(tap - (count // 2 - 1), at.dtype)
+        return axis.index(axis.padded(whole) if mode == _CUBIC else whole)
 
-    def tap(number: int) -> tuple[Node, Node]:
-        return (
-            ops.pointwise(lambda at: axis.index(axis.padded(apply("floor", at) + (number - 1))), place),
-            ops.pointwise(lambda at: cubic_weights(_fraction(at))[number], place),
-        )
+    def weight(at: Expr) -> Expr:
+        fraction = place(at) - apply("floor", place(at))
+        return one_of(cubic_weights(fraction) if mode == _CUBIC else [-fraction + 1, fraction], tap)
 
-    return [tap(number) for number in range(4)]
-
-
-def _fraction(place: Expr) -> Expr:
-    return place - apply("floor", place)
+    pixels, weights = (ops.pointwise(part, views.broadcast(coordinate, shape)) for part in (pixel, weight))
+    return [(views.narrow(pixels, 1, number, 1), views.narrow(weights, 1, number, 1)) for number in range(count)]
 
 
 def _read(call: Call, x: Node, indices: list[Node]) -> Node:
-    safe = [ops.pointwise(lambda number: apply("maximum", number, 0), index) for index in indices]
+    safe = [ops.pointwise(lambda number: apply("maximum", number, 0), each) for each in indices]
     return _zero_outside(ops.gather(x, call.shape, [0, 1, *safe], wraps=False), indices)
 
 

@@ -6,12 +6,12 @@ from functools import partial
 from typing import Any
 
 from aitbuild.dtypes import BOOL, INT64
-from aitbuild.frontend.lowering.call import Call, Lowering, Value, with_axis
+from aitbuild.frontend.lowering.call import Call, Lowering, Value, fixed, with_axis
 from aitbuild.frontend.lowering.indexing import along, embedding, indexed, is_mask
 from aitbuild.ir import ops, views
 from aitbuild.ir.elements import element, load
 from aitbuild.ir.graph import Map, Node
-from aitbuild.ir.index import ONE, ZERO, Index
+from aitbuild.ir.index import ONE, ZERO, Index, product
 from aitbuild.ir.scalar import Expr, Number, apply, cast, constant, from_index, where
 from aitbuild.ir.shapes import Shape, coords
 
@@ -59,6 +59,22 @@ def _at_indices(call: Call, x: Node, dim: int, indices: Node, source: Value, *ho
 
 def _index_add(call: Call, x: Node, dim: int, indices: Node, source: Node, alpha: Value) -> Node:
     return _at_indices(call, x, dim, indices, call.map(Expr.__mul__, source, alpha), "sum")
+
+
+def _index_fill(call: Call, x: Node, dim: int, indices: Node, value: Value) -> Node:
+    """Unlike its relatives, it counts a negative index from the end."""
+    x, axis = with_axis(x, dim)
+    places = along(indices, x, axis)
+    axes = [places if i == axis else i for i in range(x.rank)]
+    return ops.scatter("set", x, call.full(places.shape, value), axes, wraps=True)
+
+
+def _max_unpool(call: Call, x: Node, indices: Node, size: Sequence[Any], *_: Any) -> Node:
+    """An index counts within its own image, and must not reach into the next."""
+    kept = x.shape[: x.rank - len(size)]
+    values, places = (views.reshape(part, (*kept, product(x.shape[len(kept) :]))) for part in (x, indices))
+    zeros = call.full((*kept, product(call.shape[len(kept) :])), 0)
+    return ops.scatter("set", zeros, values, [*range(len(kept)), places], wraps=False)
 
 
 def _index_put(call: Call, x: Node, indices: Sequence[Node | None], values: Node, adds: bool) -> Node:
@@ -140,6 +156,14 @@ def _embedding_bag(
     return [_divided(call, totals, counts) if how == "mean" else totals]
 
 
+def _padded_bag(call: Call, table: Node, *arguments: Any) -> list[Node]:
+    """In this overload a negative padding index counts from the end. In the others, -1 stands for none."""
+    *rest, padding = arguments
+    if padding is not None and padding < 0:
+        padding += int(fixed(table.shape[0], "a padded table's length"))
+    return _embedding_bag(call, table, *[*rest, padding])
+
+
 def _even_length(offsets: Node, bags: Index, total: Index) -> Index | None:
     """The length of every bag, if the offsets are an `arange`, as torch makes them for a matrix of indices."""
     if not isinstance(offsets.op, Map) or offsets.args or bags is not offsets.size:
@@ -151,7 +175,7 @@ def _even_length(offsets: Node, bags: Index, total: Index) -> Index | None:
     return length if is_even else None
 
 
-_BAGS = ("embedding_bag", "embedding_bag.padding_idx", "_embedding_bag", "_embedding_bag_forward_only")
+_BAGS = ("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 
 TABLE: dict[str, Lowering] = {
     **{f"scatter.{overload}": _scatter for overload in ("src", "value", "reduce", "value_reduce")},
@@ -159,8 +183,11 @@ TABLE: dict[str, Lowering] = {
     "scatter_reduce.two": _scatter,
     **dict.fromkeys(("index_copy", "index_reduce"), _at_indices),
     "index_add": _index_add,
+    **dict.fromkeys(("index_fill.int_Scalar", "index_fill.int_Tensor"), _index_fill),
+    **dict.fromkeys(("max_unpool2d", "max_unpool3d"), _max_unpool),
     **dict.fromkeys(("index_put", "_unsafe_index_put"), _index_put),
     "masked_scatter": _masked_scatter,
     "put": _put,
     **dict.fromkeys(_BAGS, _embedding_bag),
+    "embedding_bag.padding_idx": _padded_bag,
 }

@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from aitbuild.dtypes import INT64
-from aitbuild.frontend.lowering.call import Call, Lowering, Size, Value, with_axis
-from aitbuild.frontend.lowering.pointwise import common_type
+from aitbuild.frontend.lowering.call import Call, Lowering, Size, with_axis
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import ONE, index
-from aitbuild.ir.scalar import Expr, apply, cast, where
+from aitbuild.ir.index import index
+from aitbuild.ir.scalar import apply, where
 
 
 def _sort(call: Call, x: Node, dim: int, descending: bool, count: Size | None = None) -> list[Node]:
@@ -37,22 +35,6 @@ def _median(call: Call, x: Node, dim: int, *_: Any) -> list[Node]:
     ]
 
 
-def _search(call: Call, edges: Node, values: Value, _is_int32: bool, right: bool, side: str = "", *_: Any) -> Node:
-    """Counts the edges below each value, so their order plays no part."""
-    dtype = common_type(edges, values)
-    if isinstance(values, Node):
-        values = views.reshape(values, (*values.shape, ONE))
-    if edges.rank > 1:
-        edges = views.reshape(edges, (*edges.shape[:-1], ONE, edges.shape[-1]))
-
-    def is_below(edge: Expr, value: Expr) -> Expr:
-        is_above = apply("less" if right or side == "right" else "less_equal", value, edge)
-        return cast(apply("bit_not", is_above), INT64)
-
-    below = Call(edges.shape, INT64).map(is_below, edges, values, types=[dtype] * 2)
-    return ops.reduce("sum", below, [below.rank - 1])
-
-
 TABLE: dict[str, Lowering] = {
     "sort": _sort,
     "sort.stable": lambda call, x, _is_stable, dim, descending: _sort(call, x, dim, descending),
@@ -60,6 +42,4 @@ TABLE: dict[str, Lowering] = {
     "kthvalue": _kth,
     "median.dim": _median,
     "median": lambda call, x: _median(call, views.reshape(x, [x.size]), 0)[0],
-    "searchsorted": _search,
-    "bucketize": lambda call, values, edges, is_int32, right: _search(call, edges, values, is_int32, right),
 }

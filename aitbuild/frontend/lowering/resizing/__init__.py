@@ -17,12 +17,20 @@ from aitbuild.ir.graph import Node
 Factors = Sequence[float | None] | None
 
 
-def _plain(taps_of: blending.TapsOf, call: Call, x: Node, _size: Any, aligns_corners: bool, factors: Factors) -> Node:
+def _linear(call: Call, x: Node, _size: Any, aligns_corners: bool, factors: Factors) -> Node:
     axes = resized_axes(call, x, factors, aligns_corners)
     if x.dtype == UINT8 and len(axes) == 2:
-        return filtering.resize(x, axes, partial(filtering.window_of_taps, taps_of))
+        return filtering.resize(x, axes, partial(filtering.window_of_taps, blending.linear_taps))
     _require_floats(x)
-    return blending.interpolate(call, x, axes, taps_of)
+    return blending.linear(x, axes)
+
+
+def _cubic(call: Call, x: Node, _size: Any, aligns_corners: bool, factors: Factors) -> Node:
+    axes = resized_axes(call, x, factors, aligns_corners)
+    if x.dtype == UINT8:
+        return filtering.resize(x, axes, partial(filtering.window_of_taps, blending.cubic_taps))
+    _require_floats(x)
+    return blending.cubic(x, axes)
 
 
 def _antialiased(
@@ -44,10 +52,8 @@ def _with_separate_factors(lowering: Lowering, call: Call, x: Node, size: Any, a
 
 
 _BY_NAME: dict[str, Lowering] = {
-    "upsample_linear1d": partial(_plain, blending.linear_taps),
-    "upsample_bilinear2d": partial(_plain, blending.linear_taps),
-    "upsample_trilinear3d": partial(_plain, blending.linear_taps),
-    "upsample_bicubic2d": partial(_plain, blending.cubic_taps),
+    **dict.fromkeys(("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"), _linear),
+    "upsample_bicubic2d": _cubic,
     "_upsample_bilinear2d_aa": partial(_antialiased, filtering.TRIANGLE),
     "_upsample_bicubic2d_aa": partial(_antialiased, filtering.CUBIC),
     "_upsample_lanczos2d_aa": partial(_antialiased, filtering.LANCZOS),

@@ -50,7 +50,12 @@ class Axis:
         return apply("maximum", (self.position(dtype) + 0.5) * self.step(dtype), least + 0.5) - 0.5
 
     def clamped(self, place: Expr) -> Expr:
-        return apply("minimum", apply("maximum", place, 0), real(self.before - 1, place.dtype))
+        """An integer place, moved into the input."""
+        return self.capped(apply("maximum", place, 0))
+
+    def capped(self, place: Expr) -> Expr:
+        """An integer place, or the last one if it lies beyond the input."""
+        return apply("minimum", place, from_index(self.before - 1))
 
 
 def resized_axes(call: Call, x: Node, factors: Sequence[float | None] | None, aligns_corners: bool) -> list[Axis]:

@@ -11,7 +11,7 @@ from aitbuild.frontend.lowering.resizing.blending import TapsOf, inner_cubic, ou
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE, Index, combine, index
-from aitbuild.ir.scalar import Expr, apply, cast, constant, where
+from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 from aitbuild.ir.shapes import coords
 
 _MOST_UNROLLED = 16  # a window this small is one expression, which vectorises along the image
@@ -74,7 +74,7 @@ def window_of_taps(taps_of: TapsOf, axis: Axis, dtype: DType) -> Window:
     """Taps that an edge has moved onto one pixel become one tap, before their weights are rounded."""
     taps = taps_of(axis, dtype)
     shape = (*axis.shape, index(len(taps)))
-    place = taps[0][0] + real(coords(shape)[-1], dtype)
+    place = taps[0][0] + from_index(coords(shape)[-1])
     weight = peak = constant(0, dtype)
     for tap_place, tap_weight in taps:
         weight = weight + where(apply("equal", tap_place, place), tap_weight, 0)

@@ -5,6 +5,7 @@ and a general one. A lowering sees no strides, so torch's operators first become
 """
 
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,12 @@ import torch
 from aitbuild.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.frontend.lowering.resizing.axes import Axis, resized_axes
+from aitbuild.frontend.lowering.rounding import fused_multiply_add
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Index
-from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
+from aitbuild.ir.interpreter import evaluate
+from aitbuild.ir.scalar import Const, Expr, apply, cast, constant, from_index, where
 from aitbuild.ir.shapes import coords
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -87,40 +90,57 @@ def lower(call: Call, x: Node, _size: Any, factors: list[float], is_exact: bool,
         is_small = apply("less_equal", from_index(axes[0].after + axes[1].after), _MOST_SMALL_SIDES)
         is_special = apply("bit_or", is_special, is_small)
 
-    point = coords(call.shape)
-    whole = [_by_whole_ratio(axis, point[axis.number]) for axis in axes]
-    if None not in whole:
-        return views.view(x, call.shape, (*point[:2], *(place for place in whole if place is not None)))
     dtype = FLOAT64 if x.dtype == FLOAT64 else FLOAT32
-    places = (
-        axis.clamped(where(is_special, _special_place(axis, is_exact), _general_place(axis, is_exact, dtype)))
-        for axis in axes
-    )
-    indices = [ops.generate(axis.shape, place, INT64) for axis, place in zip(axes, places, strict=True)]
-    return ops.gather(x, call.shape, [0, 1, *indices], wraps=False)
+    places, exact_places = [], []
+    for axis in axes:
+        place = where(is_special, _special_place(axis, is_exact), _general_place(axis, is_exact, dtype))
+        places.append(ops.generate(axis.shape, axis.capped(cast(place, INT64)), INT64))
+        if (exact := _by_power_of_two(axis)) is None and isinstance(is_special, Const):
+            exact = _by_fraction(axis, places[-1], is_exact)
+        if exact is not None:
+            exact_places.append(exact)
+    if len(exact_places) == len(axes):
+        return views.view(x, call.shape, (*coords(call.shape)[:2], *exact_places))
+    return ops.gather(x, call.shape, [0, 1, *places], wraps=False)
 
 
-def _by_whole_ratio(axis: Axis, position: Index) -> Index | None:
-    """The place in the input, if the axis grows by a power of 2. No float is then rounded, and both kernels agree."""
+def _by_power_of_two(axis: Axis) -> Index | None:
+    """The place as index arithmetic, if the axis grows by a power of 2. No float is then rounded in either kernel."""
     for ratio in (1, 2, 4, 8, 16):
         if axis.after is axis.before * ratio and axis.factor in (0, ratio) and axis.after.high <= 2**22:
-            return position // ratio
+            return coords(axis.shape)[axis.number] // ratio
     return None
 
 
+def _by_fraction(axis: Axis, places: Node, is_exact: bool) -> Index | None:
+    """The place as index arithmetic, which is faster, if the sizes are fixed and it equals each of `places`."""
+    if not (axis.before.is_const and axis.after.is_const):
+        return None
+    position = coords(axis.shape)[axis.number]
+    step = (
+        Fraction(1 / axis.factor).limit_denominator(1000)
+        if axis.factor
+        else Fraction(int(axis.before), int(axis.after))
+    )
+    place = (position * 2 + int(is_exact)) * step.numerator // (step.denominator * 2)
+    rounded, exact = evaluate([places, ops.generate(axis.shape, from_index(place), INT64)], leaf=NotImplemented)
+    return place if (rounded == exact).all() else None
+
+
 def _special_place(axis: Axis, is_exact: bool) -> Expr:
-    """As the kernel for small results and channels-last inputs finds it."""
+    """The place, before it is rounded down, in the kernel for small results and channels-last inputs."""
     position, step = axis.position(FLOAT32), axis.step(FLOAT32)
     if is_exact:
-        return apply("floor", (position + 0.5) * step)
+        return (position + 0.5) * step
     doubles = apply("equal", from_index(axis.after), from_index(axis.before * 2))
-    return apply("floor", position * where(axis.keeps_size, 1, where(doubles, 0.5, step)))
+    return position * where(axis.keeps_size, 1, where(doubles, 0.5, step))
 
 
 def _general_place(axis: Axis, is_exact: bool, dtype: DType) -> Expr:
+    """The place, before it is rounded down, in the general kernel."""
     position, step = axis.position(dtype), axis.step(dtype)
     if not is_exact:
-        return apply("floor", cast(position * step, FLOAT32))
+        return cast(position * step, FLOAT32)
     # Eager subtracts a half in a fused multiply-add, rounds, and adds the half again.
-    source = cast(cast(position + 0.5, FLOAT64) * cast(step, FLOAT64) - 0.5, dtype)
-    return apply("floor", cast(source + 0.5, FLOAT32))
+    source = fused_multiply_add(step, position + 0.5, -0.5)
+    return cast(source + 0.5, FLOAT32)
