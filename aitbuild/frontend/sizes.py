@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
 
 import sympy
@@ -10,13 +9,13 @@ import torch
 from torch.utils._sympy import functions as torch_functions
 
 from aitbuild.dtypes import FLOAT64
+from aitbuild.frontend.scaled_sizes import scaled_size
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError
 from aitbuild.ir import index, scalar
 from aitbuild.ir.index import Index
 from aitbuild.ir.module import extent_index
 from aitbuild.signature import DimRange, InputPort
 
-_MOST_CHECKED = 1 << 20
 _INDEX_OPERATORS = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), "div"),
     **dict.fromkeys(("Mod", "PythonMod"), "mod"),
@@ -88,15 +87,10 @@ class Sizes:
         raise UnsupportedError(f"the size arithmetic {expr}")
 
     def _scaled(self, expr: sympy.Expr) -> Index | None:
-        """A size times a float, rounded down, if a fraction gives the same over the size's whole range."""
         factor, rest = expr.as_coeff_Mul()
-        if type(rest).__name__ != "ToFloat":
+        if type(rest).__name__ != "ToFloat" or factor <= 0:
             return None
-        size, ratio = self.index(rest.args[0]), Fraction(float(factor)).limit_denominator(1000)
-        values = torch.arange(max(size.low, 0), min(size.high, _MOST_CHECKED) + 1)
-        agrees = torch.equal((values.double() * float(factor)).long(), values * ratio.numerator // ratio.denominator)
-        is_proved = ratio == float(factor) or (agrees and size.high <= _MOST_CHECKED)
-        return size * ratio.numerator // ratio.denominator if is_proved and ratio > 0 else None
+        return scaled_size(self.index(rest.args[0]), float(factor))
 
     def depends_on_data(self, value: object) -> bool:
         is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.hard_values import HARD_CASES, check_hard_case
+from tests.support.hard_values import HARD_CASES, check_data_that_eager_rejects, check_hard_case
 from tests.support.machine import GPU_TARGETS
 
 
@@ -8,3 +8,8 @@ from tests.support.machine import GPU_TARGETS
 @pytest.mark.parametrize("name", HARD_CASES)
 def test_hard_case_matches_eager(name, target, tmp_path):
     check_hard_case(name, tmp_path, target)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_data_that_eager_rejects_fails_the_call(target, tmp_path):
+    check_data_that_eager_rejects(tmp_path, target)

@@ -7,6 +7,7 @@ from aitbuild.frontend.lowering import (
     creation,
     indexing,
     linear,
+    losses,
     norms,
     pointwise,
     pooling,
@@ -23,7 +24,7 @@ from aitbuild.frontend.lowering.call import Lowering
 from aitbuild.frontend.lowering.resizing import nearest
 
 _FAMILIES = (
-    *(creation, shapes, pointwise, reductions, norms, linear),
+    *(creation, shapes, pointwise, reductions, norms, linear, losses),
     *(convolution, pooling, resizing, sampling, indexing, scatters, searching, sorting),
 )
 # A key is an overload, such as "max.other", or an operator's name for the overloads listed in `_PLAIN`.

@@ -29,6 +29,8 @@ def _linear(call: Call, x: Node, weight: Node, bias: Node | None) -> Node:
 
 def _add_product(call: Call, addend: Node, a: Node, b: Node, beta: Scalar, alpha: Scalar) -> Node:
     sums = views.reshape(_matmul(call, a, b), call.shape)
+    if alpha == 0 and a.rank == b.rank == 2:  # torch then ignores the product, even a NaN
+        sums = call.full(call.shape, 0)
     if beta == 0:  # torch then ignores the addend, even a NaN
         return call.map(lambda value, scale: value * scale, sums, alpha)
     return call.map(lambda value, scale, shift, by: value * scale + shift * by, sums, alpha, addend, beta)

@@ -8,6 +8,7 @@ import torch
 
 from aitbuild import dtypes
 from aitbuild.dtypes import BOOL, DType
+from aitbuild.frontend.lowering import powers
 from aitbuild.frontend.lowering.call import Call, Lowering, Value
 from aitbuild.frontend.tensors import UnsupportedError, from_torch, to_torch
 from aitbuild.ir import ops, views
@@ -71,6 +72,8 @@ def _division(primitive: str) -> Callable[[Call, Value, Value], Node]:
     def lower(call: Call, a: Value, b: Value) -> Node:
         if call.dtype.kind != "float":
             call.require_divisor(views.broadcast(b, call.shape) if isinstance(b, Node) and _may_be_empty(call) else b)
+        elif primitive == "div_floor":  # a zero has the quotient's sign
+            return call.map(lambda x, y: apply("copysign", apply(primitive, x, y), x / y), a, b)
         return call.map(_primitive(primitive), a, b)
 
     return lower
@@ -104,7 +107,7 @@ def _gelu(call: Call, x: Node, approximate: str) -> Node:
 def _clamp(call: Call, x: Node, low: Value | None = None, high: Value | None = None) -> Node:
     for primitive, limit in (("maximum", low), ("minimum", high)):
         if limit is not None:
-            x = call.map(_primitive(primitive), x, limit)
+            x = call.map(_primitive(primitive), limit, x)  # in this order a zero keeps its sign, as in eager
     return x
 
 
@@ -140,6 +143,12 @@ def _round(call: Call, x: Node, decimals: int) -> Node:
     return call.map(lambda v: apply("round", v * 10**decimals) / 10**decimals, x)
 
 
+def _ldexp(call: Call, x: Node, exponent: Node) -> Node:
+    if exponent.dtype.kind == "float":
+        return call.map(lambda value, by: value * apply("pow", 2, by), x, exponent)
+    return call.map(powers.scaled_by_power_of_two, x, exponent, types=[call.dtype.arithmetic] * 2)
+
+
 def _ignoring_nan(primitive: str) -> Formula:
     return lambda a, b: where(apply("not_equal", a, a), b, where(apply("not_equal", b, b), a, apply(primitive, a, b)))
 
@@ -156,7 +165,6 @@ _FORMULAS: dict[str, Formula] = {
     **{f"__{side[0]}shift__": _primitive(f"{side}_shift") for side in ("left", "right")},
     "fmax": _ignoring_nan("maximum"),
     "fmin": _ignoring_nan("minimum"),
-    "ldexp": lambda x, exponent: x * apply("pow", 2, exponent),
     "exp2": lambda x: apply("pow", 2, x),
     "max.other": _primitive("maximum"),
     "min.other": _primitive("minimum"),
@@ -166,10 +174,10 @@ _FORMULAS: dict[str, Formula] = {
     "pow": power,
     "square": lambda x: x * x,
     "reciprocal": _reciprocal,
-    "log2": lambda x: apply("log", x) * (1 / math.log(2)),
-    "log10": lambda x: apply("log", x) * (1 / math.log(10)),
+    "log2": powers.log2,
+    "log10": powers.log10,
     "sign": _sign,
-    "relu": lambda x: apply("maximum", x, 0),
+    "relu": lambda x: apply("maximum", 0, x),
     "leaky_relu": lambda x, slope: where(apply("less", 0, x), x, x * slope),
     "elu": lambda x, alpha, scale, inner: where(apply("less", 0, x), x, apply("expm1", x * inner) * alpha) * scale,
     "sigmoid": sigmoid,
@@ -197,6 +205,7 @@ TABLE: dict[str, Lowering] = {
     "isnan": _test(lambda x: apply("not_equal", x, x)),
     "isinf": _test(lambda x: apply("equal", apply("abs", x), math.inf)),
     "gelu": _gelu,
+    "ldexp": _ldexp,
     "signbit": _test(lambda x: apply("less", apply("copysign", 1, x), 0)),
     "round.decimals": _round,
     "dropout": _dropout,

@@ -10,6 +10,7 @@ from aitbuild.frontend.lowering.call import Call, Lowering, axes_of, fixed, with
 from aitbuild.frontend.lowering.pointwise import power
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.graph import Node
+from aitbuild.ir.index import ONE
 from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 from aitbuild.ir.shapes import coords
 
@@ -18,7 +19,7 @@ Dims = int | Sequence[int] | None
 
 def widened(call: Call, x: Node) -> Node:
     """In the type in which the result is computed. A half tensor's sums are in float32 as it is."""
-    return x if x.dtype.arithmetic == call.dtype.arithmetic else call.converted(x)
+    return x if x.dtype.arithmetic == call.dtype else call.converted(x)
 
 
 def _over_dims(kind: str) -> Lowering:
@@ -68,7 +69,8 @@ def _variance(call: Call, x: Node, dims: Dims, correction: float | None, *_: Any
 def _vector_norm(call: Call, x: Node, order: float, dims: Dims, *_: Any) -> Node:
     axes = axes_of(x, dims)
     magnitudes = ops.pointwise(lambda value: apply("abs", value), widened(call, x))
-    if math.isinf(fixed(order, "an order")):
+    is_of_one_element = all(x.shape[axis] is ONE for axis in axes)  # whose power may overflow or vanish
+    if math.isinf(fixed(order, "an order")) or (is_of_one_element and order != 0):
         return ops.reduce("max" if order > 0 else "min", magnitudes, axes)
     if order == 0:
         return ops.reduce("sum", ops.pointwise(lambda v: cast(cast(v, BOOL), v.dtype), magnitudes), axes)
@@ -79,7 +81,15 @@ def _vector_norm(call: Call, x: Node, order: float, dims: Dims, *_: Any) -> Node
 def _distances(call: Call, a: Node, b: Node, order: float, *_: Any) -> Node:
     rows = views.reshape(a, (*a.shape[:-1], 1, a.shape[-1]))
     gaps = ops.pointwise(Expr.__sub__, rows, views.reshape(b, (*b.shape[:-2], 1, *b.shape[-2:])))
-    return _vector_norm(call, gaps, order, -1)
+    return _lengths(call, gaps, order)
+
+
+def _lengths(call: Call, gaps: Node, order: float) -> Node:
+    """Of order 0, a norm counts a NaN as one more element that is not zero. A distance becomes NaN."""
+    if order != 0:
+        return _vector_norm(call, gaps, order, -1)
+    counts = ops.pointwise(lambda gap: apply("minimum", apply("ceil", apply("abs", gap)), 1), gaps)
+    return ops.reduce("sum", counts, [gaps.rank - 1])
 
 
 def _pair_distances(call: Call, x: Node, order: float) -> Node:
@@ -90,7 +100,7 @@ def _pair_distances(call: Call, x: Node, order: float) -> Node:
     last = from_index(x.shape[0] - 1)
     pair = (last - 1 - row, last - left + apply("div", row * (row + 1), 2))
     first, second = (ops.take_along(x, ops.generate(shape, place, INT64), 0) for place in pair)
-    return _vector_norm(call, ops.pointwise(Expr.__sub__, first, second), order, -1)
+    return _lengths(call, ops.pointwise(Expr.__sub__, first, second), order)
 
 
 TABLE: dict[str, Lowering] = {

@@ -88,7 +88,7 @@ def _nearest(axis: _Axis, coordinate: Node) -> Node:
 
 
 def _taps(mode: int, axis: _Axis, coordinate: Node) -> list[tuple[Node, Node]]:
-    """The index and the weight of each pixel around the point. Cubic modes pad each pixel, and linear ones the point."""
+    """The index and weight of each pixel around the point. The cubic mode pads each pixel, and the linear the point."""
     count = 4 if mode == _CUBIC else 2
     shape = views.replace_axis(coordinate.shape, 1, index(count))  # so that one kernel serves all the taps
     tap = from_index(coords(shape)[1])

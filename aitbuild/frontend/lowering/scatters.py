@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from aitbuild.dtypes import BOOL, INT64
+from aitbuild.dtypes import BOOL, FLOAT64, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, Value, fixed, with_axis
 from aitbuild.frontend.lowering.indexing import along, embedding, indexed, is_mask
 from aitbuild.ir import ops, views
@@ -93,11 +93,15 @@ def _put_where(call: Call, x: Node, axis: int, mask: Node, values: Node, adds: b
         lambda flag: cast(flag, BOOL), views.reshape(mask, (mask.size, *[1] * len(shape[axis + 1 :])))
     )
     values = views.with_rank(values, len(shape))
-    if (count := values.shape[axis]) is ZERO:
-        return x
-    if count is not ONE or not repeats:
+    if (count := values.shape[axis]) is not ONE or not repeats:
         so_far = ops.scan("sum", ops.pointwise(lambda flag: cast(flag, INT64), flags), 0)
-        numbers = ops.pointwise(lambda flag, total: where(flag, total - 1, 0), flags, so_far)
+        if mask.size is not ZERO:
+            _require_a_value_for_each(call, views.narrow(so_far, 0, mask.size - 1, 1), count, allows_spares=not repeats)
+        if count is ZERO:
+            return x
+        numbers = ops.pointwise(
+            lambda flag, total: where(flag, apply("minimum", total, from_index(count)) - 1, 0), flags, so_far
+        )
         every = views.broadcast(values, views.replace_axis(shape, axis, count))
         values = ops.take_along(every, views.broadcast(numbers, shape), axis)
 
@@ -105,6 +109,12 @@ def _put_where(call: Call, x: Node, axis: int, mask: Node, values: Node, adds: b
         return where(flag, old + new if adds else new, old)
 
     return call.map(put, flags, values, views.reshape(x, shape), types=[BOOL, call.dtype, call.dtype])
+
+
+def _require_a_value_for_each(call: Call, trues: Node, count: Index, allows_spares: bool) -> None:
+    relation, problem = ("less_equal", "fewer than") if allows_spares else ("equal", "not as many as")
+    is_valid = ops.pointwise(lambda total: apply(relation, total, from_index(count)), trues)
+    call.require(is_valid, f"the values written through a mask are {problem} its true elements")
 
 
 def _masked_scatter(call: Call, x: Node, mask: Node, source: Node) -> Node:
@@ -126,7 +136,7 @@ def _embedding_bag(
     mode: int,
     _is_sparse: bool,
     weights: Node | None,
-    _has_last_offset: bool,
+    has_last_offset: bool,
     padding: int | None = None,
 ) -> list[Node]:
     (bags, width), how = call.shape, _BAG_MODES[mode]
@@ -144,6 +154,9 @@ def _embedding_bag(
         totals = views.reshape(ops.reduce(kind, views.reshape(rows, (bags, length, width)), [1]), call.shape)
         counts = ops.reduce("sum", views.reshape(ones, (bags, length)), [1])
     else:
+        # Eager's float32 sums stop at the last offset. Its other kernels each treat an early one in their own way.
+        is_last_the_end = has_last_offset and (how != "sum" or table.dtype == FLOAT64)
+        _require_offsets(call, offsets, indices.size, is_last_the_end)
         starts = _counts((indices.size + 1,), offsets.shape, [offsets])
         numbers = ops.pointwise(lambda begun: begun - 1, views.narrow(ops.scan("sum", starts, 0), 0, 0, indices.size))
         axes: Axes = [views.reshape(numbers, (indices.size, 1)), 1]
@@ -154,6 +167,23 @@ def _embedding_bag(
     if how == "amax":
         return [call.map(lambda top, count: where(apply("less", 0, count), top, 0), totals, counts)]
     return [_divided(call, totals, counts) if how == "mean" else totals]
+
+
+def _require_offsets(call: Call, offsets: Node, total: Index, is_last_the_end: bool) -> None:
+    number = from_index(coords(offsets.shape)[0])
+    previous = views.pad(offsets, [(ONE, -ONE)])
+
+    def is_valid(offset: Expr, before: Expr) -> Expr:
+        valid = where(apply("equal", number, 0), apply("equal", offset, 0), apply("less_equal", before, offset))
+        if is_last_the_end:
+            is_last = apply("equal", number, from_index(offsets.size - 1))
+            is_end = apply("equal", cast(offset, INT64), from_index(total))
+            valid = apply("bit_and", valid, where(is_last, is_end, True))
+        return valid
+
+    ending = ", and end at the number of indices" if is_last_the_end else ""
+    message = f"an embedding bag's offsets must start at 0 and never fall{ending}"
+    call.require(ops.pointwise(is_valid, offsets, previous), message)
 
 
 def _padded_bag(call: Call, table: Node, *arguments: Any) -> list[Node]:
