@@ -144,7 +144,7 @@ def _round(call: Call, x: Node, decimals: int) -> Node:
 
 
 def _ldexp(call: Call, x: Node, exponent: Node) -> Node:
-    if exponent.dtype.kind == "float":
+    if exponent.dtype.kind == "float" or x.dtype.kind != "float":
         return call.map(lambda value, by: value * apply("pow", 2, by), x, exponent)
     return call.map(powers.scaled_by_power_of_two, x, exponent, types=[call.dtype.arithmetic] * 2)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from aitbuild.dtypes import BOOL, INT64
+from aitbuild.dtypes import BOOL, FLOAT64, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, Value
 from aitbuild.frontend.lowering.pointwise import common_type
 from aitbuild.ir import ops, views
@@ -21,6 +21,8 @@ def _search(
         edges = ops.take_along(edges, order, edges.rank - 1)
     dtype, count = common_type(edges, values), edges.shape[-1]
     numbers = Call(call.shape, INT64)
+    if edges.dtype.kind == "float":
+        edges = ops.stored_as(edges, FLOAT64)  # so that `precision` does not round the ones that are looked at
 
     def middle(low: Expr, high: Expr) -> Expr:
         """It stays among the edges when the search has ended."""

@@ -75,7 +75,8 @@ def window_of_taps(taps_of: TapsOf, axis: Axis, dtype: DType) -> Window:
     taps = taps_of(axis, dtype)
     shape = (*axis.shape, index(len(taps)))
     place = taps[0][0] + from_index(coords(shape)[-1])
-    weight = peak = constant(0, dtype)
+    weight: Expr = constant(0, dtype)
+    peak = weight
     for tap_place, tap_weight in taps:
         weight = weight + where(apply("equal", tap_place, place), tap_weight, 0)
         peak = apply("maximum", peak, weight)
