@@ -149,11 +149,16 @@ def blending_extremes(x):
 
 @on_values(torch.tensor([[NAN, -INF, -0.0, 0.1, 1, 1.5, 2, INF]] * 2), torch.tensor([0, 0.1, 1, 1, 2, NAN]))
 def searching(x, edges):
+    many = edges[:, None].expand(-1, 7).flatten()
     order = torch.stack([torch.arange(6).flip(0), torch.arange(6)])
     return (
-        *(torch.bucketize(x, each, right=right) for each in (edges, edges.roll(3)) for right in (False, True)),
+        *(torch.bucketize(x, each, right=right) for each in (edges, edges.roll(3), many) for right in (False, True)),
         torch.searchsorted(torch.stack([edges.flip(0), edges]), x, sorter=order, out_int32=True),
-        *(torch.searchsorted(edges[:0], x), torch.searchsorted(edges, 1.0, side="right")),
+        *(
+            torch.searchsorted(edges[:0], x),
+            torch.searchsorted(many.expand(2, -1).contiguous(), x),
+            torch.searchsorted(edges, 1.0, side="right"),
+        ),
         *(torch.isin(x, edges.repeat(9)), torch.isin(x, edges[:0], invert=True), torch.isin(x.half(), 0.1)),
         torch.isin(2, edges),
     )

@@ -2,8 +2,8 @@
 
 import math
 
-from aitbuild.dtypes import FLOAT32, INT32
-from aitbuild.ir.scalar import Expr, apply, cast, constant, where
+from aitbuild.dtypes import FLOAT32
+from aitbuild.ir.scalar import Expr, apply, constant, where
 
 _LOG10_OF_2_HEAD = 1233 / 4096  # its products with exponents are exact
 _LOG10_OF_2_TAIL = 4.605038981195214e-06
@@ -22,15 +22,16 @@ def log10(x: Expr) -> Expr:
 def _split(x: Expr) -> tuple[Expr, Expr]:
     """A whole exponent and a rest, such that `x` is exactly `2**exponent * rest`.
 
-    The rest is from 1/4 to 4, unless `x` is beyond 2**122 or its inverse.
+    For a positive float32 of ordinary size, the rest is within a factor of the square root of 2 from 1.
     """
-    quarter = apply("round", apply("log", x) * (0.25 / math.log(2)))
-    size = apply("abs", quarter)
-    size = where(apply("less", size, 30), size, 30)  # also for NaN
-    root = cast(apply("left_shift", 1, cast(size, INT32)), x.dtype)
-    scale = (root * root) * (root * root)
-    is_small = apply("less", quarter, 0)
-    return where(is_small, size * -4, size * 4), where(is_small, x * scale, x / scale)
+    is_small = apply("less", x, math.sqrt(0.5))
+    lift = where(is_small, constant(2.0**64, x.dtype), 1)
+    exponent, rest = where(is_small, constant(-128, x.dtype), 0), x * lift * lift
+    for bits in (64, 32, 16, 8, 4, 2, 1):
+        is_large = apply("less_equal", math.sqrt(0.5) * 2**bits, rest)
+        exponent = exponent + where(is_large, constant(bits, x.dtype), 0)
+        rest = rest * where(is_large, constant(2.0**-bits, x.dtype), 1)
+    return exponent, rest
 
 
 def scaled_by_power_of_two(x: Expr, exponent: Expr) -> Expr:

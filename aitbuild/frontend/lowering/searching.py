@@ -1,14 +1,17 @@
 """Finding values among others."""
 
+from functools import partial
 from typing import Any
 
-from aitbuild.dtypes import BOOL, FLOAT64, INT64
+from aitbuild.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 from aitbuild.frontend.lowering.call import Call, Lowering, Value
 from aitbuild.frontend.lowering.pointwise import common_type
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE, ZERO
-from aitbuild.ir.scalar import Expr, apply, cast, from_index, where
+from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
+
+_MOST_UNROLLED = 24  # a search among so few edges is one expression, which vectorises
 
 
 def _search(
@@ -20,7 +23,28 @@ def _search(
     if order is not None:
         edges = ops.take_along(edges, order, edges.rank - 1)
     dtype, count = common_type(edges, values), edges.shape[-1]
-    numbers = Call(call.shape, INT64)
+    comparison = "less" if right or side == "right" else "less_equal"
+    if count.is_const and int(count) <= _MOST_UNROLLED:
+        return _search_few(call, edges, values, comparison, dtype)
+    return _search_many(call, edges, values, comparison, dtype)
+
+
+def _search_few(call: Call, edges: Node, values: Value, comparison: str, dtype: DType) -> Node:
+    def place(value: Expr, *each: Expr) -> Expr:
+        def between(low: int, high: int) -> Expr:
+            if low == high:
+                return constant(low, INT32)
+            middle = (low + high) // 2
+            return where(apply(comparison, value, each[middle]), between(low, middle), between(middle + 1, high))
+
+        return between(0, len(each))
+
+    columns = [views.narrow(edges, -1, number, 1) for number in range(int(edges.shape[-1]))]
+    return call.map(place, values, *columns, types=[dtype] * (1 + len(columns)))
+
+
+def _search_many(call: Call, edges: Node, values: Value, comparison: str, dtype: DType) -> Node:
+    count = edges.shape[-1]
     if edges.dtype.kind == "float":
         edges = ops.stored_as(edges, FLOAT64)  # so that `precision` does not round the ones that are looked at
 
@@ -28,17 +52,14 @@ def _search(
         """It stays among the edges when the search has ended."""
         return apply("minimum", apply("right_shift", low + high, 1), from_index(count - 1))
 
-    def is_before(value: Expr, edge: Expr) -> Expr:
-        return apply("less" if right or side == "right" else "less_equal", value, edge)
-
     def next_low(goes_down: Expr, probe: Expr, low: Expr, high: Expr) -> Expr:
         return where(goes_down, low, apply("minimum", probe + 1, high))
 
-    low, high = numbers.full(call.shape, 0), numbers.full(call.shape, count)
+    low, high = (ops.generate(call.shape, from_index(end), INT64) for end in (ZERO, count))
     for _ in range(count.high.bit_length()):
         probe = ops.pointwise(middle, low, high)
         edge = ops.gather(edges, call.shape, [*range(edges.rank - 1), probe], wraps=False)
-        goes_down = Call(call.shape, BOOL).map(is_before, values, edge, types=[dtype] * 2)
+        goes_down = Call(call.shape, BOOL).map(partial(apply, comparison), values, edge, types=[dtype] * 2)
         low, high = ops.pointwise(next_low, goes_down, probe, low, high), ops.pointwise(where, goes_down, probe, high)
     return low
 
