@@ -1,12 +1,15 @@
 """Running one of aitbuild's functions in a process of its own, which may import torch, or crash."""
 
+import contextlib
 import importlib
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ _BOOTSTRAP = (
     "import importlib.util as u, sys; s = u.spec_from_file_location('aitbuild', sys.argv.pop(1));"
     "sys.modules['aitbuild'] = m = u.module_from_spec(s); s.loader.exec_module(m);"
 )
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
 def python_command(code: str) -> list[str]:
@@ -32,11 +36,11 @@ def child_environment() -> dict[str, str]:
 
 def call_in_child(function: str, *args: Any, doing: str, folder: Path | None = None) -> Any:
     """Call `module:name`. Its `Error` is raised here, and its output is shown only if it dies."""
-    with tempfile.TemporaryFile() as answer:
+    with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log:
         finished = subprocess.run(
             [*python_command("import aitbuild.children as c; c.serve()"), str(answer.fileno())],
             input=pickle.dumps((function, args)),
-            stdout=subprocess.PIPE,
+            stdout=log,
             stderr=subprocess.STDOUT,
             pass_fds=[answer.fileno()],
             cwd=folder,
@@ -44,7 +48,8 @@ def call_in_child(function: str, *args: Any, doing: str, folder: Path | None = N
             check=False,
         )
         if finished.returncode:
-            output = finished.stdout.decode(errors="replace").strip()[-4000:]
+            log.seek(0)
+            output = log.read().decode(errors="replace").strip()[-4000:]
             raise Error(f"{doing} {describe_exit(finished.returncode)}\n{output}".strip())
         answer.seek(0)
         result = pickle.load(answer)
@@ -57,7 +62,23 @@ def describe_exit(status: int) -> str:
     return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"failed with exit status {status}"
 
 
+@contextlib.contextmanager
+def collecting_output(lines: list[str]) -> Iterator[None]:
+    """In a child: adds to `lines` what Python or native code prints meanwhile, as plain text."""
+    start = os.fstat(1).st_size
+    try:
+        yield
+    finally:
+        for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
+            with contextlib.suppress(ValueError):  # the model may have closed it
+                stream.flush()
+        text = os.pread(1, max(os.fstat(1).st_size - start, 0), start).decode(errors="replace")
+        for line in _TERMINAL_CODES.sub("", text).strip().split("\n") if text.strip() else ():
+            lines.append(line.rstrip().rpartition("\r")[2])  # a progress bar leaves its last state
+
+
 def serve() -> None:
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # to stay in order with stderr
     descriptor = int(sys.argv.pop())
     function, args = pickle.load(sys.stdin.buffer)
     module, name = function.split(":")

@@ -5,5 +5,6 @@ ORIGINS = "origins.json"
 TRACE = "trace.json"
 WEIGHTS = "weights.safetensors"
 REFERENCE = "reference.safetensors"
-ALL = (GRAPH, ORIGINS, TRACE, WEIGHTS, REFERENCE)
+LOADING = "loading.json"
+ALL = (GRAPH, ORIGINS, TRACE, WEIGHTS, REFERENCE, LOADING)
 TAPS = "taps.json"  # only for `diagnose`

@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from aitbuild.cli.depfiles import stamping, write_depfile
-from aitbuild.cli.display import Display, describe
+from aitbuild.cli.display import Display, describe, describe_weights
 from aitbuild.engine import cleaning, driver, verifying
 from aitbuild.engine.settings import Settings
 from aitbuild.errors import UsageError
 from aitbuild.files import data_folder, file_errors, write_text
+from aitbuild.loading_report import quoted
 from aitbuild.manifest.schema import Manifest
 
 Result = dict[str, Any]
@@ -51,6 +52,7 @@ def _build(args: Namespace, display: Display) -> Result:
 
 
 def _built(outcome: driver.Outcome, display: Display) -> Result:
+    display.result(describe_weights(outcome.artifacts[0].checkpoints, outcome.artifacts[0].random_weights))
     for artifact in outcome.artifacts:
         state = "built" if any(run.kind == "publish" for run in artifact.steps) else "up to date"
         display.result(f"{state}: {_shown(artifact.library)}")
@@ -138,6 +140,8 @@ def _init(args: Namespace, display: Display) -> Result:
     from aitbuild.engine.starting import write_manifest
 
     draft = write_manifest(args.model, args.output, args.set, args.force)
+    if draft.printed:
+        display.note(quoted(draft.printed))
     display.result(f"wrote {args.output}:\n\n{args.output.read_text()}")
     command = shlex.join(["aitbuild", *[str(args.output)] * (args.output != Path("build.yaml"))])
     if draft.failure:

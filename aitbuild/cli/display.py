@@ -22,6 +22,11 @@ def describe(run: StepRun, explain: bool) -> str:
     return line
 
 
+def describe_weights(checkpoints: list[str], random_weights: list[str]) -> str:
+    source = some(checkpoints, _MOST_SHOWN) or "the model's code, with no checkpoint"
+    return f"weights: from {source}" + f"; random: {some(random_weights, _MOST_SHOWN)}" * bool(random_weights)
+
+
 class Display(Listener):
     def __init__(self, stream: TextIO, explain: bool) -> None:
         self._stream = stream

@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +17,7 @@ from aitbuild.engine.staging import pending, staging
 from aitbuild.engine.step import Step
 from aitbuild.errors import Error
 from aitbuild.files import PathLike, data_folder, file_errors
+from aitbuild.loading_report import LoadingReport
 from aitbuild.measure.report import Comparison, unchecked_outputs
 from aitbuild.plan import Plan
 
@@ -33,6 +34,8 @@ class Artifact:
     runner: Path
     verification: list[Comparison] | None  # None where it did not run
     steps: list[StepRun]  # that this build ran for it
+    checkpoints: list[str] = field(default_factory=list)  # the files that its weights were read from
+    random_weights: list[str] = field(default_factory=list)  # those that the model's own code drew at random
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ def _sources(job: Job, ledger: Ledger, steps: list[Step]) -> list[Path]:
 
 def _artifact(job: Job, part: TargetJob, runs: list[StepRun]) -> Artifact:
     target, manifest = part.target, job.project.manifest
-    files = job.folders.published(target)
+    files, loading = job.folders.published(target), LoadingReport.read(job.folders.export)
     return Artifact(
         manifest.name,
         target.name,
@@ -133,4 +136,6 @@ def _artifact(job: Job, part: TargetJob, runs: list[StepRun]) -> Artifact:
         files["runner"],
         check_steps.read_report(job.folders.work_for(target) / check_steps.REPORT) if part.verifies else None,
         [run for run in runs if run.target in ("", target.folder_name)],
+        loading.checkpoints,
+        loading.random_weights,
     )

@@ -18,6 +18,7 @@ from aitbuild.engine.stages import Stage
 from aitbuild.engine.step import Step
 from aitbuild.errors import Error
 from aitbuild.files import data_folder
+from aitbuild.loading_report import LoadingReport, quoted
 
 
 def run_stage(job: Job, stage: Stage, jobs: int, lock: int, slots: int | None, listener: Listener) -> list[StepRun]:
@@ -72,6 +73,7 @@ class Worker:
     def __init__(self, events: int) -> None:
         job, stage, slots = pickle.load(sys.stdin.buffer)
         self._slots = JobSlots(slots)
+        self._export_folder = job.folders.export
         self.ledger = job.ledger()
         self.steps: list[Step] = stage(job, self.ledger.digests)
         self._events: IO[bytes] = open(events, "wb")  # noqa: SIM115 (open for the life of the process)
@@ -106,6 +108,8 @@ class Worker:
         kind, seconds = "load" if way == "reloaded" else step.kind, time.monotonic() - start
         run = StepRun(kind, step.subject, step.target, self._reasons[id(step)], step.layers(), way == "cached", seconds)
         self._send("finished", run)
+        if step.kind == "export" and (printed := LoadingReport.read(self._export_folder).printed):
+            self._send("note", quoted(printed))
         if failure:
             self._send("left_out", step.subject, failure)
         return 0

@@ -29,9 +29,7 @@ def write_manifest(model: str, path: Path, overrides: Sequence[str], replaces: b
         project = Project(
             document.validate(Manifest, consistency.missing_files(document.data, folder)), folder, document
         )
-        draft: Draft = call_in_child(
-            "aitbuild.frontend.guessing:draft", project, doing="running the model", folder=folder
-        )
+        draft: Draft = call_in_child("aitbuild.frontend.entry:draft", project, doing="running the model", folder=folder)
         write_text(path, manifest_text(project.manifest.name, draft))
     return draft
 

@@ -74,9 +74,7 @@ def export_model(
         write_text(folder / export_files.ORIGINS, origins_to_json(imported.origins))
         write_text(folder / export_files.TRACE, json.dumps(asdict(record)))
 
-    if untrained := sorted(loaded.untrained & {name.removeprefix("model.") for name in weights}):
-        message = f"the checkpoint lacks weights that would stay random: {', '.join(untrained[:8])}"
-        raise project.error(("model",), f"{message}; choose another `class`, or leave their results out with `outputs`")
+    loaded.require_filled(weights, project)
     save_tensors(folder / export_files.WEIGHTS, weights)
     eager = Eager(model, record.state)
     recorder = Recorder(eager, project, manifest, module)

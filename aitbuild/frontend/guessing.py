@@ -5,7 +5,8 @@ import inspect
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from aitbuild.frontend import samples
 from aitbuild.frontend.calling import items_of
 from aitbuild.frontend.exported import inputs_of
 from aitbuild.frontend.loading import hub_location, import_transformers, load_model
+from aitbuild.frontend.saved_classes import saved_class
 from aitbuild.frontend.tensors import type_name
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.manifest.drafting import Draft
@@ -43,7 +45,7 @@ class _Guess:
         return {"dtype": self.dtype, "shape": shape} | ({"values": list(self.values)} if self.values else {})
 
 
-def draft(project: Project) -> Draft:
+def draft(project: Project, loading: Callable[[], AbstractContextManager[None]] = contextlib.nullcontext) -> Draft:
     """It runs in a child process. The project has only its `model`."""
     spec = project.manifest.model
     model = spec.model_dump(by_alias=True, exclude_defaults=True)
@@ -53,11 +55,11 @@ def draft(project: Project) -> Draft:
         return Draft(
             model, inputs, {x: {"min": low, "max": high or max(128, low)} for x, (low, high) in limits.items()}
         )
-    if spec.huggingface is not None and spec.class_name is None and (name := _saved_class(project)):
+    with loading():
+        project = _with_saved_class(project)
+        module = load_model(project).module
+    if name := project.manifest.model.class_name:
         model["class"] = name
-        named = project.manifest.model_copy(update={"model": spec.model_copy(update={"class_name": name})})
-        project = replace(project, manifest=named)
-    module = load_model(project).module
     proposals = list(itertools.islice(_proposals(module, list(_from_config(module, project))), _MOST_ATTEMPTS))
     failure = ""
     for guesses in proposals:
@@ -72,13 +74,15 @@ def draft(project: Project) -> Draft:
     return Draft(model, {name: guess.spec(dims) for name, guess in proposals[0].items()}, dims, [], failure)
 
 
-def _saved_class(project: Project) -> str | None:
-    transformers = import_transformers()
+def _with_saved_class(project: Project) -> Project:
+    spec = project.manifest.model
+    if spec.huggingface is None or spec.class_name is not None:
+        return project
     with running_user_code("loading the model"):
-        config = transformers.AutoConfig.from_pretrained(
-            hub_location(project), revision=project.manifest.model.revision
-        )
-    return next((name for name in config.architectures or () if hasattr(transformers, name)), None)
+        options = {"revision": spec.revision, **spec.args}
+        name = saved_class(import_transformers(), hub_location(project), options)
+    named = project.manifest.model_copy(update={"model": spec.model_copy(update={"class_name": name})})
+    return replace(project, manifest=named)
 
 
 def _proposals(module: nn.Module, declared: list[_Guess]) -> Iterator[dict[str, _Guess]]:
@@ -130,6 +134,9 @@ def _from_config(module: nn.Module, project: Project) -> Iterator[_Guess]:
     size, channels = getattr(vision, "image_size", None), getattr(vision, "num_channels", 3)
     for height, width in [*_processed_size(project), *[(size, size)] * isinstance(size, int)]:
         yield _Guess("float32", (_BATCH, channels, ("height", height), ("width", width)))
+    match getattr(config, "pretrained_cfg", None) or getattr(module, "pretrained_cfg", None):  # as timm has it
+        case {"input_size": [channels, height, width]}:
+            yield _Guess("float32", (_BATCH, channels, ("height", height), ("width", width)))
     if isinstance(bins := getattr(config, "num_mel_bins", None), int):
         yield _Guess("float32", (_BATCH, bins, ("length", 3000)))
     if getattr(module, "main_input_name", None) == "input_values":

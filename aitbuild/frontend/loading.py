@@ -7,19 +7,25 @@ import inspect
 import os
 import random
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from aitbuild.errors import Error
+from aitbuild.frontend import sentence_models
 from aitbuild.frontend.checkpoints import load_checkpoint
 from aitbuild.frontend.exported import ExportedModule, declared_by_program
+from aitbuild.frontend.fingerprint import state_of
+from aitbuild.frontend.hub_files import require_peft_for_adapter
+from aitbuild.frontend.pretrained import watching_transformers
+from aitbuild.frontend.state_dicts import listed, watching_state_dicts
+from aitbuild.frontend.unfilled import Fault, Initial, Marks, Tracker, marked
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.manifest.document import did_you_mean, suggestion
 from aitbuild.manifest.project import Project
@@ -30,35 +36,51 @@ from aitbuild.manifest.schema import Manifest
 class LoadedModel:
     module: torch.nn.Module
     manifest: Manifest  # with the inputs and dims that an exported program declares filled in
-    untrained: frozenset[str]  # weights that the checkpoint lacks; an error only if the kept outputs need one
+    marks: Marks  # of the tensors that no checkpoint filled as it should
+
+    def require_filled(self, weights: Mapping[str, torch.Tensor], project: Project) -> None:
+        """`weights` are those that the kept outputs need."""
+        names: dict[Fault, list[str]] = {}
+        for name, mark in marked(weights, self.marks).items():
+            if isinstance(mark, Fault):
+                names.setdefault(mark, []).append(name.removeprefix("model."))
+        if names:
+            problems = (f"{fault.cause}: {listed(same)}; {fault.advice}" for fault, same in names.items())
+            raise project.error(("model",), "\n  ".join(problems))
+
+    def random_among(self, weights: Collection[str]) -> list[str]:
+        marks = marked(state_of(self.module), self.marks)
+        return [name for name, mark in marks.items() if mark is Initial.RANDOM and f"model.{name}" in weights]
 
 
 def load_model(
     project: Project, reading_checkpoint: Callable[[], AbstractContextManager[None]] = nullcontext
 ) -> LoadedModel:
     manifest, spec = project.manifest, project.manifest.model
-    untrained: frozenset[str] = frozenset()
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
+    tracker = Tracker()
     with running_user_code("loading the model"):
         if spec.exported is not None:
             program = torch.export.load(project.path(spec.exported))
             manifest = declared_by_program(project, program)
             module: torch.nn.Module = ExportedModule(program)
-        elif spec.source is not None:
-            module = _from_source(project, spec.source)
         else:
-            with reading_checkpoint():
-                module, untrained = _from_hub(project)
+            with tracker, watching_state_dicts(tracker), watching_transformers(tracker):
+                if spec.source is not None:
+                    module = _from_source(project, spec.source)
+                else:
+                    with reading_checkpoint():
+                        module = _from_hub(project)
         module.eval()
         if spec.weights is not None:
-            untrained = frozenset()
-            with reading_checkpoint():
+            with tracker, reading_checkpoint():
                 load_checkpoint(module.model if isinstance(module, ExportedModule) else module, project, spec.weights)
         if any(tensor.is_cuda for tensor in (*module.parameters(), *module.buffers())):
-            module.cpu()
-    return LoadedModel(module, manifest, untrained)
+            with tracker:
+                module.cpu()
+    return LoadedModel(module, manifest, tracker.marks())
 
 
 def _from_source(project: Project, source: str) -> torch.nn.Module:
@@ -109,7 +131,6 @@ def import_transformers() -> Any:
         import transformers
     except ImportError:
         raise Error("model.huggingface needs the transformers package: pip install transformers") from None
-    transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     return transformers
 
@@ -119,16 +140,19 @@ def hub_location(project: Project) -> str:
     return str(project.path(name)) if os.path.isdir(project.path(name)) else name
 
 
-def _from_hub(project: Project) -> tuple[torch.nn.Module, frozenset[str]]:
+def _from_hub(project: Project) -> torch.nn.Module:
     transformers = import_transformers()
     spec = project.manifest.model
     class_name = spec.class_name or "AutoModel"
+    location, options = hub_location(project), {"revision": spec.revision, **spec.args}
+    if class_name == sentence_models.CLASS_NAME:
+        return sentence_models.load_sentence_model(transformers, location, options)
     if not hasattr(transformers, class_name):
         hint = did_you_mean(class_name, (name for name in dir(transformers) if name[:3] == class_name[:3]))
         raise project.error(("model", "class"), f"transformers has no class {class_name}{hint}")
-    model, report = getattr(transformers, class_name).from_pretrained(
-        hub_location(project), revision=spec.revision, output_loading_info=True, **spec.args
-    )
+    if os.path.isdir(location):  # an adapter may be all that it has, and then transformers would miss config.json
+        require_peft_for_adapter(location, options)
+    model: Any = getattr(transformers, class_name).from_pretrained(location, **options)
     if getattr(model.config, "use_cache", False):
         model.config.use_cache = False
-    return model, frozenset(report["missing_keys"])
+    return cast(torch.nn.Module, model)

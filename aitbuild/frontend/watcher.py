@@ -26,6 +26,8 @@ _INSTALLED = tuple(os.path.join(x, "") for x in (*site.getsitepackages(), site.g
 _NOT_FILES = ("/proc/", "/sys/", "/dev/")
 _HUB_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "HF_ENDPOINT")
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
+_ARRAY_SUFFIXES = (*_WEIGHT_SUFFIXES, ".ckpt", ".gguf", ".npy", ".npz", ".h5", ".pkl")
+_CHOOSER = str(PACKAGE / "frontend/checkpoint_files.py")  # a file that it passes over matters once it is rewritten
 _stat = os.stat
 
 
@@ -39,8 +41,9 @@ class Watcher:
         self._seen = Observations(variables=set(_HUB_VARIABLES))
         self._written: set[str] = set()
         self._is_active = True
+        self.weight_files: list[str] = []  # those opened so far that look like checkpoints, whoever opened them
         sys.addaudithook(self._audit)
-        _before(safetensors, "safe_open", lambda filename, *_, **__: self.read(filename))
+        _before(safetensors, "safe_open", lambda filename, *_, **__: self._opened(filename, is_weights=True))
         _before(os, "stat", lambda path, **_: self._probe(path))
         _before(os, "access", lambda path, *_, **__: self._probe(path))
         _before(type(os.environ), "__getitem__", lambda _, name: self._variable(name))
@@ -102,7 +105,7 @@ class Watcher:
             if args[2] & (os.O_CREAT | os.O_WRONLY) and (name := _absolute(args[0])) not in self._seen.files:
                 self._written.add(name or "")
             elif not args[2] & os.O_DIRECTORY and not _is_credential(args[0]):
-                self.read(args[0])
+                self._opened(args[0], is_weights=_is_torch_loading())
         elif event == "import" and "." not in args[0] and _is_called_by_user():
             # An import that fails today, and is caught, may succeed tomorrow.
             self._seen.probes.update(
@@ -111,12 +114,20 @@ class Watcher:
         elif event in ("os.listdir", "os.scandir") and _is_called_by_user() and not _is_importing():
             self.list_folder(args[0] or ".")
 
+    def _opened(self, path: Any, is_weights: bool) -> None:
+        self.read(path)
+        name = _absolute(path)
+        if name and self._seen.files.get(name) and (is_weights or name.endswith(_ARRAY_SUFFIXES)):
+            self.weight_files.append(name)
+
     def _probe(self, path: Any) -> None:
         name = _absolute(path)
         if self._is_active and name and not name.startswith(_NOT_FILES + _INSTALLED + _STANDARD):
             caller = _caller()
             if _is_users(caller) or "/transformers/" in caller:
                 self._seen.probes.add(name)
+            elif caller == _CHOOSER and name.endswith((*_WEIGHT_SUFFIXES, ".json")):
+                self.read(name)
 
     def _variable(self, name: str) -> None:
         if self._is_active and _is_called_by_user():
@@ -145,6 +156,11 @@ def _is_credential(path: Any) -> bool:
 
 def _is_importing() -> bool:
     return sys._getframe(2).f_code.co_filename.startswith("<frozen importlib")
+
+
+def _is_torch_loading() -> bool:
+    opener = sys._getframe(1).f_back
+    return opener is not None and opener.f_code.co_filename.endswith("/torch/serialization.py")
 
 
 def _is_users(file: str) -> bool:

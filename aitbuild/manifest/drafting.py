@@ -25,6 +25,7 @@ class Draft:
     dims: dict[str, dict[str, Any]]
     outputs: list[str] = field(default_factory=list)  # those that are tensors, if there are several or others
     failure: str = ""  # why the model does not run on these inputs
+    printed: str = ""  # by the model, as it loaded
 
 
 def identifier_from(text: str) -> str:

@@ -36,7 +36,7 @@ class ModelSpec(_Section):
     huggingface: str | None = Field(default=None, description="A Hugging Face model's name, or a folder")
     exported: str | None = Field(default=None, description="A file from torch.export.save")
     class_name: Identifier | None = Field(
-        default=None, alias="class", description="The class of transformers that loads it"
+        default=None, alias="class", description="The class of transformers that loads it, or SentenceTransformer"
     )
     revision: str | None = Field(default=None, description="Of the Hugging Face model")
     args: dict[str, Any] = Field(default={}, description="Keyword arguments for the source, or for from_pretrained")
