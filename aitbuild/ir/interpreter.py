@@ -29,7 +29,7 @@ def _divide(a: Array, b: Array) -> Any:
 def _power(a: Array, b: Array) -> Any:
     if a.dtype.kind == "f":
         return np.power(a, b)
-    return np.where((b >= 0) | (np.abs(a) == 1), np.power(a, np.abs(b)), 0)
+    return np.where((b >= 0) | (np.abs(a) == 1), np.power(a, np.where(b < 0, b & 1, b)), 0)
 
 
 def _log_gamma(x: float) -> float:
@@ -169,8 +169,10 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             return args[0]
         case ir.Reduce(kind="sum") if node.dtype.kind == "float":
             return args[0].sum(op.axes, np.float64, keepdims=True)
-        case ir.Reduce(kind="min") if node.dtype.kind == "bool":
-            return args[0].all(op.axes, keepdims=True)
+        case ir.Reduce(kind="max" | "min"):
+            least, greatest = (-np.inf, np.inf) if node.dtype.kind == "float" else node.dtype.limits
+            start = least if op.kind == "max" else greatest
+            return _COMBINERS[op.kind].reduce(args[0], op.axes, keepdims=True, initial=start)
         case ir.Reduce():
             return getattr(np, op.kind)(args[0], axis=op.axes, keepdims=True)
         case ir.Convolution():

@@ -7,7 +7,7 @@ from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Map, Node, Reduce, Scan, S
 from aitbuild.ir.scalar import Apply, Cast, Const, Expr, Operand, coords_of, walk
 from aitbuild.ir.shapes import coords
 
-_ROUNDINGS = ("floor", "ceil", "trunc", "round", "remainder", "fmod", "div_floor")
+ROUNDINGS = ("floor", "ceil", "trunc", "round", "remainder", "fmod", "div_floor")
 _POLES = ("log", "sqrt", "rsqrt", "tan", "acos", "asin", "acosh", "atanh")
 _EXACT = ("neg", "abs", "minimum", "maximum", "where", "floor", "ceil", "trunc", "round", "copysign")
 
@@ -74,13 +74,13 @@ def _uses_at(node: Node) -> list[tuple[Node, Use]]:
         match part:
             case Cast() if part.target.kind == "int":
                 found.append((part.value, Use("threshold")))
-            case Apply(primitive="less" | "less_equal", args=(left, right)) if _is_step(node):
+            case Apply(primitive="less" | "less_equal", args=(left, right)) if comparisons_jump(node):
                 found += [(left, Use("threshold")), (right, Use("threshold", sign=-1))]
             case Apply(primitive="equal" | "not_equal", args=(Operand() as left, Operand() as right)) if (
                 left is not right
             ):
                 orderings += (ordering for side in (left, right) if (ordering := _ordering(node.args[side.number])))
-            case Apply() if part.primitive in _ROUNDINGS:
+            case Apply() if part.primitive in ROUNDINGS:
                 found.append((part.args[0], Use("threshold")))
             case Apply(primitive="div", args=(_, value)) | Apply(primitive="pow" | "atan2", args=(value, _)):
                 found += [] if _is_off_the_pole(value, node) else [(value, Use("pole"))]
@@ -100,8 +100,8 @@ def _ordering(compared: Node) -> tuple[Node, Use] | None:
     return extreme.args[0], Use("ordering", extreme.op.axes if isinstance(extreme.op, Reduce) else (extreme.op.axis,))
 
 
-def _is_step(node: Node) -> bool:
-    """Not so a leaky ReLU, whose comparison chooses between functions that meet."""
+def comparisons_jump(node: Node) -> bool:
+    """Whether a map's result jumps where its comparisons change. A leaky ReLU's does not."""
     assert isinstance(node.op, Map)
     choices = [x for x in walk(node.op.expr) if isinstance(x, Apply) and x.primitive == "where"]
     return node.dtype.kind != "float" or any(all(isinstance(x, Const) for x in choice.args[1:]) for choice in choices)

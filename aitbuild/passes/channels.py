@@ -53,6 +53,7 @@ def _memory_order(x: Node) -> list[int]:
 
 def _transposed(node: Node, order: list[int]) -> Node:
     shape = tuple(node.shape[axis] for axis in order)
+    args = node.args
     match op := node.op:
         case Map():
             point = tuple(coords(shape)[order.index(axis)] for axis in range(node.rank))
@@ -62,5 +63,7 @@ def _transposed(node: Node, order: list[int]) -> Node:
         case Reduce():
             op = Reduce(op.kind, tuple(sorted(map(order.index, op.axes))))
         case Gather():
+            chosen = [axis for axis in range(node.rank) if op.axes[axis] is None]
+            args = (args[0], *(args[1 + chosen.index(axis)] for axis in order if axis in chosen))
             op = Gather(tuple(None if op.axes[axis] is None else new for new, axis in enumerate(order)), op.wraps)
-    return Node(op, tuple(views.permute(arg, order) for arg in node.args), shape, node.dtype)
+    return Node(op, tuple(views.permute(arg, order) for arg in args), shape, node.dtype)

@@ -10,8 +10,8 @@ from aitbuild.ir import ops
 from aitbuild.ir.elements import ELEMENTWISE
 from aitbuild.ir.graph import ANCHORS, Concat, Gather, Graph, Map, Node, Reduce, Scan, Scatter, Sort, View, rewrite
 from aitbuild.ir.scalar import COMPARISONS, Apply, Cast, Const, Expr, Operand, cast, walk
+from aitbuild.ir.sensitivity import ROUNDINGS, comparisons_jump
 
-_STEPS = (*COMPARISONS, "floor", "ceil", "trunc", "round", "remainder", "fmod", "div_floor")
 _CHOICES = ("where", "minimum", "maximum", "neg", "abs")
 
 
@@ -44,7 +44,9 @@ def _tested_operands(node: Node) -> list[Node]:
     def is_step(expr: Expr) -> bool:
         if isinstance(expr, Cast):
             return expr.target.kind != "float"
-        return isinstance(expr, Apply) and expr.primitive in _STEPS
+        if isinstance(expr, Apply) and expr.primitive in COMPARISONS:
+            return comparisons_jump(node)
+        return isinstance(expr, Apply) and expr.primitive in ROUNDINGS
 
     if isinstance(node.op, Sort):
         return list(node.args)

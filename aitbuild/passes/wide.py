@@ -26,8 +26,9 @@ from aitbuild.ir.graph import (
     ancestors,
 )
 from aitbuild.ir.scalar import Apply, Cast, Const, Expr, Operand, walk
+from aitbuild.ir.sensitivity import ROUNDINGS
 
-_PERIODIC = ("sin", "cos", "tan", "floor", "ceil", "trunc", "round", "remainder", "fmod", "div_floor")
+_PERIODIC = ("sin", "cos", "tan", *ROUNDINGS)
 _KEEPING_SIZE = ("add", "sub", "neg", "abs", "where", "minimum", "maximum")
 _SHALLOW = 16  # a matmul with no more terms than this is an outer product or a change of coordinates
 

@@ -234,3 +234,14 @@ def check_data_that_eager_rejects(folder, target):
             with failing(status, message):
                 session.run([torch.tensor(values) if n == position else x for n, x in enumerate(inputs)])
         torch.testing.assert_close([x.cpu() for x in session.run(inputs)], list(_checked(None, *inputs)))
+
+
+@on_images("float32", (1, 4, 5, 7), {}, [()], atol=1e-3)
+def resizing_a_transposed_convolution(x):
+    convolved = F.conv2d(x, torch.arange(32.0).view(8, 4, 1, 1) / 99)
+    return [F.interpolate(convolved.mT, scale_factor=2, mode="bilinear")]
+
+
+@on_values(torch.ones(3, 4), torch.tensor([2, -1, 1]))
+def empty_axes_and_the_least_exponent(x, base):
+    return [(x[:, :0] > 0).any(1), (x[:, :0] > 0).all(1), x[:, :0].softmax(1), base.pow(base * 0 - 2**63)]
