@@ -3,14 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from aitbuild.errors import Error, UsageError
+from aitbuild.errors import CallError, Error, UsageError
 
 if TYPE_CHECKING:
     from aitbuild.engine.driver import Artifact, build
     from aitbuild.loader.model import Model, load
     from aitbuild.loader.remote import RemoteModel, connect
 
-__all__ = ["Artifact", "Error", "Model", "RemoteModel", "UsageError", "build", "connect", "load"]
+__all__ = ["Artifact", "CallError", "Error", "Model", "RemoteModel", "UsageError", "build", "connect", "load"]
 __version__ = "0.1.0"
 
 # Imported on first use, so that loading a library needs nothing of the compiler.

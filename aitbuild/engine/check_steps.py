@@ -34,12 +34,6 @@ def check_step(job: Job, code: dict[str, str]) -> Step:
         from aitbuild.measure.recorded import read_recorded
 
         found = check_graph_against(job, export / export_files.REFERENCE)
-        if has_mismatch(found.comparisons) and not job.has_taps:
-            raise Error(
-                f"the graph that was traced does not match eager PyTorch:\n{table(found.comparisons)}\n"
-                "The model may do something else while it is traced, as with torch.compiler.is_compiling(), "
-                "or remember an earlier call in a plain attribute. `aitbuild diagnose` finds the layer"
-            )
         recorded = read_recorded(export / export_files.REFERENCE) | found.slack
         write_arrays(folder / SLACK, found.slack)
         write_arrays(folder / PUBLISHED, for_publishing(Module.read(export / export_files.GRAPH), recorded))
@@ -66,6 +60,23 @@ def check_graph_against(job: Job, reference: Path) -> "GraphCheck":
     return check_graph(module, export / export_files.WEIGHTS, read_recorded(reference), tolerance)
 
 
+def graph_mismatch(job: Job) -> str:
+    """Empty if the graph matches."""
+    rows = read_report(job.folders.checked / GRAPH_REPORT)
+    if not has_mismatch(rows):
+        return ""
+    return (
+        f"the graph that was traced does not match eager PyTorch:\n{table(rows)}\n"
+        "The model may do something else while it is traced, as with torch.compiler.is_compiling(). "
+        "`aitbuild diagnose` finds the layer"
+    )
+
+
+def _require_graph_matches(job: Job) -> None:
+    if job.requires_match and (message := graph_mismatch(job)):
+        raise Error(message)
+
+
 def verify_step(job: Job, target: NamedTarget, made: dict[str, Path], code: dict[str, str]) -> Step:
     """`made` has the runner, the libraries and any weights file."""
     reference, slack = job.folders.export / export_files.REFERENCE, job.folders.checked / SLACK
@@ -73,6 +84,7 @@ def verify_step(job: Job, target: NamedTarget, made: dict[str, Path], code: dict
     tolerance, name = job.project.manifest.verify.tolerance, made["shared"].name
 
     def run() -> None:
+        _require_graph_matches(job)
         subject = f"{name} for {target.name}"
         _write_report(report, verify_library([str(made["runner"])], reference, slack, tolerance, subject))
 
@@ -104,9 +116,12 @@ def record_step(job: Job, part: TargetJob, code: dict[str, str]) -> Step:
     """Writes what a prefix says has been checked. It has no errors' sizes, which differ from machine to machine."""
     folder = job.folders.work_for(part.target)
     reports = {"graph": job.folders.checked / GRAPH_REPORT} | ({"library": folder / REPORT} if part.verifies else {})
-    reason = None if part.verifies else part.target.obstacle or "the build was told not to verify"
+    reason = (
+        None if part.verifies else part.target.obstacle if job.requires_match else "the build was told not to verify"
+    )
 
     def run() -> None:
+        _require_graph_matches(job)
         record: dict[str, Any] = {"format": _RECORD_FORMAT, "graph": None, "library": None}
         for subject, path in reports.items():
             record[subject] = [

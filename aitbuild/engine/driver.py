@@ -76,6 +76,8 @@ def run_build(settings: Settings, listener: Listener) -> Outcome:
         stages.run(second_stage)
         workspace.remove_unused(job, stages.steps)
         artifacts = [_artifact(job, part, stages.runs) for part in job.targets]
+    if mismatch := check_steps.graph_mismatch(job):
+        listener.note(f"warning: {mismatch}")
     for part, artifact in zip(job.targets, artifacts, strict=True):
         if artifact.verification is not None and any(run.kind == "verify" for run in artifact.steps):
             listener.verified(artifact.target, artifact.verification)

@@ -69,6 +69,7 @@ class Job:
     targets: tuple[TargetJob, ...]
     cache: Cache | None
     lock: Lock
+    requires_match: bool  # whether a graph that differs from eager fails the build
     has_taps: bool = False  # every operator's result is an output
 
     def only_target(self, command: str) -> TargetJob:

@@ -68,7 +68,7 @@ class Settings:
             for target in self.resolve_targets(project)
         )
         cache = Cache.at(self.cache_dir) if self.cache else None
-        return Job(project, self.folders(project), parts, cache, Lock.beside(self.manifest))
+        return Job(project, self.folders(project), parts, cache, Lock.beside(self.manifest), self.verify)
 
 
 def _with_cutlass(target: NamedTarget) -> NamedTarget:

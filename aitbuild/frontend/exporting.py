@@ -13,10 +13,10 @@ from aitbuild.frontend import samples, search
 from aitbuild.frontend.calling import FlatModel
 from aitbuild.frontend.eager import Eager
 from aitbuild.frontend.faithfulness import require_faithful
-from aitbuild.frontend.fingerprint import fingerprint, state_of
+from aitbuild.frontend.fingerprint import attribute_fingerprints, fingerprint, state_of
 from aitbuild.frontend.importer import import_trace
 from aitbuild.frontend.loading import LoadedModel, load_model
-from aitbuild.frontend.memory import require_no_hidden_state
+from aitbuild.frontend.memory import require_no_first_impression, require_no_hidden_state
 from aitbuild.frontend.ones import find_other_paths
 from aitbuild.frontend.references import Recorder
 from aitbuild.frontend.taps import choose_taps, with_taps
@@ -77,6 +77,7 @@ def export_model(
     loaded.require_filled(weights, project)
     save_tensors(folder / export_files.WEIGHTS, weights)
     eager = Eager(model, record.state)
+    unused = attribute_fingerprints(model)
     recorder = Recorder(eager, project, manifest, module)
     recorder.record_samples()
     if not manifest.verify.inputs:
@@ -84,6 +85,8 @@ def export_model(
         recorder.record_small([sizes for sizes in small if search.is_supported(module, sizes)])
     with running_user_code("running the model in PyTorch again"):
         require_no_hidden_state(model, eager, *recorder.two_inputs())
+        if traced is not None:
+            require_no_first_impression(model, eager, traced, unused, recorder.two_inputs()[1])
     if traced is not None:
         require_faithful(traced, eager, project, manifest, record.doubtful_sizes, _sizes_along(pins, manifest, module))
     if not manifest.verify.inputs:

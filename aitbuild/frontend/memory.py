@@ -8,9 +8,24 @@ from aitbuild.errors import Error
 from aitbuild.frontend.eager import Eager
 from aitbuild.frontend.faithfulness import difference
 from aitbuild.frontend.fingerprint import attribute_fingerprints, fingerprint
+from aitbuild.frontend.replay import Replay
+from aitbuild.frontend.tracing import Trace
 
 _NOISE = 1e-5
 _ADVICE = "keep what it remembers in a registered buffer, and pass random numbers in as an input"
+
+
+def require_no_first_impression(
+    model: torch.nn.Module, eager: Eager, trace: Trace, unused: dict[str, str], later: Sequence[torch.Tensor]
+) -> None:
+    """What the first call stores must not depend on its inputs, since the trace treats every call as the first.
+
+    `unused` has the attributes' fingerprints from before that call.
+    """
+    if names := _changed(unused, model):
+        expected = eager.first_call(later).outputs
+        if difference(Replay(trace, eager).results(later), expected) > (5e-2 if eager.meets_halves(later) else 1e-3):
+            raise Error(f"the model remembers its first call in the plain attribute {names}; {_ADVICE}")
 
 
 def require_no_hidden_state(
@@ -36,10 +51,14 @@ def require_no_hidden_state(
         return
     attributes = attribute_fingerprints(model)
     call_again()
-    changed = [name for name, digest in attribute_fingerprints(model).items() if attributes.get(name) != digest]
-    names = ", ".join(name.removeprefix("model.") for name in changed[:4])
+    names = _changed(attributes, model)
     if differs:
-        cause = f"since it changes the plain attribute {names}" if changed else "though none of its buffers changes"
+        cause = f"since it changes the plain attribute {names}" if names else "though none of its buffers changes"
         raise Error(f"the model gives another result when it is called again, {cause}; {_ADVICE}")
-    if changed:
+    if names:
         raise Error(f"every call changes the model's plain attribute {names}, and a library would not; {_ADVICE}")
+
+
+def _changed(before: dict[str, str], model: torch.nn.Module) -> str:
+    names = [name for name, digest in attribute_fingerprints(model).items() if before.get(name) != digest]
+    return ", ".join(name.removeprefix("model.") for name in names[:4])

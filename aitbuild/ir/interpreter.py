@@ -185,7 +185,7 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
         case ir.Attention():
             query, key, value, bias = args
             scores = query @ np.swapaxes(key, -1, -2) * op.scale + bias
-            peak = scores.max(-1, keepdims=True)
+            peak = scores.max(-1, keepdims=True, initial=-np.inf)
             powers = np.exp(scores - peak)
             return np.where(peak == -np.inf, 0, powers / powers.sum(-1, keepdims=True)) @ value
     raise TypeError(f"{node} cannot be interpreted")

@@ -10,7 +10,7 @@ from aitbuild.arrays import Array
 from aitbuild.errors import Error
 from aitbuild.loader.calling import BaseModel
 from aitbuild.measure.recorded import cases_in, read_recorded
-from aitbuild.measure.verify import compare_case
+from aitbuild.measure.verify import compare_case, is_overflow
 from aitbuild.origins import Origin, Tap
 
 _LARGEST_FLOAT16 = 65504.0
@@ -35,7 +35,7 @@ def diagnose(model: BaseModel, reference: Sequence[Path], taps: Sequence[Tap], t
         try:
             got = model.run_flat([array.copy() for array in case.inputs])
         except Error as error:
-            if (number := _first_overflow(taps, expected, str(error))) is None:
+            if not is_overflow(error) or (number := _first_overflow(taps, expected, str(error))) is None:
                 raise
             return Finding(
                 shapes, "is the first to overflow", taps[number].origin, *_cure(model, taps, expected, number)
@@ -71,8 +71,6 @@ def _first_cause(taps: Sequence[Tap], is_bad: Sequence[bool]) -> int | None:
 
 def _first_overflow(taps: Sequence[Tap], expected: Sequence[Array], message: str) -> int | None:
     """In a layer that the library's message names, if there is one. Masks are too large as well, and do no harm."""
-    if "too large for float16" not in message:
-        return None
     large = [number for number, values in enumerate(expected) if _largest(values) > _LARGEST_FLOAT16]
     return min(large, key=lambda number: f" {taps[number].origin.layer} " not in message, default=None)
 

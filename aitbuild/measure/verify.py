@@ -25,10 +25,16 @@ def compare_with_reference(
         try:
             results = model.run_flat(given)
         except Error as error:
-            raise Error(f"the library failed on inputs of {case.title}: {error}") from None
+            hint = "\n`aitbuild diagnose` finds the layer" if is_overflow(error) else ""
+            raise Error(f"the library failed on inputs of {case.title}: {error}{hint}") from None
         changed = [x for x, port in zip(given, model.signature.inputs, strict=True) if port.is_mutated]
         comparisons += compare_case(case, [*results, *changed], tolerance)
     return comparisons
+
+
+def is_overflow(error: Error) -> bool:
+    """A runner passes on the library's message, and not its status."""
+    return "too large for float16" in str(error)
 
 
 def compare_case(case: Case, results: Sequence[Array], tolerance: float) -> list[Comparison]:

@@ -67,10 +67,10 @@ std::string bytes_of(const std::vector<T>& values) {
 // The largest difference over the largest value, which one wrong element cannot hide in.
 double worst_error(const Tensor& result, const Tensor& expected) {
   if (result.bytes == expected.bytes) return 0;
-  if (!runner::is_float(result.form.dtype)) return runner::relative_error(result, expected);
+  if (!runner::is_float(result.form.dtype)) return runner::difference_of(result, {expected, nullptr, INFINITY}).error;
   double difference = 0, largest = 0;
   for (int64_t i = 0; i < result.form.shape[0]; ++i) {
-    const double got = runner::float_at(result, i), wanted = runner::float_at(expected, i);
+    const double got = runner::number_at(result, i), wanted = runner::number_at(expected, i);
     if (isfinite(got - wanted)) difference = fmax(difference, fabs(got - wanted)), largest = fmax(largest, fabs(wanted));
     else if (got != wanted && !(isnan(got) && isnan(wanted))) return INFINITY;
   }

@@ -27,7 +27,13 @@ def test_a_log_has_plain_lines_and_the_table_of_errors(project):
     project.environment["SCONSFLAGS"] = "--dry-run"  # meant for the user's own SCons
     log, _ = project.run()
     assert {"export", "plan", "compile", "pack", "embed", "link", "verify"} <= set(re.findall(r"^\w+", log, re.M))
-    assert re.findall(r"^(\S+) +output +\d\.\de[-+]\d\d +1\.0e-04 +ok$", log, re.M) == ["1x8", "3x8"]
+    assert re.findall(r"^(\S+) +output +\d\.\de[-+]\d\d +1\.0e-04 +ok$", log, re.M) == [
+        "1x8",
+        "3x8",
+        "3x8",
+        "16x8",
+        "8x8",
+    ]
     assert "\x1b" not in log and log.endswith("built: build/net/cpu/lib/libnet.so\n")
     assert json.loads((project.library.parents[1] / "share/net/meta.json").read_text())["format"] == 1
     project.check()
@@ -65,7 +71,7 @@ def test_a_mismatch_fails_the_build_and_keeps_the_last_good_library(project):
     assert project.library.read_bytes() == good
     project.run(status=1)
 
-    project.run("--no-verify")
+    assert "warning: the graph that was traced does not match" in project.run("--no-verify")[0]
     assert "MISMATCH" in project.run("verify", status=1)[1]
 
 
@@ -138,7 +144,7 @@ def test_a_module_on_a_relative_python_path_and_a_folder_of_weights(project):
     project.run("--set", "model.weights=weights")
     project.check()
     (project.folder / "weights/other.safetensors").touch()
-    assert "must hold one *.index.json or one" in project.run("--set", "model.weights=weights", status=2)[1]
+    assert "other.safetensors" in project.run("--set", "model.weights=weights", status=2)[1]
 
 
 def test_a_missing_or_failing_compiler_is_a_clear_error(project):

@@ -41,7 +41,7 @@ def output_of(*command, **options):
 def test_a_copied_prefix_checks_itself_with_no_environment_as_another_user(prefix):
     nobody = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
     lines = output_of(prefix / "bin/model-run", "check", env={}, cwd="/", **nobody).splitlines()
-    assert len(lines) == 8 and all(line.endswith("tolerance 1.0e-04: ok") or "calls" in line for line in lines)
+    assert len(lines) == 24 and all(line.endswith("tolerance 1.0e-04: ok") or "calls" in line for line in lines)
     if not nobody:
         pytest.skip("it ran, but only root can run it as another user")
 
@@ -112,7 +112,7 @@ def test_new_external_weights_link_nothing(tmp_path):
     project.edit(manifest=project.manifest | {"options": {"weights": "external"}})
     project.build()
     project.edit(seed=1)
-    assert kinds(project.build()) == {"load", "pack", "embed", "verify"}
+    assert kinds(project.build()) == {"load", "check", "pack", "embed", "verify"}
     project.check()
 
 
@@ -174,5 +174,5 @@ def test_aarch64_is_built_here_and_verified_elsewhere(tmp_path, capsys):
     assert main(options) == 0 and main(["verify", *options]) == 1
     assert "--via reaches another machine" in capsys.readouterr().err
     assert main(["verify", *options, "--via", "qemu-aarch64 -L /usr/aarch64-linux-gnu"]) == 0
-    assert capsys.readouterr().out.count(" ok") == 3
+    assert capsys.readouterr().out.count(" ok") == 9
     assert "--sysroot=/" in next(tmp_path.rglob("compile_commands.json")).read_text()

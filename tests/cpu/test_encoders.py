@@ -20,7 +20,15 @@ def test_a_new_checkpoint_in_a_hugging_face_folder_is_only_loaded(tmp_path):
     weights = {name: tensor * 1.5 for name, tensor in safetensors.torch.load_file(file).items()}
     safetensors.torch.save_file(weights, file)
     artifact = encoders.build_example("minilm", checkpoint, tmp_path / "build", "cpu")
-    assert {step.kind for step in artifact.steps} - {"source"} == {"load", "pack", "embed", "link", "verify", "publish"}
+    assert {step.kind for step in artifact.steps} - {"source"} == {
+        "load",
+        "check",
+        "pack",
+        "embed",
+        "link",
+        "verify",
+        "publish",
+    }
     encoders.check_against_transformers(artifact, checkpoint, "cpu", 1e-4)
 
     del weights["encoder.layer.1.output.dense.weight"]

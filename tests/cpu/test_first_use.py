@@ -327,7 +327,7 @@ def test_diagnose_finds_an_overflow_and_keeping_its_module_in_float32_cures_it(t
     write_project(tmp_path, LOUD, options={"precision": "float16"})
     assert "`aitbuild diagnose` finds the layer" in run(tmp_path, status=1)
     report = run(tmp_path, "diagnose", status=1)
-    assert "aten.add.Tensor is the first to depart from eager" in report
+    assert "aten.mul.Tensor is the first to overflow" in report
     assert re.search(r"in loud, \S+model.py:10: return \(self.up\(x\)", report)
     assert re.search(r"loud gives values up to \S+, and float16 ends at 65504", report)
     cure = re.search(r"try (options.keep_float32): (.*)", report).expand(r"\1=\2")

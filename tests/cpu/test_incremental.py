@@ -50,7 +50,7 @@ def test_new_weights_rebuild_only_the_weights_object(project):
         before = objects()
         project.edit(**change)
         steps = project.build()
-        assert kinds(steps) == {"load", "pack", "embed", "link", "verify"}
+        assert kinds(steps) == {"load", "check", "pack", "embed", "link", "verify"}
         assert reasons(steps, "load") == ["net.safetensors changed"]
         assert {name for name, time in objects().items() if before[name] != time} == {"weights.o"}
         project.check()
@@ -89,7 +89,7 @@ def test_an_activation_rebuilds_its_kernel_and_the_host_file(project):
         project.edit(keep_mtime=True, **change)
         steps = project.build()
         [kernel] = kernels(steps)
-        assert kinds(steps) == {"export", "plan", "compile", "link", "verify"}
+        assert kinds(steps) == {"export", "plan", "check", "compile", "link", "verify"}
         assert compiled(steps) == {kernel["subject"], "host.cpp"} and layers <= set(kernel["layers"])
         assert reasons(steps, "export") == [f"{file} changed"]
         project.check()
@@ -138,9 +138,9 @@ def test_what_the_model_reads(project):
         ("dims.n.multiple_of=2", "export"),
         ("outputs=[output]", "export"),
         ("verify.inputs=[net.safetensors]", "export"),
-        ("dims.n.typical=[4]", "plan"),
+        ("dims.n.typical=[4]", "export"),
         ("options.precision=float16", "plan"),
-        ("verify.tolerance=0.5", "verify"),
+        ("verify.tolerance=0.5", "check"),
     ],
 )
 def test_each_manifest_key_reaches_the_first_step_that_uses_it(unchanging_project, assignment, kind):
@@ -160,7 +160,7 @@ def test_manifest_keys_take_effect(project):
     steps = project.build("--set", "options.link=[shared, static]")
     assert kinds(steps) == {"link", "verify"} and [x["subject"] for x in steps if x["kind"] == "link"] == [static.name]
     assert static.exists() and kinds(project.build()) == {"verify"} and not static.exists()
-    assert kinds(project.build("--set", "verify.tolerance=0.5")) == {"verify"}
+    assert kinds(project.build("--set", "verify.tolerance=0.5")) == {"check", "verify"}
 
     assert "export" not in kinds(project.build("--set", "options.precision=float16"))
     assert aitbuild.load(project.library).metadata["precision"] == "float16"

@@ -49,7 +49,7 @@ def test_compile_commands_give_the_same_objects(project, tmp_path):
 def test_several_targets_share_one_export_and_clean_takes_one(project):
     result = json.loads(project.run("--json", "-t", "cpu", "-t", "cpu:x86-64-v2")[0])
     assert [step["kind"] for step in result["steps"]].count("export") == 1
-    assert [(x["target"], len(x["verification"])) for x in result["artifacts"]] == [("cpu", 2), ("cpu:x86-64-v2", 2)]
+    assert [(x["target"], len(x["verification"])) for x in result["artifacts"]] == [("cpu", 5), ("cpu:x86-64-v2", 5)]
     project.run("clean", "-t", "cpu:x86-64-v2")
     assert [path.name for path in (project.folder / "build/net").iterdir()] == ["cpu"] and project.build() == []
 

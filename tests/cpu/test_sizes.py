@@ -83,7 +83,7 @@ def keeping_the_first(model, x):
     [
         (averaging, "plain attribute kept"),
         (warming_up, "plain attribute history"),
-        (keeping_the_first, "remember an earlier call in a plain attribute"),
+        (keeping_the_first, "remembers its first call in the plain attribute kept"),
     ],
 )
 def test_memory_in_a_plain_attribute_is_refused(step, message, tmp_path):

@@ -163,7 +163,8 @@ def test_transformer_encoder_has_eagers_zeros_at_padded_positions(norm, tmp_path
     module = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 2, norm)
     inputs = {"src": spec("float32", "b", "s", 8), "src_key_padding_mask": spec("bool", "b", "s")}
     built = build(tmp_path, module, inputs, {"b": 3, "s": 5}, as_one_file=True)
-    assert all(row.passed for row in compare_with_reference(built.load(), next(tmp_path.rglob("reference.*")), None))
+    rows = compare_with_reference(built.load(), next(tmp_path.rglob("reference.*")), None)
+    assert {row.verdict for row in rows} - {"nothing compared"} == {"ok"}  # some masks hide every position
     x, trailing = torch.randn(2, 4, 8), torch.tensor([[False] * 4, [False, False, True, True]])
     for padding in (trailing, trailing.flip(1)):
         with torch.no_grad():
@@ -182,5 +183,5 @@ def test_verification_sees_an_error_in_tiny_results(tmp_path):
     inputs = [spec("float32", 4)]
     built = build(tmp_path / "built", Function(lambda w, x: x * 1e-25), inputs)
     other = export(tmp_path / "other", Function(lambda w, x: x * 1.001e-25), inputs).folders.export
-    [row] = compare_with_reference(built.load(), other / "reference.safetensors", None)
+    row, *_ = compare_with_reference(built.load(), other / "reference.safetensors", None)
     assert not row.passed and row.error == pytest.approx(1e-3, rel=0.01)

@@ -84,7 +84,7 @@ def test_the_graph_is_checked_for_a_target_that_cannot_run_here(tmp_path):
         return x + 1 if torch.compiler.is_compiling() else x - 1
 
     with pytest.raises(aitbuild.Error, match=r"graph that was traced does not match(.|\n)*is_compiling"):
-        build(tmp_path, Function(two_faced), X, {"n": {"min": 2, "max": 9}}, "cuda:sm_86")
+        build(tmp_path, Function(two_faced), X, {"n": {"min": 2, "max": 9}}, "cuda:sm_86", verifies=True)
     assert not list((tmp_path / "build/model").rglob("*.so"))
 
 

@@ -76,6 +76,7 @@ void check_calls(model_session* session, char* memory) {
   EXPECT(spoilt([](Call& c) { c.out[1].data = c.in[0].data; }), AIT_OVERLAP, "output 'calls' overlaps input 'ids'");
   EXPECT(spoilt([&](Call& c) { c.in[0].data = memory + 4; }), AIT_MISALIGNED, "input 'ids'");
   EXPECT(spoilt([&](Call& c) { model_memory_copy(lender, c.in[0].data, &far, 8); }), AIT_INDEX_OUT_OF_RANGE, "'ids'");
+  EXPECT(model_session_reset(session), AIT_OK, "");
 
   Call call(memory);
   EXPECT(model_run(session, call.in, 1, call.out, 2, nullptr), AIT_WRONG_COUNT, "2 inputs");
