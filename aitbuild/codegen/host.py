@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aitbuild import __version__
-from aitbuild.codegen.faults import faults_in, faults_of
+from aitbuild.codegen.faults import Fault, faults_in, faults_of
 from aitbuild.codegen.program import Launch, Program
 from aitbuild.codegen.renderer import Scope, Symbols
 from aitbuild.codegen.templates import render
@@ -27,7 +27,7 @@ def header(program: Program, output_shapes: Sequence[Sequence[str]]) -> str:
     )
 
 
-def description(program: Program, metadata: Mapping[str, Any], embeds_weights: bool) -> str:
+def description(program: Program, metadata: Mapping[str, Any], embeds_weights: bool, reports_faults: bool) -> str:
     signature, outputs, symbols = program.module.signature, program.schedule.outputs, _symbols(program)
     text, most = json.dumps(metadata), {dim.name: dim.max for dim in signature.dims}
     variants = program.request.variants
@@ -48,7 +48,7 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         output_shapes=[[symbols.size(size) for size in node.shape] for node in outputs],
         largest_inputs=[[extent.size(most) for extent in port.shape] for port in signature.inputs],
         largest_outputs=[[size.high for size in node.shape] for node in outputs],
-        faults=faults_of(program),
+        faults=[fault if reports_faults else Fault("AIT_OK", "") for fault in faults_of(program)],
         conditions=[(_holds(condition, symbols), condition.message) for condition in program.module.conditions],
         metadata=[text[start : start + 100] for start in range(0, len(text), 100)],
     )

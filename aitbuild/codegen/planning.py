@@ -25,7 +25,7 @@ def plan_of(program: Program) -> Plan:
             untuned += [": ".join((variant.name, *x.place)) for x in launch.choices if x.is_typical and not x.locked]
 
     metadata = metadata_of(program)
-    files = _common_files(program, metadata, program.request.embeds_weights)
+    files = _common_files(program, metadata, program.request.embeds_weights, reports_faults=True)
     launchers = [host.launcher(program, number) for number in range(len(program.launches))]
     if len(launchers) == 1:
         files["host.cpp"] += "\n" + launchers[0]
@@ -36,16 +36,21 @@ def plan_of(program: Program) -> Plan:
 
 
 def probe_files(program: Program, kernels: Sequence[str]) -> dict[str, str]:
-    """For the program that tunes and profiles, in which any of these kernels can take any launch's place."""
-    files = _common_files(program, metadata_of(program), embeds_weights=True)
+    """For the program that tunes and profiles, in which any of these kernels can take any launch's place.
+
+    Its data is made up, so a bad index or an overflow means nothing there.
+    """
+    files = _common_files(program, metadata_of(program), embeds_weights=True, reports_faults=False)
     files["host.cpp"] += "\n" + host.recorder(program, kernels)
     return files
 
 
-def _common_files(program: Program, metadata: dict[str, Any], embeds_weights: bool) -> dict[str, str]:
+def _common_files(
+    program: Program, metadata: dict[str, Any], embeds_weights: bool, reports_faults: bool
+) -> dict[str, str]:
     name = program.request.name
     return {
-        "host.cpp": host.description(program, metadata, embeds_weights),
+        "host.cpp": host.description(program, metadata, embeds_weights, reports_faults),
         f"{name}.h": host.header(program, metadata["output_shapes"]),
         "runner.cpp": render("runner.cpp", name=name),
     } | ({"weights.S": render("weights.S")} if embeds_weights else {})

@@ -6,7 +6,7 @@ Each is proved from the dims' ranges, or tried at every size. Where the sizes ar
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,12 +71,17 @@ class Conditions:
             return self._require_with_sympy(condition, place)
         self._require(holds, self._in_words(condition), place)
 
-    def may_fail(self, condition: sympy.Basic, pinned: Mapping[str, int]) -> bool:
-        """With these dims at these sizes, and the others at any."""
+    def dims_in(self, condition: sympy.Basic) -> list[str]:
+        """There are none in a condition about the data."""
         if not condition.free_symbols <= self._sizes.symbols.keys():
-            return False
+            return []
+        return [x.name for x in self._atoms_in(*(from_index(self._sizes.symbols[x]) for x in condition.free_symbols))]
+
+    def may_fail(self, condition: sympy.Basic, pinned: Mapping[str, int]) -> bool:
+        """With these dims at these sizes, and the others at any that give no axis of 1."""
         try:
-            found = self._search(self._as_expr(condition), pinned)
+            holds = self._as_expr(condition)
+            found = self._search(_any(holds, self._has_a_one(holds, but_for=pinned)), pinned)
         except UnsupportedError:
             return True
         return found.example is not None or not found.is_complete
@@ -129,9 +134,9 @@ class Conditions:
         first = trials[:, int(np.argmin(results))]
         return Search(self._named(dict(zip(atoms, map(int, first), strict=True))), is_complete)
 
-    def _has_a_one(self, condition: Expr) -> Expr:
+    def _has_a_one(self, condition: Expr, but_for: Container[str] = ()) -> Expr:
         """Whether an axis of an input is 1, among those whose dims the condition is about."""
-        atoms = set(self._atoms_in(condition))
+        atoms = {atom for atom in self._atoms_in(condition) if atom.name not in but_for}
         axes = (size for size in dict.fromkeys(self._sizes.symbols.values()) if {*size.atoms} <= atoms)
         return _any(*(apply("less_equal", from_index(size), 1) for size in axes))
 
@@ -147,7 +152,7 @@ class Conditions:
             raise UnsupportedError(f"the condition {condition}")
         if all(side.is_integer for side in condition.args):
             return _relation(condition.rel_op, *map(self._sizes.index, condition.args))
-        return _compared(condition.rel_op, *map(self._sizes._real, condition.args))
+        return _compared(condition.rel_op, *map(self._sizes.real_of, condition.args))
 
     def _atoms_in(self, *values: Expr) -> list[Dim]:
         used = {atom for part in walk(*values) for size in part.indices for atom in size.atoms}

@@ -5,7 +5,8 @@ then take one path for all sizes of the other dims, so that comparing the first 
 enough: see faithfulness.py.
 """
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from torch.export import ExportedProgram
@@ -42,11 +43,13 @@ def find_other_paths(model: FlatModel, trace: Trace, project: Project, manifest:
         return Conditions(Sizes(manifest.dim_ranges(), manifest.input_ports(), examples), project, pinned)
 
     def follow(conditions: Conditions, decisions: Decisions, pinned: Trial) -> None:
-        for further in (pinned | {name: size} for name, size in ones.items() if name not in pinned):
-            if further not in found.pins and any(conditions.may_fail(decision, further) for decision in decisions):
-                found.pins.append(further)
-                if any(dim.min < dim.max and dim.name not in further for dim in manifest.dim_ranges()):
-                    trace_again(further)
+        for decision in decisions:
+            for names in _subsets([name for name in conditions.dims_in(decision) if name in ones]):
+                further = pinned | {name: ones[name] for name in names}
+                if further not in found.pins and conditions.may_fail(decision, further):
+                    found.pins.append(further)
+                    if any(dim.min < dim.max and dim.name not in further for dim in manifest.dim_ranges()):
+                        trace_again(further)
 
     def trace_again(pinned: Trial) -> None:
         where = " and ".join(f"{name} is {size}" for name, size in pinned.items())
@@ -60,3 +63,7 @@ def find_other_paths(model: FlatModel, trace: Trace, project: Project, manifest:
 
     follow(conditions_of(trace.program, {}), trace.decisions, {})
     return found
+
+
+def _subsets(names: list[str]) -> Iterator[tuple[str, ...]]:
+    return (subset for count in range(len(names)) for subset in itertools.combinations(names, count + 1))

@@ -60,7 +60,7 @@ class Sizes:
         return self.index(value.node.expr) if isinstance(value, torch.SymInt) else index.const(value)
 
     def real(self, value: torch.SymFloat) -> scalar.Expr:
-        return self._real(value.node.expr)
+        return self.real_of(value.node.expr)
 
     def index(self, expr: sympy.Basic) -> Index:
         if isinstance(expr, sympy.Integer):
@@ -96,14 +96,14 @@ class Sizes:
         is_symbolic = isinstance(value, torch.SymInt | torch.SymFloat | torch.SymBool)
         return is_symbolic and not value.node.expr.free_symbols <= self.symbols.keys()  # type: ignore[attr-defined]
 
-    def _real(self, expr: sympy.Basic) -> scalar.Expr:
+    def real_of(self, expr: sympy.Basic) -> scalar.Expr:
         name = type(expr).__name__
         if expr.is_Number:
             return scalar.constant(float(expr), FLOAT64)
         if name == "ToFloat":
-            return self._real(expr.args[0])
+            return self.real_of(expr.args[0])
         if name not in _REAL_PRIMITIVES:
             return scalar.cast(scalar.from_index(self.index(expr)), FLOAT64)
-        first, *rest = map(self._real, expr.args)
+        first, *rest = map(self.real_of, expr.args)
         primitive = functools.partial(scalar.apply, _REAL_PRIMITIVES[name])
         return functools.reduce(primitive, rest, first) if rest else primitive(first)

@@ -77,14 +77,6 @@ double worst_error(const Tensor& result, const Tensor& expected) {
   return difference ? difference / largest : 0;
 }
 
-// The data is made up, so an index may be out of range. Kernels then read a valid element.
-template <class Action>
-void despite_indices(const Action& action) try {
-  action();
-} catch (const aitbuild::Error& error) {
-  if (error.status != AIT_INDEX_OUT_OF_RANGE) throw;
-}
-
 class Probe {
  public:
   Probe(const ait_api* api, int threads) : model_(api) {
@@ -186,11 +178,11 @@ class Probe {
   }
 
   void start(int64_t runs) {
-    for (int64_t i = 0; i < runs; ++i) despite_indices([&] { session_->run(call_.inputs, call_.outputs); });
+    for (int64_t i = 0; i < runs; ++i) session_->run(call_.inputs, call_.outputs);
   }
 
   void wait() {
-    despite_indices([&] { session_->check(); });
+    session_->check();
   }
 
   void run(int64_t runs) { start(runs), wait(); }

@@ -81,7 +81,7 @@ struct ait_session {
   const ait::Fault* flagged() const {
     const volatile int32_t* flags = ait::backend::faults(*workspace);
     for (int i = 0; i < program.faults.count; ++i) {
-      if (flags[i]) return &program.faults[i];
+      if (flags[i] && program.faults[i].status != AIT_OK) return &program.faults[i];
     }
     return nullptr;
   }

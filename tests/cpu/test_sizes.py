@@ -40,6 +40,7 @@ def test_a_condition_with_too_many_sizes_to_try_is_checked_in_run(is_special, tm
         lambda h, w: not h - 1 and w == 23,
         lambda h, w: h * w == 37,
         lambda h, w: h * w == 2,
+        lambda h, w: h * w == 1,
     ],
 )
 def test_a_branch_that_only_a_size_of_one_leads_to_is_refused(is_special, tmp_path):
