@@ -42,13 +42,13 @@ def first_stage(job: Job, digests: Digests) -> list[Step]:
         tools = tools_for(job, part, digests)
         steps += [tools.compile_runtime(RUNNER, is_kernel=False), *runtime(tools)]
         steps += [step for variant in _variant_tools(tools, part) for step in main_loops(variant)]
-    return steps + [model_steps.plan_step(job, part.target, code) for part in job.targets]
+    steps += [model_steps.plan_step(job, part.target, code) for part in job.targets]
+    return [*steps, check_steps.check_step(job, code)]
 
 
 def second_stage(job: Job, digests: Digests) -> list[Step]:
     code = model_steps.own_code(digests)
-    steps = (step for part in job.targets for step in _from_plan(job, part, tools_for(job, part, digests), code))
-    return [check_steps.check_step(job, code), *steps]
+    return [step for part in job.targets for step in _from_plan(job, part, tools_for(job, part, digests), code)]
 
 
 def tools_for(job: Job, part: TargetJob, digests: Digests) -> Tools:

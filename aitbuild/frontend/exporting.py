@@ -116,7 +116,7 @@ def record_full_reference(project: Project, path: Path, graph: Path | None) -> N
 def _sizes_along(pins: list[samples.Sizes], manifest: Manifest, module: Module) -> list[samples.Sizes]:
     """For each set of pinned dims, the others small and as large as is quick."""
     odd, most = samples.tracing_sizes(manifest), {dim.name: dim.max for dim in manifest.dim_ranges()}
-    large = (search.largest_towards(module, odd | pin, most | pin, search.DEFAULT, share=0.05) for pin in pins)
+    large = (search.largest_towards(module, odd | pin, most | pin, search.DEFAULT, share=0.03) for pin in pins)
     return [*(odd | pin for pin in pins), *filter(None, large)]
 
 

@@ -30,7 +30,7 @@ def require_faithful(
 ) -> None:
     """`further` has larger sizes, at which the model is known to take another path than the trace did."""
     ones = dims_that_give_a_one(manifest)
-    for sizes in (*reversed(search.small_sizes(manifest, doubtful)), *further):
+    for sizes in search.distinct([*reversed(search.small_sizes(manifest, doubtful)), *further]):
         suspects = [name for name, size in ones.items() if sizes[name] == size]
         suspects += [name for doubt in doubtful if doubt.items() <= sizes.items() for name in doubt]
         if not suspects:
