@@ -31,7 +31,7 @@ class Budget:
         return Budget(left[0], self.largest_tensor, left[1])
 
 
-DEFAULT = Budget(operations=2e11, largest_tensor=2**26, recorded_bytes=2**27)
+DEFAULT = Budget(operations=1.2e11, largest_tensor=2**26, recorded_bytes=2**27)
 FULL = Budget(operations=2e13, largest_tensor=2**28, recorded_bytes=2**30)
 _INTERPRETED = 8  # what a model with edges costs beyond that, since the interpreter runs each case too
 

@@ -85,7 +85,7 @@ def _quick(cases: Sequence[Case], module: Module) -> list[Case]:
 
 def _weights_read(module: Module) -> int:
     """As operations: a small case spends most of its time on that."""
-    return 20 * sum(int(node.size) for node in module.graph.nodes if isinstance(node.op, Weight))
+    return 50 * sum(int(node.size) for node in module.graph.nodes if isinstance(node.op, Weight))
 
 
 def _chains(cases: Sequence[Case]) -> list[list[Case]]:
