@@ -333,7 +333,7 @@ def test_diagnose_finds_an_overflow_and_keeping_its_module_in_float32_cures_it(t
     cure = re.search(r"try (options.keep_float32): (.*)", report).expand(r"\1=\2")
     assert all(row["error"] < 2e-3 for row in answer(tmp_path, "--set", cure)["artifacts"][0]["verification"])
     kinds = [x["description"].split()[1] for x in answer(tmp_path, "inspect", "--set", cure)["launches"]]
-    assert kinds == ["float16", "float32", "float32", "float16"]
+    assert kinds == ["float32", "float32", "float32", "float16"]  # the first makes the angles of a cosine
     assert "no layer departs" in run(tmp_path, "diagnose", "--set", "options.keep_float32=lo*", "--via", "env")
     assert "built with another options.precision" in run(
         tmp_path, "verify", "--set", "options.precision=bf16", status=1
