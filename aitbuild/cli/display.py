@@ -24,7 +24,7 @@ def describe(run: StepRun, explain: bool) -> str:
 
 def describe_weights(checkpoints: list[str], random_weights: list[str]) -> str:
     source = some(checkpoints, _MOST_SHOWN) or "the model's code, with no checkpoint"
-    return f"weights: from {source}" + f"; random: {some(random_weights, _MOST_SHOWN)}" * bool(random_weights)
+    return f"weights: from {source}" + (f"; random: {some(random_weights, _MOST_SHOWN)}" if random_weights else "")
 
 
 class Display(Listener):

@@ -48,7 +48,10 @@ def race_text(race: Race) -> str:
 
 def finding_text(finding: Finding | None) -> str:
     if finding is None:
-        return "no layer departs from eager PyTorch in a first call, or gives NaN or infinity"
+        return (
+            "no layer departs from eager PyTorch in a first call, or gives NaN or infinity\n"
+            "  the largest sizes were not tried; to look at one, give its inputs as verify.inputs"
+        )
     origin = finding.origin
     lines = [f"on inputs of {finding.inputs}, {f'{origin.operator} ' if origin else ''}{finding.problem}"]
     lines += [str(origin)] * bool(origin) + [finding.advice]

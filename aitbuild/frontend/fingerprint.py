@@ -21,15 +21,16 @@ def fingerprint(model: torch.nn.Module) -> str:
     return _digest(model, {id(tensor) for tensor in state_of(model).values()}, stops_at_modules=False)
 
 
-def attribute_fingerprints(model: torch.nn.Module) -> dict[str, str]:
-    """Of each plain attribute of each module, by its path."""
-    state, own = {id(tensor) for tensor in state_of(model).values()}, vars(torch.nn.Module())
+def plain_attributes(model: torch.nn.Module) -> dict[str, Any]:
+    """Of every module, by their paths: those that are no parameter, buffer or submodule."""
+    own = vars(torch.nn.Module())
     attributes = ((path, *item) for path, module in model.named_modules() for item in vars(module).items())
-    return {
-        f"{path}.{name}".lstrip("."): _digest(value, state, stops_at_modules=True)
-        for path, name, value in attributes
-        if name not in own
-    }
+    return {f"{path}.{name}".lstrip("."): value for path, name, value in attributes if name not in own}
+
+
+def attribute_fingerprints(model: torch.nn.Module) -> dict[str, str]:
+    state = {id(tensor) for tensor in state_of(model).values()}
+    return {name: _digest(value, state, stops_at_modules=True) for name, value in plain_attributes(model).items()}
 
 
 def _digest(root: Any, state: Container[int], stops_at_modules: bool) -> str:

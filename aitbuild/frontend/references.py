@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 
 from aitbuild.errors import Error
 from aitbuild.frontend import samples, search
@@ -80,9 +81,10 @@ class Recorder:
             try:
                 call = self._first_call(self._random(sizes, ranges), is_large)
                 break
-            except Error:
+            except Error as error:
                 if not ranges:
-                    raise
+                    hint = "these inputs are random; to give others, set their `values` or verify.inputs"
+                    raise Error(f"{error}\n  {hint}") from None
         if not is_large and _count_with_content(call) < len(call.results.outputs):
             call, ranges = self._with_positive_floats(call, sizes, ranges)
         self._calls.append(call)
@@ -115,7 +117,12 @@ class Recorder:
     def _first_call(self, inputs: Inputs, is_large: bool = False) -> Call:
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in zip(self._manifest.inputs, inputs, strict=True))
         with running_user_code(f"running the model in PyTorch on {shapes}"):
-            return Call(inputs, self._eager.first_call(inputs), is_large=is_large)
+            results = self._eager.first_call(inputs)
+        if any(isinstance(x, FakeTensor) for x in results.outputs):  # which only tracing can have left behind
+            raise Error(
+                "the model remembers an earlier call outside itself, as in a global; keep that in a registered buffer"
+            )
+        return Call(inputs, results, is_large=is_large)
 
     def _continue(self, later: Iterable[Inputs], is_large: bool = False) -> None:
         if self._eager.has_changed:

@@ -33,7 +33,7 @@ class Budget:
 
 DEFAULT = Budget(operations=1.2e11, largest_tensor=2**26, recorded_bytes=2**27)
 FULL = Budget(operations=2e13, largest_tensor=2**28, recorded_bytes=2**30)
-_INTERPRETED = 8  # what a model with edges costs beyond that, since the interpreter runs each case too
+_INTERPRETED = 20  # what a model with edges costs beyond that, since the interpreter runs each case too
 
 
 def small_sizes(manifest: Manifest, doubtful: Sequence[Sizes] = ()) -> list[Sizes]:

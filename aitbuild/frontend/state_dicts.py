@@ -72,4 +72,4 @@ def changes_a_layer(model: nn.Module, key: str) -> bool:
 
 def listed(names: Iterable[str]) -> str:
     names = sorted(names)
-    return ", ".join(names[:_SHOWN]) + f" and {len(names) - _SHOWN} more" * (len(names) > _SHOWN)
+    return ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else "")

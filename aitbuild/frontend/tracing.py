@@ -45,7 +45,7 @@ class Exported:
 def trace(model: FlatModel, manifest: Manifest) -> Trace:
     sizes = samples.tracing_sizes(manifest)
     at = ", ".join(f"{dim.name} = {sizes[dim.name]}" for dim in manifest.dim_ranges() if dim.min < dim.max)
-    hint = f"it was traced with {at}; if it needs other sizes, change min or multiple_of" * bool(at)
+    hint = f"it was traced with {at}; if it needs other sizes, change min or multiple_of" if at else ""
     with running_user_code("tracing the model", hint):
         exported = export(model, manifest, pinned={})
         program, observed = exported.program, exported.observed

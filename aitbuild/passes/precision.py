@@ -10,6 +10,7 @@ from aitbuild.ir.graph import (
     LEAVES,
     Assign,
     Graph,
+    Input,
     Map,
     Node,
     Reduce,
@@ -52,7 +53,8 @@ def apply_precision(graph: Graph, precision: Precision) -> Graph:
     statistics: set[Node] = set()
     # Other state may add up over many calls, and so keeps its type.
     assigned = (node.args for node in graph.assignments if isinstance(node.args[0].op, State))
-    caches = {state for state, value in assigned if _overwrites(value) and value.args[0] is state}
+    written = (value for state, value in assigned if _overwrites(value) and value.args[0] is state)
+    caches = {value.args[0] for value in written if not _holds_exact_values(value, wide, graph)}
 
     def stays_wide(old: Node) -> bool:
         """Sums and what follows from them alone can be large, and narrowing a bias saves nothing."""
@@ -88,6 +90,13 @@ def _is_term(node: Node, graph: Graph) -> bool:
     are_sums = [isinstance(x.op, Reduce | Scan) and x.op.kind in ("sum", "prod") for x in graph.readers(node)]
     is_power = isinstance(node.op.expr, Apply) and node.op.expr.primitive == "exp"
     return any(are_sums) and (is_power or all(are_sums))
+
+
+def _holds_exact_values(cache: Node, wide: Container[Node], graph: Graph) -> bool:
+    """Such as times or positions, which it is given unrounded and which something other than a matmul reads."""
+    source = cache.args[1].base
+    is_exact = isinstance(source.op, Input) or source in wide
+    return is_exact and not all(isinstance(x.op, (*ANCHORS, Assign)) for x in graph.readers(cache))
 
 
 def _overwrites(node: Node) -> bool:

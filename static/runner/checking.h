@@ -39,7 +39,7 @@ struct Difference {
 };
 
 inline Difference difference_of(const Tensor& result, const Expected& expected) {
-  constexpr int kOneElement = 10;
+  constexpr int kOneElement = 10, kTail = 300;
   const int32_t type = result.form.dtype;
   const size_t count = count_of(result);
   const bool is_comparable = is_float(type) ? is_float(expected.values.form.dtype) : type == expected.values.form.dtype;
@@ -55,16 +55,22 @@ inline Difference difference_of(const Tensor& result, const Expected& expected) 
       else has_other_specials |= got != wanted && !(isnan(got) && isnan(wanted));
     }
   };
-  long double differing = 0, ordinary = 0, gaps = 0, sizes = 0, worst = 0;
+  long double differing = 0, ordinary = 0, gaps = 0, sizes = 0, total_gap = 0, worst = 0;
   for_each([&](long double gap, long double size) {
     has_content |= size > 0, differing += gap > 0;
-    if (size < expected.fill) ++ordinary, gaps += gap * gap, sizes += size * size;
+    if (size < expected.fill) ++ordinary, gaps += gap * gap, sizes += size * size, total_gap += gap;
   });
   if (has_other_specials) return {INFINITY, true};
+  if (!is_float(type) && expected.slack) {
+    size_t near_ties = 0;
+    for (size_t i = 0; i < count; ++i) near_ties += !isfinite(number_at(*expected.slack, i));
+    if (differing <= (near_ties + 3) / 4) differing = 0;
+  }
   if (!differing || !is_float(type)) return {double(differing ? differing / count : 0), has_content};
   const long double typical = ordinary ? sqrtl(sizes / ordinary) : 0;
   for_each([&](long double gap, long double size) { worst = gap > 0 ? fmaxl(worst, gap / (size + typical)) : worst; });
-  return {double(fmaxl(gaps > 0 ? sqrtl(gaps / sizes) : 0, worst / kOneElement)), has_content};
+  const long double usual = typical > 0 ? total_gap / ordinary / typical : 0;
+  return {double(fmaxl(gaps > 0 ? sqrtl(gaps / sizes) : 0, (worst - kTail * usual) / kOneElement)), has_content};
 }
 
 // Empty if there is no such case.

@@ -74,6 +74,16 @@ def warming_up(model, x):
     return x * 2 if len(model.history) > 1000 else x
 
 
+def following_the_peak(model, x):
+    model.kept = torch.maximum(torch.tensor(10.0) if model.kept is None else model.kept, x.abs().max())
+    return x / model.kept
+
+
+def counting(model, x):
+    model.kept = (model.kept or 0) + 1
+    return x * 2 if model.kept % 1000 == 0 else x
+
+
 def keeping_the_first(model, x):
     model.kept = x if model.kept is None else model.kept
     return x * model.kept
@@ -83,6 +93,8 @@ def keeping_the_first(model, x):
     ("step", "message"),
     [
         (averaging, "plain attribute kept"),
+        (following_the_peak, "plain attribute kept"),
+        (counting, "plain attribute kept"),
         (warming_up, "plain attribute history"),
         (keeping_the_first, "remembers its first call in the plain attribute kept"),
     ],
@@ -94,10 +106,22 @@ def test_memory_in_a_plain_attribute_is_refused(step, message, tmp_path):
 
 def caching(model, x):
     model.kept = torch.arange(4.0) if model.kept is None else model.kept
-    model.history = [x]
-    return x * model.kept
+    model.history.append(x)
+    model.last, model.calls = x, getattr(model, "calls", 0) + 1
+    return model.history[-1] * model.kept
 
 
-def test_a_cache_of_constants_and_a_record_of_the_last_call_are_no_memory(tmp_path):
+def test_a_cache_of_constants_and_records_that_are_only_written_are_no_memory(tmp_path):
     x = torch.ones(4)
     assert build(tmp_path, Remembering(caching), [spec("float32", 4)]).load()(x).tolist() == [0, 1, 2, 3]
+
+
+def test_memory_outside_the_model_is_refused(tmp_path):
+    last = [torch.zeros(4)]
+
+    def differencing(w, x):
+        last.append(x)
+        return x - last[-2]
+
+    with pytest.raises(aitbuild.Error, match="remembers an earlier call outside itself"):
+        export(tmp_path, Function(differencing), [spec("float32", 4)])

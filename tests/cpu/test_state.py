@@ -21,6 +21,17 @@ def test_a_call_that_fails_before_it_writes_leaves_the_state_as_it_was(tmp_path)
     assert not state.check_call_after_a_failure(tmp_path, "cpu")
 
 
+def test_a_cache_of_raw_inputs_keeps_its_type(tmp_path):
+    def gaps(w, time, slot):
+        w.times[slot] = time
+        return w.times - w.times[0]
+
+    inputs = [spec("float32", 1), spec("int64", 1)]
+    model = build(tmp_path, Function(gaps, times=torch.zeros(2)), inputs, precision="bfloat16").load()
+    model(torch.tensor([1000.0]), torch.tensor([0]))
+    assert model(torch.tensor([1001.0]), torch.tensor([1])).tolist() == [0, 1]
+
+
 @pytest.fixture(scope="module")
 def changing(tmp_path_factory):
     return state.build_changing(tmp_path_factory.mktemp("changing"), "cpu")
