@@ -125,4 +125,6 @@ def _is_off_the_pole(value: Expr, node: Node, depth: int = 0) -> bool:
 
 
 def _is_positive_part(value: Expr, node: Node, depth: int) -> bool:
+    if isinstance(value, Operand) and isinstance(node.args[value.number].base.op, LEAVES):
+        return False  # such as a bias
     return value.value > 0 if isinstance(value, Const) else _is_off_the_pole(value, node, depth)

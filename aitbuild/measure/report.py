@@ -46,7 +46,11 @@ def table(comparisons: list[Comparison]) -> str:
             row.output,
             "-" if row.verdict == "nothing compared" else f"{row.error:.1e}",
             f"{row.tolerance:.1e}",
-            f"MISMATCH {row.remark}" if row.verdict == "mismatch" else row.verdict,
+            f"MISMATCH {row.remark}"
+            if row.verdict == "mismatch"
+            else "ok"
+            if row.passed
+            else f"{row.verdict} {row.remark}",
         )
         for row in comparisons
     ]

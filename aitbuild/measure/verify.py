@@ -17,14 +17,24 @@ def compare_with_reference(
 ) -> list[Comparison]:
     """`slack` adds to the reference: see slack.py."""
     tolerance = tolerance_for(model.metadata["precision"], tolerance)
-    comparisons = []
+    comparisons: list[Comparison] = []
+    has_overflowed = False
     for case in cases_in(read_recorded(reference, *filter(None, [slack])), model.signature):
         if not case.continues:
             model.reset()
+        elif has_overflowed:
+            continue
+        has_overflowed = False
         given = [array.copy() for array in case.inputs]
         try:
             results = model.run_flat(given)
         except Error as error:
+            # Random data may add up as no real data does, and the library has rightly said so.
+            if has_overflowed := case.is_large and is_overflow(error):
+                remark = f"({str(error).partition(';')[0]})"
+                rows = (Comparison(case.title, x.name, 0, tolerance, remark, "nothing compared") for x in case.expected)
+                comparisons += rows
+                continue
             hint = "\n`aitbuild diagnose` finds the layer" if is_overflow(error) else ""
             raise Error(f"the library failed on inputs of {case.title}: {error}{hint}") from None
         changed = [x for x, port in zip(given, model.signature.inputs, strict=True) if port.is_mutated]

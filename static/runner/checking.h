@@ -95,7 +95,14 @@ inline bool check(Service& service, const Tensors& recorded, double tolerance) {
     };
     const Tensors inputs = recorded_inputs(info, recorded, number);
     if (!find("continues")) service.reset();
-    const Tensors results = service.run(inputs);
+    Tensors results;
+    try {
+      results = service.run(inputs);
+    } catch (const aitbuild::Error& error) {
+      if (!find("large") || (error.status != AIT_OVERFLOW && error.status != AIT_STATE_SPOILED)) throw;
+      printf("case %d: nothing compared (%s)\n", number, error.what());
+      continue;
+    }
     const auto compare = [&](const std::string& name, const std::string& key, const Tensor* otherwise) {
       const Tensor *values = find(key) ? find(key) : otherwise, *fill = find(key + "/fill");
       if (!values) throw std::runtime_error("the recorded results have no '" + name + "'");

@@ -63,6 +63,17 @@ def test_a_result_that_is_only_rounding_noise_is_neither_ok_nor_a_mismatch(tmp_p
     assert {row.verdict for row in built.verification if row.output == "0"} == {"nothing compared"}
 
 
+def test_random_data_that_overflows_only_at_large_sizes_is_reported_and_passes(tmp_path):
+    def growing(w, x):
+        y = (x.abs() * 400).cumsum(0) @ w.weight.abs()
+        return y - y.flip(0)
+
+    built = verified(tmp_path, growing, precision="float16")
+    assert built.verification[1].passed
+    assert "nothing compared (a value in the model's forward is too large for float16)" in table(built.verification)
+    assert runners_check(built).returncode == 0
+
+
 def test_the_search_covers_the_table_the_sizes_and_new_data(tmp_path):
     dims = {"batch": {"max": 8, "typical": [4]}, "seq": {"max": 200, "typical": [50]}}
     job = export(tmp_path, nn.Embedding(1000, 8), [spec("int64", "batch", "seq")], dims, verifies=True)
@@ -112,6 +123,7 @@ def _edges(w, x):
         y.floor(),
         1 / y,
         y.sqrt(),
+        torch.atan2(y + w.weight[0], x),
     )
 
 

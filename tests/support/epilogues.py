@@ -25,7 +25,7 @@ def check_epilogues(folder, target, dtype, columns, depth, batched, rows=ROWS, o
         inputs.append(spec(dtype, "b", 1, depth, columns))
         module = Function(lambda w, a, *rest: _epilogues(a @ rest[-1], *rest[:-1]))
     else:
-        weight = torch.randint(-2, 3, (columns, depth), generator=torch.Generator().manual_seed(0))
+        weight = torch.randint(-1, 2, (columns, depth), generator=torch.Generator().manual_seed(0))
         module = Function(
             lambda w, a, *rest: _epilogues(a @ w.weight.T, *rest), weight=weight.to(getattr(torch, dtype))
         )

@@ -16,6 +16,7 @@ from tests.support.building import Function, build, spec
 from tests.support.running import CHECK_FAILED, INDEX_OUT_OF_RANGE, failing
 
 NAN, INF = math.nan, math.inf
+_TRACES_QUANTILE = torch.__version__ >= "2.13"  # 2.11 cannot trace one whose share is a tensor
 
 
 @dataclass(frozen=True)
@@ -184,11 +185,16 @@ def whole_powers(x):
     return [rounding(logs) for logs in steps for rounding in (torch.floor, torch.ceil, torch.clone)]
 
 
+@on_values(torch.tensor([-0.0, 0.0, -1.0, NAN]))
+def signs_of_clamped_zeros(x):
+    return 1 / x.relu(), 1 / F.relu6(x), 1 / x.clamp(max=0)
+
+
 @on_values(torch.tensor([[-0.0], [0.0], [1e-30], [-2e38], [NAN]]))
 def zeros_and_extremes(x):
     finite, exponents = x[:4], torch.tensor([-100, 3, 100])
     return (
-        *(1 / x.relu(), 1 / F.relu6(x), 1 / x.clamp(max=0), 1 / (x[:3] // 3), 1 / (x[:3] // -3)),
+        *(1 / (x[:3] // 3), 1 / (x[:3] // -3)),
         *(x.norm(dim=1), x.norm(3, dim=1), torch.cdist(x, x, p=0), x.expand(-1, 3).ldexp(exponents)),
         *(torch.addmm(finite, x[1:], x[4:], alpha=0), (finite * 1e30 + 2048).sum(1, dtype=torch.float16)),
     )
@@ -212,7 +218,7 @@ def _checked(_, chances, mask, offsets, places, share):
         chances.index_put((mask,), table[0]),
         F.embedding_bag(torch.arange(4), table, offsets),
         F.max_unpool1d(table[:2], places, 2),
-        table.quantile(share),
+        table.quantile(share) if _TRACES_QUANTILE else share,
     )
 
 
@@ -223,7 +229,7 @@ def check_data_that_eager_rejects(folder, target):
         *((1, [True, flag, flag], CHECK_FAILED, "written through a mask") for flag in (False, True)),
         *((2, offsets, CHECK_FAILED, "offsets must start at 0") for offsets in ([1, 1, 3], [0, 3, 1])),
         *((3, [[0, place], [1, 2]], INDEX_OUT_OF_RANGE, "out of range") for place in (4, -1)),
-        (4, [-0.01], CHECK_FAILED, "quantile"),
+        *([(4, [-0.01], CHECK_FAILED, "quantile")] if _TRACES_QUANTILE else []),
     ]
     inputs = list(map(torch.tensor, good))
     folder.mkdir(exist_ok=True)
