@@ -1,6 +1,6 @@
 """Where a graph turns a rounding error into a large difference: at a threshold, in an ordering, or near a pole."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Map, Node, Reduce, Scan, Sort, View
@@ -28,12 +28,13 @@ class Edge:
 
 def edges_of(graph: Graph) -> list[Edge]:
     inexact = _inexact(graph)
-    return [
-        Edge(operand.base, node, replace(use, axes=_axes_in_base(operand, use.axes)))
-        for node in graph.nodes
-        for operand, use in _uses_at(node)
-        if operand in inexact
-    ]
+    edges = []
+    for node in graph.nodes:
+        uses = [(operand, use) for operand, use in _uses_at(node) if operand in inexact]
+        for operand, use in uses:
+            sign = use.sign if len(uses) > 1 else 1  # so that moves along a chain add up, and do not cancel
+            edges.append(Edge(operand.base, node, Use(use.kind, _axes_in_base(operand, use.axes), sign)))
+    return edges
 
 
 def _axes_in_base(node: Node, axes: tuple[int, ...]) -> tuple[int, ...]:
