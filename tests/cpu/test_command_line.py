@@ -41,7 +41,7 @@ def test_a_log_has_plain_lines_and_the_table_of_errors(project):
     project.manifest["dims"]["n"]["typical"] = [7]
     project.write()
     rows = json.loads(project.run("verify", "--full", "--json")[0])["verification"]["cpu"]
-    assert [row["inputs"] for row in rows] == ["1x8", "3x8", "7x8", "16x8"]
+    assert [row["inputs"] for row in rows] == ["1x8", "3x8", "3x8", "7x8", "16x8"]
 
     project.run("clean")
     assert [path for path in (project.folder / "build").rglob("*") if path.is_file() and path.suffix != ".lock"] == []

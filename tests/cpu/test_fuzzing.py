@@ -46,6 +46,8 @@ def test_a_reader_survives(reader, tmp_path):
     subprocess.run([CLANG, *options, f"-I{ROOT / 'static'}", source, "-o", tmp_path / "fuzzer"], check=True)
     seconds = os.environ.get("AITBUILD_TEST_FUZZ_SECONDS", "3")
     command = ["./fuzzer", f"-max_total_time={seconds}", "-max_len=8192", "-timeout=20", "-dict=words", "corpus"]
-    finished = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    # A program that this process starts inherits its peak memory, which the fuzzer would count as its own.
+    forked = ["sh", "-c", '"$@"; exit $?', "sh", *command]
+    finished = subprocess.run(forked, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert finished.returncode == 0, finished.stderr[-4000:]
     print(reader, finished.stderr.splitlines()[-1])
