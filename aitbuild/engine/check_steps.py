@@ -1,7 +1,7 @@
 """The steps that compare with eager PyTorch: the graph always, and the library where this machine can run it."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,6 +16,8 @@ from aitbuild.files import write_text
 from aitbuild.measure.report import Comparison, has_mismatch, table, tolerance_for
 
 if TYPE_CHECKING:
+    from aitbuild.arrays import Array
+    from aitbuild.ir.module import Module
     from aitbuild.measure.graph_check import GraphCheck
 
 GRAPH_REPORT, SLACK, PUBLISHED = "graph-report.json", "slack.safetensors", "reference.safetensors"
@@ -33,10 +35,10 @@ def check_step(job: Job, code: dict[str, str]) -> Step:
         from aitbuild.measure.graph_check import for_publishing
         from aitbuild.measure.recorded import read_recorded
 
-        found = check_graph_against(job, export / export_files.REFERENCE)
-        recorded = read_recorded(export / export_files.REFERENCE) | found.slack
+        module, recorded = Module.read(export / export_files.GRAPH), read_recorded(export / export_files.REFERENCE)
+        found = check_graph_against(job, module, recorded)
         write_arrays(folder / SLACK, found.slack)
-        write_arrays(folder / PUBLISHED, for_publishing(Module.read(export / export_files.GRAPH), recorded))
+        write_arrays(folder / PUBLISHED, for_publishing(module, recorded | found.slack))
         _write_report(folder / GRAPH_REPORT, found.comparisons)
 
     inputs = {
@@ -49,15 +51,12 @@ def check_step(job: Job, code: dict[str, str]) -> Step:
     return Step("check", manifest.name, outputs, run, inputs, code | manifest_facts(keys))
 
 
-def check_graph_against(job: Job, reference: Path) -> "GraphCheck":
-    from aitbuild.ir.module import Module
+def check_graph_against(job: Job, module: "Module", recorded: Mapping[str, "Array"]) -> "GraphCheck":
     from aitbuild.measure.graph_check import check_graph
-    from aitbuild.measure.recorded import read_recorded
 
     manifest, export = job.project.manifest, job.folders.export
-    module = Module.read(export / export_files.GRAPH)
     tolerance = tolerance_for(module.precision(manifest.options.precision), manifest.verify.tolerance)
-    return check_graph(module, export / export_files.WEIGHTS, read_recorded(reference), tolerance)
+    return check_graph(module, export / export_files.WEIGHTS, recorded, tolerance)
 
 
 def graph_mismatch(job: Job) -> str:
@@ -116,9 +115,9 @@ def record_step(job: Job, part: TargetJob, code: dict[str, str]) -> Step:
     """Writes what a prefix says has been checked. It has no errors' sizes, which differ from machine to machine."""
     folder = job.folders.work_for(part.target)
     reports = {"graph": job.folders.checked / GRAPH_REPORT} | ({"library": folder / REPORT} if part.verifies else {})
-    reason = (
-        None if part.verifies else part.target.obstacle if job.requires_match else "the build was told not to verify"
-    )
+    reason = None
+    if not part.verifies:
+        reason = part.target.obstacle if job.requires_match else "the build was told not to verify"
 
     def run() -> None:
         _require_graph_matches(job)

@@ -66,6 +66,8 @@ def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -
 def _record_again(job: Job, folder: Path, has_graph: bool) -> tuple[Path, Path | None]:
     """Eager's results at many more sizes, and their slack."""
     from aitbuild.arrays import write_arrays  # NumPy is slow to import
+    from aitbuild.ir.module import Module
+    from aitbuild.measure.recorded import read_recorded
 
     reference, slack = folder / "reference.safetensors", folder / "slack.safetensors"
     arguments = job.project, reference, job.folders.export / export_files.GRAPH if has_graph else None
@@ -73,5 +75,6 @@ def _record_again(job: Job, folder: Path, has_graph: bool) -> tuple[Path, Path |
     call_in_child(function, *arguments, doing="running the model in PyTorch", folder=job.project.folder)
     if not has_graph:
         return reference, None
-    write_arrays(slack, check_graph_against(job, reference).slack)
+    module = Module.read(job.folders.export / export_files.GRAPH)
+    write_arrays(slack, check_graph_against(job, module, read_recorded(reference)).slack)
     return reference, slack

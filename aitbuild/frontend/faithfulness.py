@@ -46,10 +46,15 @@ def require_faithful(
             place = ""
         except Exception:
             error, place = math.inf, f"\n  {origin_of(replay.current)}"
-        if error > (5e-2 if eager.meets_halves(inputs) else 1e-3):
+        if error > replay_tolerance(eager, inputs):
             where = " and ".join(f"{name} is {sizes[name]}" for name in dict.fromkeys(suspects))
             message = f"the model takes another path when {where}, which tracing cannot follow"
             raise project.error(("dims", suspects[0]), f"{message}; raise min, and build that size on its own{place}")
+
+
+def replay_tolerance(eager: Eager, inputs: Sequence[torch.Tensor]) -> float:
+    """How far a trace that takes eager's path may be from it."""
+    return 5e-2 if eager.meets_halves(inputs) else 1e-3
 
 
 def difference(results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> float:

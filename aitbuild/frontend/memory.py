@@ -14,9 +14,10 @@ from torch.utils.weak import WeakTensorKeyDictionary
 
 from aitbuild.errors import Error
 from aitbuild.frontend.eager import Eager
-from aitbuild.frontend.faithfulness import difference
+from aitbuild.frontend.faithfulness import difference, replay_tolerance
 from aitbuild.frontend.fingerprint import attribute_fingerprints, plain_attributes
 from aitbuild.frontend.replay import Replay
+from aitbuild.frontend.tensors import tensors_in
 from aitbuild.frontend.tracing import Trace
 
 Inputs = Sequence[torch.Tensor]
@@ -58,7 +59,7 @@ def require_no_first_impression(
     """
     if changed := _changed(unused, model):
         expected = eager.first_call(later).outputs
-        if difference(Replay(trace, eager).results(later), expected) > (5e-2 if eager.meets_halves(later) else 1e-3):
+        if difference(Replay(trace, eager).results(later), expected) > replay_tolerance(eager, later):
             raise Error(f"the model remembers its first call in the plain attribute {_shown(changed)}; {_ADVICE}")
 
 
@@ -87,11 +88,11 @@ class _Watching(TorchDispatchMode):
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = function(*args, **kwargs or {})
-        operands = _tensors_in((args, kwargs))
+        operands = tensors_in((args, kwargs))
         self.read.update(dict.fromkeys(operands))
         takes_only_the_shape = function.__name__.startswith("new_") or "_like" in function.__name__
         if not takes_only_the_shape and any(operand in self.from_inputs for operand in operands):
-            self.from_inputs.update(dict.fromkeys(_tensors_in(result)))
+            self.from_inputs.update(dict.fromkeys(tensors_in(result)))
         return result
 
 
@@ -119,10 +120,6 @@ def _tensors_in_attributes(model: torch.nn.Module) -> Iterator[tuple[str, torch.
         for path, leaf in pytree.tree_leaves_with_path(value):
             if isinstance(leaf, torch.Tensor):
                 yield name + pytree.keystr(path), leaf
-
-
-def _tensors_in(value: Any) -> list[torch.Tensor]:
-    return [leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor)]
 
 
 def _changed(before: dict[str, str], model: torch.nn.Module) -> list[str]:

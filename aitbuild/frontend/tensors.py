@@ -5,6 +5,7 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from torch.utils import _pytree as pytree
 
 from aitbuild import dtypes
 from aitbuild.arrays import Array
@@ -38,6 +39,10 @@ def to_torch(name: str) -> torch.dtype:
 def from_array(array: Array) -> torch.Tensor:
     """Through its bytes, since torch takes no NumPy array of bfloat16."""
     return torch.from_numpy(array.reshape(-1).view("uint8")).view(to_torch(array.dtype.name)).reshape(array.shape)
+
+
+def tensors_in(nested: object) -> list[torch.Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
 
 
 def is_large(tensor: torch.Tensor) -> bool:

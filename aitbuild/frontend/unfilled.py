@@ -5,15 +5,16 @@ meanwhile is watched, and a mark that says how the values came about follows the
 """
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from aitbuild.frontend.tensors import tensors_in
 
 aten = torch.ops.aten
 
@@ -79,7 +80,7 @@ class Tracker(TorchDispatchMode):
             self._set(result, Initial.BLANK)
         elif isinstance(func, torch._ops.OpOverload) and not _moves_a_view(func):
             mark = self._mark_of_result(func, args[:1] if func.is_view else args)  # `to` is a view that may copy
-            for tensor in _tensors(result):
+            for tensor in tensors_in(result):
                 # Zeroing one row of a table says nothing about its other rows.
                 if not (isinstance(mark, Initial) and _writes_a_part(func, tensor)):
                     self._set(tensor, mark)
@@ -90,7 +91,7 @@ class Tracker(TorchDispatchMode):
             return Initial.RANDOM
         if func.overloadpacket in _BLANK_MAKERS or func is aten.fill_.Scalar:
             return Initial.BLANK
-        marks = [self.mark_of(x) for x in _tensors(args[1:] if func.overloadpacket in _OVERWRITERS else args)]
+        marks = [self.mark_of(x) for x in tensors_in(args[1:] if func.overloadpacket in _OVERWRITERS else args)]
         if fault := next((mark for mark in marks if isinstance(mark, Fault)), None):
             return fault
         if not marks or None in marks:
@@ -115,10 +116,6 @@ def storage_of(tensor: torch.Tensor) -> StorageWeakRef | None:
     with contextlib.suppress(RuntimeError, ValueError):  # a sparse tensor has none, nor has a lazy layer's weight
         return StorageWeakRef(tensor.untyped_storage())
     return None
-
-
-def _tensors(value: Any) -> Iterator[torch.Tensor]:
-    return (leaf for leaf in pytree.tree_leaves(value) if isinstance(leaf, torch.Tensor))
 
 
 def _moves_a_view(func: Any) -> bool:

@@ -73,11 +73,12 @@ def for_publishing(module: Module, recorded: Mapping[str, Array]) -> dict[str, A
 
 def _quick(cases: Sequence[Case], module: Module) -> list[Case]:
     """The last small case, in which no size is at its minimum, and as many others as take a moment."""
-    small = [chain for chain in _chains(cases) if not chain[0].is_large]
-    chosen, left = small[-1:], _MOST_OPERATIONS
-    for chain in (chain for chain in _chains(cases) if chain[0] is not small[-1][0]):
+    chains, reading = _chains(cases), _weights_read(module)
+    last_small = [chain for chain in chains if not chain[0].is_large][-1]
+    chosen, left = [last_small], _MOST_OPERATIONS
+    for chain in (chain for chain in chains if chain is not last_small):
         dims = module.atoms_at(module.signature.sizes_from(array.shape for array in chain[0].inputs))
-        if (cost := len(chain) * (work_of(module.graph, dims).operations + _weights_read(module))) <= left:
+        if (cost := len(chain) * (work_of(module.graph, dims).operations + reading)) <= left:
             chosen.append(chain)
             left -= cost
     return sorted((case for chain in chosen for case in chain), key=lambda case: case.number)

@@ -46,11 +46,7 @@ def table(comparisons: list[Comparison]) -> str:
             row.output,
             "-" if row.verdict == "nothing compared" else f"{row.error:.1e}",
             f"{row.tolerance:.1e}",
-            f"MISMATCH {row.remark}"
-            if row.verdict == "mismatch"
-            else "ok"
-            if row.passed
-            else f"{row.verdict} {row.remark}",
+            _outcome(row),
         )
         for row in comparisons
     ]
@@ -61,3 +57,9 @@ def table(comparisons: list[Comparison]) -> str:
             "set the inputs' `values`, or give verify.inputs"
         )
     return text
+
+
+def _outcome(row: Comparison) -> str:
+    if row.verdict == "mismatch":
+        return f"MISMATCH {row.remark}"
+    return "ok" if row.passed else f"{row.verdict} {row.remark}"
