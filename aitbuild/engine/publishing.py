@@ -11,13 +11,12 @@ from typing import Any
 from aitbuild import __version__
 from aitbuild.engine import check_steps
 from aitbuild.engine.job import Job, TargetJob
+from aitbuild.engine.requirements import machine_requirements
 from aitbuild.engine.step import Step, text_step
 from aitbuild.files import data_folder, replacing, write_text
 from aitbuild.loader.elf import newest_versions
 from aitbuild.measure.report import tolerance_for
 from aitbuild.plan import Plan
-
-_LEAST_NVIDIA_DRIVER = {"12": "525.60.13", "13": "580.65.06"}  # by the toolkit's major version
 
 
 def steps(
@@ -31,7 +30,7 @@ def steps(
 
     described = plan.metadata | {
         "tolerance": tolerance_for(plan.metadata["precision"], manifest.verify.tolerance),
-        "requires": _machine(part),
+        "requires": machine_requirements(part),
     }
     run = partial(_write_metadata, folder / "meta.json", described, made["shared"])
     facts = code | {"the plan": json.dumps(described)}
@@ -72,18 +71,6 @@ def _package_files(job: Job, part: TargetJob) -> dict[str, str]:
         folders = "".join(f'SEARCH_DIR("{flag[2:]}")\n' for flag in flags if flag.startswith("-L"))
         texts["needs"] = f"{folders}INPUT({' '.join(flag for flag in flags if flag.startswith('-l'))} -lpthread)\n"
     return {role: re.sub(r"@(\w+)@", lambda match: values[match[1]], text) for role, text in texts.items()}
-
-
-def _machine(part: TargetJob) -> dict[str, Any]:
-    oldest, compiler = part.target.spec, part.toolchains[0].gpu_compiler
-    if oldest.kind == "cpu":
-        return {"machine": oldest.machine, "cpu_features": oldest.features}
-    needs: dict[str, Any] = {
-        "gpus": [variant.name.partition(":")[2] or variant.name for variant in part.target.variants]
-    }
-    if compiler and (release := re.search(r"release ((\d+)\.\d+)", compiler.description)) and oldest.kind == "cuda":
-        needs |= {"cuda": release[1], "driver": _LEAST_NVIDIA_DRIVER.get(release[2])}
-    return needs
 
 
 def _write_metadata(path: Path, described: dict[str, Any], library: Path) -> None:
