@@ -1,10 +1,10 @@
 """What a caller asks for, checked and turned into a job."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from aitbuild.cores import available_cores
 from aitbuild.engine.cache import Cache
 from aitbuild.engine.job import Folders, Job, TargetJob
 from aitbuild.engine.machine import NamedTarget, resolve_target
@@ -37,7 +37,7 @@ class Settings:
     def job_count(self) -> int:
         if self.jobs is not None and self.jobs < 1:
             raise UsageError(f"the number of jobs must be at least 1, not {self.jobs}")
-        return self.jobs or len(os.sched_getaffinity(0))
+        return self.jobs or available_cores()
 
     def resolve_targets(self, project: Project) -> list[NamedTarget]:
         targets: dict[str, NamedTarget] = {}

@@ -1,12 +1,12 @@
 // The CPU back end. It is compiled for the baseline instruction set, so that it can refuse an older CPU.
 #include "runtime/backend.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "cpu/memory.h"
 #include "cpu/thread_pool.h"
+#include "runtime/cores.h"
 #include "runtime/status.h"
 
 namespace ait {
@@ -17,18 +17,6 @@ void run_tasks(const Context& context, int64_t count, Task* task, const void* cl
 
 namespace backend {
 namespace {
-
-int available_cores() {
-  cpu_set_t allowed;
-  int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) ? sysconf(_SC_NPROCESSORS_ONLN) : CPU_COUNT(&allowed);
-  if (FILE* limits = fopen("/sys/fs/cgroup/cpu.max", "re")) {  // a container's share
-    int64_t quota, period;
-    if (fscanf(limits, "%" SCNd64 " %" SCNd64, &quota, &period) == 2 && period > 0)
-      cores = index_min(cores, quota / period);
-    fclose(limits);
-  }
-  return index_max<int64_t>(cores, 1);
-}
 
 size_t scratch_bytes(int threads) { return threads * kScratchFloats * sizeof(float); }
 
@@ -79,7 +67,7 @@ void name_device(int, char* name, size_t capacity) {
   fclose(facts);
 }
 
-int thread_count(int wanted) { return wanted ? wanted : available_cores(); }
+int thread_count(int wanted) { return wanted ? wanted : cores::available(); }
 
 size_t workspace_bytes(const Program& program, int threads) {
   return scratch_bytes(threads) + program.arena_bytes + program.faults.count * sizeof(int32_t);
