@@ -1,17 +1,23 @@
 """NumPy arrays of every element type, and files of them."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
+import safetensors
 from numpy.typing import NDArray
 
-from aitbuild.dtypes import BFLOAT16, DType
+from aitbuild.dtypes import BFLOAT16, BY_NAME, DType
 from aitbuild.files import replacing
 
 Array = NDArray[Any]
+
+_LEAST_MAPPED_BYTES = 1 << 22
+_TYPE_NAMES = {"BOOL": "bool", "BF16": "bfloat16"} | {
+    f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)
+}
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
@@ -23,9 +29,23 @@ def numpy_type(dtype: DType) -> np.dtype[Any]:
     return bfloat16
 
 
-def read_array(path: Path, name: str) -> Array:
-    with safetensors.safe_open(path, framework="numpy") as file:
-        return _tensor(file, name)
+class MappedArrays:
+    """A safetensors file of ours. An array is read where it lies, and takes memory only for as long as it is kept."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with path.open("rb") as file:
+            header = file.read(int.from_bytes(file.read(8), "little"))
+            self._entries, self._start = json.loads(header), file.tell()
+
+    def __getitem__(self, name: str) -> Array:
+        entry = self._entries[name]
+        start, end = entry["data_offsets"]
+        if end - start < _LEAST_MAPPED_BYTES:
+            data = np.fromfile(self._path, np.uint8, end - start, offset=self._start + start)
+        else:
+            data = np.asarray(np.memmap(self._path, np.uint8, "r", self._start + start, end - start))
+        return data.view(numpy_type(BY_NAME[_TYPE_NAMES[entry["dtype"]]])).reshape(entry["shape"])
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -34,10 +54,22 @@ def read_arrays(path: Path) -> dict[str, Array]:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
-    with replacing(path) as temporary:
-        temporary.write_bytes(
-            safetensors.numpy.save({name: np.require(x, requirements="C") for name, x in arrays.items()})
-        )
+    """As safetensors. That library's own writers hold Python's lock, and some releases first copy every array."""
+    header, end = {}, 0
+    codes = {name: code for code, name in _TYPE_NAMES.items()}
+    widest_first = sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0]))  # which keeps each aligned
+    for name, array in widest_first:
+        header[name] = {
+            "dtype": codes[array.dtype.name],
+            "shape": array.shape,
+            "data_offsets": [end, end + array.nbytes],
+        }
+        end += array.nbytes
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.writelines(np.ravel(array).view(np.uint8).data for _, array in widest_first)
 
 
 def _tensor(file: Any, name: str) -> Array:

@@ -9,7 +9,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,9 @@ def child_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, entries))}
 
 
-def call_in_child(function: str, *args: Any, doing: str, folder: Path | None = None) -> Any:
+def call_in_child(
+    function: str, *args: Any, doing: str, folder: Path | None = None, variables: Mapping[str, str] | None = None
+) -> Any:
     """Call `module:name`. Its `Error` is raised here, and its output is shown only if it dies."""
     with tempfile.TemporaryFile() as answer, tempfile.TemporaryFile() as log:
         finished = subprocess.run(
@@ -44,7 +46,7 @@ def call_in_child(function: str, *args: Any, doing: str, folder: Path | None = N
             stderr=subprocess.STDOUT,
             pass_fds=[answer.fileno()],
             cwd=folder,
-            env=child_environment() | {"PYTHONHASHSEED": "0"},  # so that iterating over a set traces the same
+            env={**child_environment(), **(variables or {}), "PYTHONHASHSEED": "0"},  # a set then traces the same
             check=False,
         )
         if finished.returncode:

@@ -2,6 +2,8 @@
 
 import struct
 import zlib
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from aitbuild.files import replacing
@@ -11,14 +13,15 @@ _HEADER_BYTES = 4096
 _START = struct.Struct("<8sII")  # the magic, the format, and the checksum of all that follows
 
 
-def write_weight_file(path: Path, blob: Path, layout: str) -> None:
-    piece = struct.pack("<Q64s", blob.stat().st_size, layout.encode()).ljust(_HEADER_BYTES - _START.size, b"\0")
-    checksum = 0
-    with replacing(path) as temporary, temporary.open("wb") as file, blob.open("rb") as weights:
+def write_weight_file(path: Path, pieces: Iterable[memoryview], size: int, layout: str) -> None:
+    header = struct.pack("<Q64s", size, layout.encode()).ljust(_HEADER_BYTES - _START.size, b"\0")
+    with replacing(path) as temporary, temporary.open("wb") as file, ThreadPoolExecutor(1) as summing:
         file.seek(_START.size)
-        while piece:
-            checksum = zlib.crc32(piece, checksum)
+        file.write(header)
+        checksum = zlib.crc32(header)
+        for piece in pieces:
+            next_checksum = summing.submit(zlib.crc32, piece, checksum)
             file.write(piece)
-            piece = weights.read(1 << 24)
+            checksum = next_checksum.result()
         file.seek(0)
         file.write(_START.pack(b"AITWEIGH", FORMAT, checksum))

@@ -2,11 +2,14 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from aitbuild.engine.snapshot import Observed
 from aitbuild.errors import UsageError
 from aitbuild.files import replacing
 
@@ -16,7 +19,10 @@ _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 
 @dataclass(frozen=True)
 class Cache:
-    """An entry is a checksum and the object. A cache that is damaged, full or read-only only misses."""
+    """An entry is a checksum, a line about the headers that were read, and the object.
+
+    A cache that is damaged, full or read-only only misses.
+    """
 
     folder: Path
     most_bytes: int
@@ -34,22 +40,27 @@ class Cache:
     def timings(self) -> Path:
         return self.folder.with_name("timings-1.sqlite")
 
-    def fetch(self, key: str, destination: Path) -> bool:
+    def fetch(self, key: str, destination: Path, still_holds: Callable[[Observed], bool]) -> Observed | None:
+        """Returns what compiling the object read, or None on a miss."""
         try:
             entry = self._path(key).read_bytes()
         except OSError:
-            return False
+            return None
         content = entry[_CHECKSUM_BYTES:]
         if entry[:_CHECKSUM_BYTES] != _checksum(key, content):
-            return False
+            return None
+        line, _, code = content.partition(b"\n")
+        observed: Observed = json.loads(line)
+        if not still_holds(observed):
+            return None
         with replacing(destination) as temporary:
-            temporary.write_bytes(content)
+            temporary.write_bytes(code)
         with contextlib.suppress(OSError):
             os.utime(self._path(key))  # pruning takes the least recently used
-        return True
+        return observed
 
-    def store(self, key: str, source: Path) -> None:
-        content = source.read_bytes()
+    def store(self, key: str, source: Path, observed: Observed) -> None:
+        content = json.dumps(observed).encode() + b"\n" + source.read_bytes()
         with contextlib.suppress(OSError), replacing(self._path(key)) as temporary:
             temporary.write_bytes(_checksum(key, content) + content)
 

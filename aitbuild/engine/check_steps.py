@@ -32,7 +32,7 @@ def check_step(job: Job, code: dict[str, str]) -> Step:
     def run() -> None:
         from aitbuild.arrays import write_arrays  # NumPy is slow to import
         from aitbuild.ir.module import Module
-        from aitbuild.measure.graph_check import for_publishing
+        from aitbuild.measure.keeping import for_publishing
         from aitbuild.measure.recorded import read_recorded
 
         module, recorded = Module.read(export / export_files.GRAPH), read_recorded(export / export_files.REFERENCE)

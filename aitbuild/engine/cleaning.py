@@ -4,29 +4,38 @@ import contextlib
 from pathlib import Path
 
 from aitbuild.engine import workspace
+from aitbuild.engine.digests import Digests
 from aitbuild.engine.events import Listener
+from aitbuild.engine.prefixes import Prefix
 from aitbuild.engine.settings import Settings
 from aitbuild.files import file_errors
 
 
 def clean(settings: Settings, listener: Listener) -> list[Path]:
-    """Remove this model's files for the targets named, or else for all. The cache stays."""
+    """Remove what builds of this model made, for the targets named or else for all. The cache stays."""
     project = settings.read_project()
     folders = settings.folders(project)
-    if settings.prefix:  # which may hold other files too
-        [target] = settings.resolve_targets(project)
-        paths = [*folders.published(target).values(), folders.work]
-    elif settings.targets:
+    own_folder, work = folders.build / folders.name, [folders.work]
+    if settings.prefix or settings.targets:
         targets = settings.resolve_targets(project)
-        paths = [*map(folders.prefix, targets), *map(folders.work_for, targets)]
+        roots = list(map(folders.prefix, targets))
+        work = work if settings.prefix else list(map(folders.work_for, targets))
     else:
-        # Only what a build made: with --build-dir, a folder of the model's name may hold the user's own files.
-        paths = [*(folders.build / folders.name / path.name for path in folders.work.glob("targets/*")), folders.work]
-    present = [path for path in paths if path.exists()]
-    if present:
-        with file_errors(), workspace.locked(folders, listener):
-            for path in present:
-                workspace.remove(path)
-            with contextlib.suppress(OSError):
-                (folders.build / folders.name).rmdir()
-    return present
+        roots = sorted(own_folder.glob("*/"))
+    if not any(path.exists() for path in (*roots, *work)):
+        return []
+    # Where nothing was ever built, taking the lock would leave a folder behind.
+    lock = workspace.locked(folders, listener) if folders.work.parent.exists() else contextlib.nullcontext()
+    removed: list[Path] = []
+    with file_errors(), lock:
+        digests = Digests(folders.work / "digests.json")
+        for root in roots:
+            files = Prefix(folders, root, digests).remove()
+            removed += [root] if files and not root.exists() else files
+        if removed:
+            with contextlib.suppress(OSError):  # it holds something else
+                own_folder.rmdir()
+        for folder in filter(Path.exists, work):
+            workspace.remove(folder)
+            removed.append(folder)
+    return removed

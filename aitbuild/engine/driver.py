@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from aitbuild.engine import check_steps, model_steps, workspace
+from aitbuild.engine import check_steps, model_steps, publishing, workspace
 from aitbuild.engine.events import Listener, StepRun
 from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.ledger import Ledger
@@ -70,11 +70,16 @@ def build(
 def run_build(settings: Settings, listener: Listener) -> Outcome:
     job = settings.job()
     with staging(job, settings.job_count(), listener) as stages:
+        prefixes = [publishing.prefix_of(job, part, stages.ledger.digests) for part in job.targets]
+        for prefix in prefixes:
+            prefix.require_free(publishing.roles(job))
         stages.run(first_stage)
         if settings.locked:
             _require_tuned(job)
         stages.run(second_stage)
         workspace.remove_unused(job, stages.steps)
+        for prefix in prefixes:
+            prefix.keep_only(publishing.roles(job))
         artifacts = [_artifact(job, part, stages.runs) for part in job.targets]
     if mismatch := check_steps.graph_mismatch(job):
         listener.note(f"warning: {mismatch}")
@@ -116,7 +121,8 @@ def _require_tuned(job: Job) -> None:
 def _sources(job: Job, ledger: Ledger, steps: list[Step]) -> list[Path]:
     compilers = (compiler for part in job.targets for compiler in part.toolchains[0].compilers().values())
     files = [
-        *map(Path, (*ledger.files_read(steps[0]), *model_steps.own_files())),
+        *(path for step in steps for path in ledger.files_read(step)),
+        *map(Path, model_steps.own_files()),
         *(path for step in steps for path in step.inputs.values() if not path.is_relative_to(job.folders.work)),
         *(path for compiler in compilers for path in compiler.programs),
         *(variant.file for part in job.targets for variant in part.target.variants if variant.file),

@@ -37,22 +37,30 @@ class Folders:
         return self.chosen_prefix or self.build / self.name / target.folder_name
 
     def published(self, target: NamedTarget) -> dict[str, Path]:
-        """Every file that a prefix can hold, by its role."""
-        name = self.name
-        places = {
-            "header": f"include/{name}.h",
-            "shared": f"lib/lib{name}.so",
-            "static": f"lib/lib{name}.a",
-            "needs": f"lib/lib{name}.needs",
-            "weights": f"lib/{name}.weights",
-            "runner": f"bin/{name}-run",
-            "cmake": f"lib/cmake/{name}/{name}Config.cmake",
-            "pkgconfig": f"lib/pkgconfig/{name}.pc",
-            "metadata": f"share/{name}/meta.json",
-            "reference": f"share/{name}/reference.safetensors",
-            "verification": f"share/{name}/verification.json",
-        }
-        return {role: self.prefix(target) / place for role, place in places.items()}
+        return published_files(self.prefix(target), self.name)
+
+
+def published_files(prefix: Path, name: str) -> dict[str, Path]:
+    """Every file that a prefix can hold, by its role."""
+    places = {
+        "header": f"include/{name}.h",
+        "shared": f"lib/lib{name}.so",
+        "static": f"lib/lib{name}.a",
+        "needs": f"lib/lib{name}.needs",
+        "weights": f"lib/{name}.weights",
+        "runner": f"bin/{name}-run",
+        "cmake": f"lib/cmake/{name}/{name}Config.cmake",
+        "pkgconfig": f"lib/pkgconfig/{name}.pc",
+        "metadata": f"share/{name}/meta.json",
+        "reference": f"share/{name}/reference.safetensors",
+        "verification": f"share/{name}/verification.json",
+    }
+    return {role: prefix / place for role, place in places.items()}
+
+
+def record_file(prefix: Path, name: str) -> Path:
+    """The list of the files that were published there."""
+    return prefix / "share" / name / "published.json"
 
 
 @dataclass(frozen=True)

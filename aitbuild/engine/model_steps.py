@@ -1,27 +1,26 @@
-"""The steps that run aitbuild's own code: export, plan and pack."""
+"""The steps that run aitbuild's compiler: plan and pack."""
 
-import json
 import os
-import sys
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aitbuild import __version__, export_files
-from aitbuild.children import call_in_child, child_environment
 from aitbuild.engine.digests import Digests, digest_text
 from aitbuild.engine.job import Job
 from aitbuild.engine.machine import NamedTarget
 from aitbuild.engine.step import Step
-from aitbuild.files import PACKAGE, data_folder, replacing, write_text
+from aitbuild.files import PACKAGE, data_folder, write_text
 from aitbuild.manifest.document import suggestion
-from aitbuild.observations import Observations
 from aitbuild.origins import read_origins
-from aitbuild.weight_file import write_weight_file
+from aitbuild.weight_object import write_weight_object
 
 if TYPE_CHECKING:
     from aitbuild.codegen.program import Program
 
-PLAN, RECIPE, PASSES, BLOB = "plan.json", "recipe.json", "passes.txt", "weights.bin"
+PLAN, RECIPE, PASSES = "plan.json", "recipe.json", "passes.txt"
 PROFILE = "profile.json"
 
 
@@ -33,33 +32,6 @@ def own_files() -> list[str]:
 def own_code(digests: Digests) -> dict[str, str]:
     """As a fact. SCons's signature of a Python action leaves out the functions that it calls."""
     return {"aitbuild": digest_text(__version__ + "".join(map(digests.of, own_files())))}
-
-
-def export_step(job: Job) -> Step:
-    project, folder = job.project, job.folders.export
-    keys = project.manifest.model_dump(
-        by_alias=True, mode="json", include={"model", "inputs", "dims", "outputs", "verify"}
-    )
-    del keys["verify"]["tolerance"]
-    facts = manifest_facts(keys) | {
-        "the order of the manifest's keys": json.dumps([*keys["model"]["args"], *keys["inputs"], *keys["dims"]]),
-        "the manifest's folder": str(project.folder),
-        "the Python environment": json.dumps(
-            [sys.prefix, sys.version, child_environment()["PYTHONPATH"], str(PACKAGE)]
-        ),
-    }
-
-    def export(may_reuse_trace: bool) -> Observations:
-        arguments = (project, folder, may_reuse_trace, job.has_taps)
-        seen: Observations = call_in_child(
-            "aitbuild.frontend.entry:export", *arguments, doing="exporting the model", folder=project.folder
-        )
-        return seen
-
-    outputs = tuple(folder / name for name in (*export_files.ALL, *[export_files.TAPS] * job.has_taps))
-    return Step(
-        "export", project.manifest.name, outputs, partial(export, False), facts=facts, reload=partial(export, True)
-    )
 
 
 def lowered(job: Job, target: NamedTarget) -> "Program":
@@ -124,26 +96,44 @@ def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
     )
 
 
-def pack_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
-    folder, weights = job.folders.work_for(target), job.folders.export / export_files.WEIGHTS
+def pack_into_file(job: Job, target: NamedTarget, layout: str, code: dict[str, str]) -> Step:
+    output = job.folders.work_for(target) / job.folders.published(target)["weights"].name
+
+    def write(pieces: Iterable[memoryview], size: int) -> None:
+        from aitbuild.weight_file import write_weight_file  # slow to import
+
+        write_weight_file(output, pieces, size, layout)
+
+    return _pack_step(job, target, output, write, {}, code)
+
+
+def pack_into_object(job: Job, target: NamedTarget, embed: Step, code: dict[str, str]) -> Step:
+    """`embed` makes the object with no weights in it."""
+    empty = embed.outputs[0]
+    output = empty.with_name("weights.o")
+    write = partial(write_weight_object, output, empty_object=empty)
+    return replace(_pack_step(job, target, output, write, {empty.name: empty}, code), target=embed.target)
+
+
+def _pack_step(
+    job: Job,
+    target: NamedTarget,
+    output: Path,
+    write: Callable[[Iterable[memoryview], int], None],
+    others: dict[str, Path],
+    code: dict[str, str],
+) -> Step:
+    recipe, weights = job.folders.work_for(target) / RECIPE, job.folders.export / export_files.WEIGHTS
 
     def run() -> None:
-        from aitbuild.arrays import read_array
-        from aitbuild.ir.packing import pack
+        from aitbuild.arrays import MappedArrays
+        from aitbuild.ir.packing import Packing
 
-        with replacing(folder / BLOB) as temporary:
-            pack((folder / RECIPE).read_text(), partial(read_array, weights), temporary)
+        packing = Packing(recipe.read_text(), MappedArrays(weights))
+        write(packing.pieces(), packing.size)
 
-    inputs = {"the weights": weights, "the weights' layout": folder / RECIPE}
-    return Step("pack", BLOB, (folder / BLOB,), run, inputs, code, target=target.folder_name)
-
-
-def weight_file_step(job: Job, target: NamedTarget, layout: str, code: dict[str, str]) -> Step:
-    folder = job.folders.work_for(target)
-    output = folder / job.folders.published(target)["weights"].name
-    run = partial(write_weight_file, output, folder / BLOB, layout)
-    inputs, facts = {"the packed weights": folder / BLOB}, code | {"the weights' layout": layout}
-    return Step("embed", output.name, (output,), run, inputs, facts, target=target.folder_name)
+    inputs = {"the weights": weights, "the weights' layout": recipe} | others
+    return Step("pack", output.name, (output,), run, inputs, code, target=target.folder_name)
 
 
 def manifest_facts(keys: dict[str, Any], prefix: str = "") -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The two stages that build the probe: the program in which kernels are tuned and profiled."""
 
-import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -43,8 +42,6 @@ def build_probe(staging: Staging, part: TargetJob, program: Program, candidates:
     job, ledger, launches = staging.job, staging.ledger, program.launches[0]
     tools = _tools(job, part, ledger.digests)
     tools.link_static_folder()
-    with contextlib.suppress(FileExistsError):
-        (tools.folder / model_steps.BLOB).symlink_to(Path("..", model_steps.BLOB))
     own = {source.name: source.text for launch in launches for _, source in launch.table}
     first_step = len(staging.steps)
     staging.run(partial(_compile_stage, part, own, candidates))
@@ -83,7 +80,7 @@ def _compile_stage(
     part: TargetJob, own: Mapping[str, str], candidates: Mapping[str, str], job: Job, digests: Digests
 ) -> list[Step]:
     tools = _tools(job, part, digests)
-    steps = [model_steps.pack_step(job, part.target, model_steps.own_code(digests)), *_fixed_parts(tools)]
+    steps = _fixed_parts(tools)
     for name, text in {**own, **candidates}.items():
         steps.append(text_step(tools.folder / "sources" / stages.kernel_file(name, tools), text, tools.target))
         steps.append(replace(_compile(tools, name, text), may_fail=name not in own))
@@ -94,14 +91,15 @@ def _link_stage(
     part: TargetJob, files: Mapping[str, str], kernels: list[Path], job: Job, digests: Digests
 ) -> list[Step]:
     tools, name = _tools(job, part, digests), job.project.manifest.name
+    embed = tools.embed()
     parts = [
         tools.compile_generated("host.cpp", files["host.cpp"], is_kernel=False, header=f"{name}.h"),
         tools.compile_generated("runner.cpp", files["runner.cpp"], is_kernel=False),
-        tools.embed(),
+        model_steps.pack_into_object(job, part.target, embed, model_steps.own_code(digests)),
     ]
     objects = [*(step.outputs[0] for step in (*parts, *_fixed_parts(tools))), *kernels]
     sources = (text_step(tools.folder / "sources" / file, text, tools.target) for file, text in files.items())
-    return [*sources, *parts, tools.link_program("probe", objects, tools.toolchain.gpu_libraries)]
+    return [*sources, embed, *parts, tools.link_program("probe", objects, tools.toolchain.gpu_libraries)]
 
 
 def _fixed_parts(tools: Tools) -> list[Step]:

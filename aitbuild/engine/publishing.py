@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -10,21 +9,44 @@ from typing import Any
 
 from aitbuild import __version__
 from aitbuild.engine import check_steps
+from aitbuild.engine.digests import Digests
 from aitbuild.engine.job import Job, TargetJob
+from aitbuild.engine.prefixes import Prefix
 from aitbuild.engine.requirements import machine_requirements
 from aitbuild.engine.step import Step, text_step
-from aitbuild.files import data_folder, replacing, write_text
+from aitbuild.files import data_folder, write_text
 from aitbuild.loader.elf import newest_versions
 from aitbuild.measure.report import tolerance_for
 from aitbuild.plan import Plan
 
 
+def prefix_of(job: Job, part: TargetJob, digests: Digests) -> Prefix:
+    return Prefix(job.folders, job.folders.prefix(part.target), digests)
+
+
+def roles(job: Job) -> list[str]:
+    """Of the files that the manifest asks for."""
+    options = job.project.manifest.options
+    found = [*dict.fromkeys(options.link), "runner", "header", "cmake", "pkgconfig", "reference", "verification"]
+    if "static" in options.link:
+        found.append("needs")
+    if options.weights == "external":
+        found.append("weights")
+    return [*found, "metadata"]
+
+
 def steps(
-    job: Job, part: TargetJob, plan: Plan, made: Mapping[str, Path], checks: Sequence[Step], code: dict[str, str]
+    job: Job,
+    part: TargetJob,
+    plan: Plan,
+    made: Mapping[str, Path],
+    checks: Sequence[Step],
+    code: dict[str, str],
+    digests: Digests,
 ) -> Iterator[Step]:
     manifest, folder, target = job.project.manifest, job.folders.work_for(part.target), part.target.folder_name
     places = job.folders.published(part.target)
-    sources = {role: path for role, path in made.items() if role != "shared" or role in manifest.options.link}
+    sources = dict(made)
     for role, text in _package_files(job, part).items():
         yield text_step(sources.setdefault(role, folder / places[role].name), text, target)
 
@@ -45,8 +67,10 @@ def steps(
         "verification": folder / check_steps.RECORD,
     }
     after = (*made.values(), *(step.outputs[0] for step in checks))  # a failure leaves the last good prefix
-    for role, source in sources.items():
-        run = partial(_publish, source, places[role], is_program=role in ("shared", "runner"))
+    prefix = prefix_of(job, part, digests)
+    for role in roles(job):
+        source = sources[role]
+        run = partial(prefix.publish, role, source)
         yield Step(
             "publish", places[role].name, (places[role],), run, {source.name: source}, after=after, target=target
         )
@@ -76,11 +100,3 @@ def _package_files(job: Job, part: TargetJob) -> dict[str, str]:
 def _write_metadata(path: Path, described: dict[str, Any], library: Path) -> None:
     requires = described["requires"] | newest_versions(library)
     write_text(path, json.dumps(described | {"requires": requires}, indent=1) + "\n")
-
-
-def _publish(source: Path, destination: Path, is_program: bool) -> None:
-    """By renaming, so that a process that has the old file open keeps it."""
-    with replacing(destination) as temporary:
-        shutil.copyfile(source, temporary)
-        if is_program:
-            shutil.copymode(source, temporary)

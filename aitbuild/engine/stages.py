@@ -12,6 +12,7 @@ from pathlib import Path
 from aitbuild import export_files
 from aitbuild.engine import check_steps, model_steps, publishing
 from aitbuild.engine.digests import Digests
+from aitbuild.engine.export_step import export_step
 from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.step import Step, text_step
 from aitbuild.engine.tool_steps import Tools
@@ -32,7 +33,7 @@ RUNNER = "runner/command_line.cpp"
 
 
 def export_stage(job: Job, digests: Digests) -> list[Step]:
-    return [model_steps.export_step(job)]
+    return [export_step(job)]
 
 
 def first_stage(job: Job, digests: Digests) -> list[Step]:
@@ -42,13 +43,15 @@ def first_stage(job: Job, digests: Digests) -> list[Step]:
         tools = tools_for(job, part, digests)
         steps += [tools.compile_runtime(RUNNER, is_kernel=False), *runtime(tools)]
         steps += [step for variant in _variant_tools(tools, part) for step in main_loops(variant)]
-    steps += [model_steps.plan_step(job, part.target, code) for part in job.targets]
-    return [*steps, check_steps.check_step(job, code)]
+    return steps + [model_steps.plan_step(job, part.target, code) for part in job.targets]
 
 
 def second_stage(job: Job, digests: Digests) -> list[Step]:
     code = model_steps.own_code(digests)
-    return [step for part in job.targets for step in _from_plan(job, part, tools_for(job, part, digests), code)]
+    steps = [check_steps.check_step(job, code)]  # beside the compilers, since it and the plan would share Python's lock
+    for part in job.targets:
+        steps += _from_plan(job, part, tools_for(job, part, digests), code)
+    return steps
 
 
 def tools_for(job: Job, part: TargetJob, digests: Digests) -> Tools:
@@ -79,26 +82,29 @@ def main_loops(tools: Tools) -> list[Step]:
 def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) -> Iterator[Step]:
     manifest, target, folder = job.project.manifest, part.target, tools.folder
     name, plan = manifest.name, Plan.read(folder / model_steps.PLAN)
-    yield model_steps.pack_step(job, target, code)  # first, since it is the longest
+    made: dict[str, Step] = {}  # by their roles in a prefix
+    weights: list[Path] = []
+    if manifest.options.weights == "external":  # first, since packing takes longest
+        made["weights"] = model_steps.pack_into_file(job, target, plan.weight_layout, code)
+        yield made["weights"]
+    else:
+        yield (embed := tools.embed())
+        yield (pack := model_steps.pack_into_object(job, target, embed, code))
+        weights += pack.outputs
     yield from (text_step(folder / "sources" / file, text, tools.target) for file, text in plan.files.items())
     objects = [step.outputs[0] for step in runtime(tools)]
     yield (host := tools.compile_generated("host.cpp", plan.files["host.cpp"], is_kernel=False, header=f"{name}.h"))
     objects.append(host.outputs[0])
     yield from _kernels(job, part, tools, plan, objects)
 
-    made: dict[str, Step] = {}  # by their roles in a prefix
-    if manifest.options.weights == "external":
-        made["weights"] = model_steps.weight_file_step(job, target, plan.weight_layout, code)
-    else:
-        yield (embed := tools.embed())
-        objects.append(embed.outputs[0])
+    objects += weights
     made["shared"] = tools.link_shared(name, objects)  # even if it is not wanted, since it shows what the library needs
     if "static" in manifest.options.link:
         made["static"] = tools.link_static(name, objects)
     yield (main := tools.compile_generated("runner.cpp", plan.files["runner.cpp"], is_kernel=False))
     parts = (main, tools.compile_runtime(RUNNER, is_kernel=False), made[min(manifest.options.link)])
     made["runner"] = tools.link_program(f"{name}-run", [x.outputs[0] for x in parts], tools.toolchain.runtime_libraries)
-    yield from made.values()
+    yield from (step for role, step in made.items() if role != "weights")
     files = {role: step.outputs[0] for role, step in made.items()}
     checks = [check_steps.verify_step(job, target, files, code)] if part.verifies else []
     checks.append(check_steps.record_step(job, part, code))
@@ -106,7 +112,7 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) ->
 
     commands = [{"directory": str(folder), "file": file, "arguments": words} for file, words in tools.commands.items()]
     yield text_step(folder / "compile_commands.json", json.dumps(commands, indent=1), tools.target)
-    yield from publishing.steps(job, part, plan, files, checks, code)
+    yield from publishing.steps(job, part, plan, files, checks, code, tools.digests)
 
 
 def _kernels(job: Job, part: TargetJob, tools: Tools, plan: Plan, objects: list[Path]) -> Iterator[Step]:

@@ -54,9 +54,10 @@ def pending(steps: list[Step], ledger: Ledger) -> list[tuple[Step, list[str]]]:
     """The steps that are out of date, and those that may be once the others have run."""
     found = []
     may_change: set[Path] = set()
+    snapshot = ledger.snapshot()
     for step in steps:
         waits_on = [f"{name} may change" for name, path in step.inputs.items() if path in may_change]
-        if reasons := waits_on or ledger.reasons(step):
+        if reasons := waits_on or ledger.reasons(step, snapshot):
             found.append((step, reasons))
             may_change.update(step.outputs)
     return found

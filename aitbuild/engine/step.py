@@ -21,6 +21,7 @@ class Step:
     facts: Mapping[str, str] = field(default_factory=dict)
     after: tuple[Path, ...] = ()  # must be up to date first, though their content does not matter
     target: str = ""
+    folder: Path | None = None  # where the relative paths that `run` observes start from
     is_cacheable: bool = False
     may_fail: bool = False  # and the stage still succeeds
     layers: Callable[[], list[str]] = list  # the parts of the model that it is for

@@ -12,15 +12,17 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from aitbuild.children import describe_exit
+from aitbuild.engine import tool_reads
 from aitbuild.engine.digests import Digests
-from aitbuild.engine.model_steps import BLOB
 from aitbuild.engine.step import Step
 from aitbuild.engine.toolchain import Command, Toolchain, launcher
 from aitbuild.errors import Error
 from aitbuild.files import data_folder
+from aitbuild.observations import Observations
 
 _INCLUDE = re.compile(r'^\s*#\s*include\s*"([^"]+)"', re.M)
 
@@ -60,16 +62,17 @@ class Tools:
         return self._compile(f"sources/{name}", text, is_kernel, inputs, layers)
 
     def embed(self) -> Step:
-        output = self.folder / "objects" / "weights.o"
+        """Makes the object that the pack step puts the weights in."""
+        output = self.folder / "objects" / "no-weights.o"
         command = (*self.toolchain.cxx.command, *self.toolchain.extra.cxx, "-c", "sources/weights.S")
-        inputs = {"weights.S": self.folder / "sources" / "weights.S", "the packed weights": self.folder / BLOB}
-        return self._step("embed", output, command, inputs, lambda: self._produce(command, output))
+        inputs = {"weights.S": self.folder / "sources" / "weights.S"}
+        return self._step("embed", output, command, inputs, partial(self._run_compiler, command, output, inputs))
 
     def link_shared(self, name: str, objects: list[Path]) -> Step:
         output = self.folder / f"lib{name}.so"
         command = self.toolchain.link_command(name, self._relative(objects))
         inputs = {path.name: path for path in (*objects, self.folder / "sources" / "exports.map")}
-        return self._step("link", output, command, inputs, lambda: self._produce(command, output))
+        return self._step("link", output, command, inputs, partial(self._run_linker, command, output, inputs))
 
     def link_static(self, name: str, objects: list[Path]) -> Step:
         """One object in which only the C API is global, so that any two models link into one program."""
@@ -78,7 +81,8 @@ class Tools:
 
     def link_program(self, name: str, files: list[Path], libraries: Command) -> Step:
         output, command = self.folder / name, self.toolchain.program_command([*self._relative(files), *libraries])
-        return self._step("link", output, command, {x.name: x for x in files}, lambda: self._produce(command, output))
+        inputs = {path.name: path for path in files}
+        return self._step("link", output, command, inputs, partial(self._run_linker, command, output, inputs))
 
     def merge(self, output: Path, objects: list[Path], kept: str, libraries: Sequence[str] = ()) -> Step:
         """Into one object, or an archive of one, whose only global symbols match `kept`."""
@@ -107,21 +111,22 @@ class Tools:
         output = self.folder / "objects" / f"{Path(source).stem}{self.tag}.o"
         headers = {f"static/{name}": self._static / name for name in self._included(text)}
 
-        def run() -> None:
+        def run() -> Observations:
             try:
-                self._produce((*launcher(), *command), output, is_from_nvcc=source.endswith(".cu"))
+                return self._run_compiler((*launcher(), *command), output, inputs | headers, source.endswith(".cu"))
             except Error as error:
                 which = f"\nThe kernel is for: {', '.join(layers())}" if layers() else ""
                 raise Error(f"{error}\nThe source is kept at {self.folder / source}{which}") from None
 
-        facts = self._facts(command)
-        step = Step("compile", Path(source).name, (output,), run, inputs | headers, facts, target=self.target)
-        return replace(step, is_cacheable=True, layers=layers)
+        step = self._step("compile", output, command, inputs | headers, run)
+        return replace(step, subject=Path(source).name, is_cacheable=True, layers=layers)
 
     def _step(
-        self, kind: str, output: Path, command: Command, inputs: dict[str, Path], run: Callable[[], None]
+        self, kind: str, output: Path, command: Command, inputs: dict[str, Path], run: Callable[[], Observations | None]
     ) -> Step:
-        return Step(kind, output.name, (output,), run, inputs, self._facts(command), target=self.target)
+        return Step(
+            kind, output.name, (output,), run, inputs, self._facts(command), target=self.target, folder=self.folder
+        )
 
     def _facts(self, command: Command) -> dict[str, str]:
         return self._identity | {"the command line": shlex.join(command)}
@@ -148,23 +153,37 @@ class Tools:
         with tempfile.TemporaryDirectory(prefix=".", suffix=".tmp", dir=self.folder) as scratch:
             yield os.path.basename(scratch)
 
-    def _produce(self, command: Command, output: Path, is_from_nvcc: bool = False) -> None:
+    def _run_compiler(
+        self, command: Command, output: Path, inputs: dict[str, Path], is_nvcc: bool = False
+    ) -> Observations:
         with self._scratch() as scratch:
-            self._run((*command, "-o", f"{scratch}/{output.name}"), output)
-            if is_from_nvcc:
+            start, depfile = (self.folder / scratch).stat().st_ctime_ns, f"{scratch}/{output.stem}.d"
+            self._run((*command, "-MD", "-MT", "object", "-MF", depfile, "-o", f"{scratch}/{output.name}"), output)
+            if is_nvcc:
                 # A symbol names a temporary file. --objdir-as-tempdir would fix that name, but it breaks sccache.
                 strip = (self.toolchain.binutil("objcopy"), "--wildcard", "--strip-symbol=tmpxft*")
                 self._run((*strip, f"{scratch}/{output.name}"), output)
+            read = tool_reads.in_depfile(os.fsdecode((self.folder / depfile).read_bytes()))
             output.parent.mkdir(exist_ok=True)
             (self.folder / scratch / output.name).replace(output)
+        flags = (*self.toolchain.extra.cxx, *self.toolchain.extra.gpu, *self.toolchain.cxx.command[1:])
+        return tool_reads.observed(read, flags, self.folder, inputs.values(), start)
 
-    def _run(self, command: Command, output: Path) -> None:
+    def _run_linker(self, command: Command, output: Path, inputs: dict[str, Path]) -> Observations:
+        with self._scratch() as scratch:
+            start = (self.folder / scratch).stat().st_ctime_ns
+            trace = self._run((*command, "-Wl,--trace", "-o", f"{scratch}/{output.name}"), output)
+            (self.folder / scratch / output.name).replace(output)
+        flags = (*self.toolchain.extra.link, *self.toolchain.cxx.command[1:])
+        return tool_reads.observed(tool_reads.in_link_trace(trace), flags, self.folder, inputs.values(), start)
+
+    def _run(self, command: Command, output: Path) -> str:
+        """Returns the standard output."""
         try:
-            finished = subprocess.run(
-                command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False
-            )
+            finished = subprocess.run(command, cwd=self.folder, capture_output=True, check=False)
         except OSError as error:
             raise Error(f"cannot run {command[0]}: {error.strerror}") from None
         if finished.returncode:
-            message = finished.stdout.decode(errors="replace").strip()[:6000]
+            message = (finished.stderr or finished.stdout).decode(errors="replace").strip()[:6000]
             raise Error(f"making {output.name} {describe_exit(finished.returncode)}: {shlex.join(command)}\n{message}")
+        return os.fsdecode(finished.stdout)

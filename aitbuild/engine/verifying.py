@@ -10,8 +10,9 @@ from aitbuild.children import call_in_child
 from aitbuild.engine.check_steps import check_graph_against, verify_library
 from aitbuild.engine.driver import run_build
 from aitbuild.engine.events import Listener
+from aitbuild.engine.export_step import export_step
 from aitbuild.engine.job import Job
-from aitbuild.engine.model_steps import export_step, own_code, plan_step
+from aitbuild.engine.model_steps import own_code, plan_step
 from aitbuild.engine.settings import Settings
 from aitbuild.errors import Error, UsageError
 from aitbuild.files import file_errors

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from aitbuild.engine.events import Listener
-from aitbuild.engine.job import Folders, Job
+from aitbuild.engine.job import Folders, Job, record_file
 from aitbuild.engine.step import Step
 
 
@@ -26,8 +26,9 @@ def locked(folders: Folders, listener: Listener) -> Iterator[int]:
 
 def remove_temporaries(job: Job) -> None:
     """Those of a build that was killed."""
-    published = (path for part in job.targets for path in job.folders.published(part.target).values())
-    beside = [found for path in published for found in path.parent.glob(f".{path.name}.*.tmp")]
+    published = [path for part in job.targets for path in job.folders.published(part.target).values()]
+    published += (record_file(job.folders.prefix(part.target), job.folders.name) for part in job.targets)
+    beside = [found for path in published for found in path.parent.glob(f".{path.name}.[0-9]*-[0-9]*.tmp")]
     for path in (*job.folders.work.rglob(".*.tmp"), *beside):
         remove(path)
 
@@ -35,7 +36,9 @@ def remove_temporaries(job: Job) -> None:
 def remove_unused(job: Job, steps: list[Step]) -> None:
     """Kernels that the model no longer has, and libraries that the manifest no longer asks for."""
     for part in job.targets:
-        remove_unused_sources(job.folders.work_for(part.target), steps, job.folders.published(part.target).values())
+        folder, files = job.folders.work_for(part.target), job.folders.published(part.target)
+        large = (files["static"].name, files["weights"].name, "weights.bin")  # release 0.1.0 left the last
+        remove_unused_sources(folder, steps, [folder / name for name in large])
 
 
 def remove_unused_sources(folder: Path, steps: list[Step], others: Iterable[Path] = ()) -> None:

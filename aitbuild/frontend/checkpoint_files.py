@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ def read_checkpoint(path: Path) -> dict[str, torch.Tensor]:
         elif path.suffix == ".safetensors":
             return safetensors.torch.load_file(path)
         else:
-            return _state_dict(torch.load(path, map_location="cpu", weights_only=True))
+            return _state_dict(torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path)))
     except pickle.UnpicklingError:
         message = "it is damaged, or holds more than tensors and so could run code; save model.state_dict() alone"
         raise Error(f"cannot read {path}: {message}") from None

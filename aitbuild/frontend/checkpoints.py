@@ -6,6 +6,7 @@ import torch
 
 from aitbuild.errors import Error
 from aitbuild.frontend.checkpoint_files import read_checkpoint
+from aitbuild.frontend.mapped_pages import ReleasingCopiedPages
 from aitbuild.manifest.project import Project
 
 _KEY = ("model", "weights")
@@ -23,7 +24,8 @@ def load_checkpoint(model: torch.nn.Module, project: Project, name: str) -> None
         more = [f"and {len(problems) - _SHOWN} more"] * (len(problems) > _SHOWN)
         more += [f"the file has: {', '.join(map(str, list(state)[:3]))}, ..."] * (len(problems) > _SHOWN)
         raise project.error(_KEY, "\n  ".join([f"{name} does not fit the model:", *problems[:_SHOWN], *more]))
-    model.load_state_dict(state, strict=False)
+    with ReleasingCopiedPages(state):
+        model.load_state_dict(state, strict=False)
 
 
 def _without_wrappers(state: dict[str, torch.Tensor], expected: Collection[str]) -> dict[str, torch.Tensor]:

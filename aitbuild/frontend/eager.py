@@ -1,7 +1,7 @@
 """Runs the model in PyTorch, in float32 where it allows that, from its first state."""
 
 import contextlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,8 +9,11 @@ import torch
 from aitbuild.frontend.buffers import slots_of
 from aitbuild.frontend.calling import FlatModel
 from aitbuild.frontend.fast_path import has_fast_path, without_fast_path
+from aitbuild.frontend.widening import WidenedOnUse
 
 HALVES = (torch.float16, torch.bfloat16)
+_MOST_BYTES_WIDENED_AT_ONCE = 1 << 28
+_LEAST_WIDENED_ON_USE = 1 << 18  # elements
 
 
 @dataclass(frozen=True)
@@ -23,18 +26,39 @@ def widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.dtype in HALVES else tensor
 
 
-class Eager:
-    """It widens the model for good. `state` names the buffers that may change; by default, any may."""
+def _replace_parameters(model: torch.nn.Module, replacements: Mapping[torch.Tensor, torch.Tensor]) -> None:
+    for module in model.modules():
+        for name, parameter in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+            if parameter in replacements:
+                setattr(module, name, replacements[parameter])
 
-    def __init__(self, model: FlatModel, state: Collection[str] | None) -> None:
+
+class Eager:
+    """It widens the model for good. `state` names the buffers that may change; by default, any may.
+
+    A large model's large weights are widened on each use, unless `is_timed`, which saves twice their memory.
+    """
+
+    def __init__(self, model: FlatModel, state: Collection[str] | None, is_timed: bool = False) -> None:
         self._model = model
         self._narrow = {
             tensor: tensor.data for tensor in (*model.parameters(), *model.buffers()) if tensor.dtype in HALVES
         }
         self.is_widened = True
+        is_large = not is_timed and sum(data.nbytes for data in self._narrow.values()) > _MOST_BYTES_WIDENED_AT_ONCE
+        large = (x for x in model.parameters() if is_large and x in self._narrow and x.numel() >= _LEAST_WIDENED_ON_USE)
+        self._stand_ins: dict[torch.Tensor, torch.Tensor] = {
+            x: torch.nn.Parameter(WidenedOnUse(x.data), False) for x in large
+        }
+        _replace_parameters(model, self._stand_ins)
         for tensor, data in self._narrow.items():
-            tensor.data = widened(data)
+            if tensor not in self._stand_ins:
+                tensor.data = widened(data)
         self._buffers = [(slot, slot.tensor.clone()) for slot in slots_of(model) if state is None or slot.path in state]
+
+    def widened(self, tensor: torch.Tensor) -> torch.Tensor:
+        """An input, or one of the model's tensors, as this model now uses it."""
+        return self._stand_ins[tensor] if tensor in self._stand_ins else widened(tensor)
 
     def meets_halves(self, inputs: Sequence[torch.Tensor]) -> bool:
         return bool(self._narrow) or any(x.dtype in HALVES for x in inputs)
@@ -63,6 +87,7 @@ class Eager:
             if not self.is_widened or not self.meets_halves(inputs):
                 raise
         self.is_widened = False  # the model casts to a half type itself, and then needs weights of that type
+        _replace_parameters(self._model, {stand_in: tensor for tensor, stand_in in self._stand_ins.items()})
         for tensor, data in self._narrow.items():
             tensor.data = data
         return self.first_call(inputs)

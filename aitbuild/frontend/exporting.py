@@ -1,13 +1,14 @@
 """The export step: a model becomes a graph, its weights, and eager's results."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-import safetensors
 import torch
 
 from aitbuild import export_files
+from aitbuild.arrays import MappedArrays, write_arrays
 from aitbuild.files import write_text
 from aitbuild.frontend import samples, search
 from aitbuild.frontend.calling import FlatModel
@@ -20,7 +21,7 @@ from aitbuild.frontend.memory import require_no_first_impression, require_no_hid
 from aitbuild.frontend.ones import find_other_paths
 from aitbuild.frontend.references import Recorder
 from aitbuild.frontend.taps import choose_taps, with_taps
-from aitbuild.frontend.tensors import is_large, is_zero, save_tensors
+from aitbuild.frontend.tensors import from_array, is_large, is_zero, save_tensors, to_array
 from aitbuild.frontend.tracing import trace
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.ir.module import Module
@@ -58,13 +59,18 @@ def export_model(
     if record is not None and record.holds_for(model, current):
         weights = _fresh_weights(model, record.weights, folder / export_files.WEIGHTS)
         module = Module.read(folder / export_files.GRAPH)
+        save_tensors(folder / export_files.WEIGHTS, weights)
     else:
         traced = trace(model, manifest)
         if has_taps:
             taps = choose_taps(traced)
             write_text(folder / export_files.TAPS, taps_to_json(taps.values()))
         imported = import_trace(traced, project, manifest, list(taps))
-        other_paths = find_other_paths(model, traced, project, manifest)
+        arrays = {name: to_array(tensor) for name, tensor in imported.weights.items()}
+        with ThreadPoolExecutor(1) as writer:  # gigabytes take as long to write as tracing again does
+            written = writer.submit(write_arrays, folder / export_files.WEIGHTS, arrays)
+            other_paths = find_other_paths(model, traced, project, manifest)
+            written.result()
         weights, pins = imported.weights, other_paths.pins
         module = replace(imported.module, conditions=(*imported.module.conditions, *other_paths.left_to_run))
         record = _TraceRecord(
@@ -75,7 +81,6 @@ def export_model(
         write_text(folder / export_files.TRACE, json.dumps(asdict(record)))
 
     loaded.require_filled(weights, project)
-    save_tensors(folder / export_files.WEIGHTS, weights)
     eager = Eager(model, record.state)
     unused = attribute_fingerprints(model)
     recorder = Recorder(eager, project, manifest, module)
@@ -123,5 +128,5 @@ def _sizes_along(pins: list[samples.Sizes], manifest: Manifest, module: Module) 
 def _fresh_weights(model: FlatModel, names: list[str], last: Path) -> dict[str, torch.Tensor]:
     """What is no parameter or buffer is a constant of the trace, which the fingerprint shows to be unchanged."""
     state = state_of(model)
-    with safetensors.safe_open(last, framework="pt") as constants:
-        return {name: state[name] if name in state else constants.get_tensor(name) for name in names}
+    constants = MappedArrays(last)
+    return {name: state[name] if name in state else from_array(constants[name].copy()) for name in names}

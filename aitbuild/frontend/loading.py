@@ -7,7 +7,7 @@ import inspect
 import os
 import random
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,9 +48,9 @@ class LoadedModel:
             problems = (f"{fault.cause}: {listed(same)}; {fault.advice}" for fault, same in names.items())
             raise project.error(("model",), "\n  ".join(problems))
 
-    def random_among(self, weights: Collection[str]) -> list[str]:
-        marks = marked(state_of(self.module), self.marks)
-        return [name for name, mark in marks.items() if mark is Initial.RANDOM and f"model.{name}" in weights]
+    def random_weights(self) -> list[str]:
+        """Ask before the model is widened, which gives its tensors new memory."""
+        return [name for name, mark in marked(state_of(self.module), self.marks).items() if mark is Initial.RANDOM]
 
 
 def load_model(

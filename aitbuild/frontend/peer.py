@@ -23,7 +23,7 @@ class Peer:
         if threads:
             torch.set_num_threads(threads)
         self._model = FlatModel(load_model(project), project)
-        self._exact = Eager(self._model, state=None)
+        self._exact = Eager(self._model, state=None, is_timed=self._device == "cpu")
         self._dtype = torch.float32  # a CPU is many times slower in a half type
         if self._device == "cuda":
             self._dtype = to_torch(metadata["precision"])

@@ -12,6 +12,7 @@ from aitbuild.frontend import samples, search
 from aitbuild.frontend.eager import Eager, Results
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.ir.module import Module
+from aitbuild.ir.work import PERIOD, room_for_references
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
 
@@ -34,6 +35,7 @@ class Recorder:
     def __init__(self, eager: Eager, project: Project, manifest: Manifest, module: Module | None) -> None:
         self._eager, self._project, self._manifest, self._module = eager, project, manifest, module
         self._calls: list[Call] = []
+        self._is_periodic = False
 
     def record_samples(self) -> None:
         """A model with state takes each sample and then the next."""
@@ -44,9 +46,14 @@ class Recorder:
             self._continue([cases[(number + 1) % count]])
 
     def record_small(self, all_sizes: Sequence[samples.Sizes]) -> None:
-        """Ends with the last sizes again, on other data."""
-        for sizes in (*all_sizes, *all_sizes[-1:]):
+        """Ends with the last sizes again, on other data. That is periodic if a prefix could keep no other inputs."""
+        for sizes in all_sizes:
             self._record(sizes, is_large=False)
+        least = min((sum(x.nbytes for x in call.inputs) for call in self._calls), default=0)
+        self._is_periodic = self._module is not None and least > room_for_references(self._module.graph) / 2
+        for sizes in all_sizes[-1:]:
+            self._record(sizes, is_large=False)
+        self._is_periodic = False
 
     def record_large(self, all_sizes: Sequence[samples.Sizes]) -> None:
         for sizes in all_sizes:
@@ -112,7 +119,8 @@ class Recorder:
         return [whole, halves, {}] if whole else [{}]
 
     def _random(self, sizes: samples.Sizes, ranges: samples.Ranges) -> Inputs:
-        return samples.random_inputs(self._manifest, sizes, len(self._calls), ranges)
+        inputs = samples.random_inputs(self._manifest, sizes, len(self._calls), ranges)
+        return list(map(_periodic, inputs)) if self._is_periodic else inputs
 
     def _first_call(self, inputs: Inputs, is_large: bool = False) -> Call:
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in zip(self._manifest.inputs, inputs, strict=True))
@@ -129,6 +137,11 @@ class Recorder:
             with contextlib.suppress(RuntimeError, IndexError):  # a cache may be full
                 for inputs in later:
                     self._calls.append(Call(inputs, self._eager.next_call(inputs), True, is_large))
+
+
+def _periodic(tensor: torch.Tensor) -> torch.Tensor:
+    count = tensor.numel()
+    return tensor.flatten()[:PERIOD].repeat(count // PERIOD + 1)[:count].reshape(tensor.shape)
 
 
 def _count_with_content(call: Call) -> int:

@@ -8,7 +8,7 @@ import torch
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
-from aitbuild.frontend.eager import HALVES, Eager, widened
+from aitbuild.frontend.eager import HALVES, Eager
 from aitbuild.frontend.tracing import Trace
 
 
@@ -35,7 +35,7 @@ class Replay(torch.fx.Interpreter):
             for traced, size in zip(node.meta["val"].shape, value.shape, strict=True) if value is not None else ():
                 if isinstance(traced, torch.SymInt) and traced.node.expr.is_Symbol:
                     self._symbols[traced.node.expr] = sympy.Integer(size)
-        values = pytree.tree_map_only(torch.Tensor, widened, values) if self._widens else values
+        values = pytree.tree_map_only(torch.Tensor, self._eager.widened, values) if self._widens else values
         return list(self.run(*values))[-len(self._trace.output_names) :]
 
     def run_node(self, node: torch.fx.Node) -> Any:

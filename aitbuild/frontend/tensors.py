@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from torch.utils import _pytree as pytree
 
 from aitbuild import dtypes
-from aitbuild.arrays import Array
+from aitbuild.arrays import Array, numpy_type, write_arrays
 from aitbuild.dtypes import LARGE, DType
-from aitbuild.errors import Error
-from aitbuild.files import replacing
 
 DATA_DEPENDENT = "a size or a position that depends on the values in a tensor"
 
@@ -59,17 +56,12 @@ def is_zero(tensor: torch.Tensor) -> bool:
     return not tensor.detach().reshape(-1).contiguous().view(torch.uint8).any()
 
 
+def to_array(tensor: torch.Tensor) -> Array:
+    """It shares a dense tensor's memory."""
+    flat = tensor.detach().resolve_neg().reshape(-1)
+    data = flat.clone(memory_format=torch.contiguous_format) if flat.stride(0) != 1 else flat
+    return data.view(torch.uint8).numpy().view(numpy_type(from_torch(tensor.dtype))).reshape(tensor.shape)
+
+
 def save_tensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
-    """safetensors refuses tensors that share memory, so only those are copied."""
-    seen: set[int] = set()
-    separate = {}
-    for name, tensor in tensors.items():
-        dense = tensor.detach().contiguous()
-        storage = dense.untyped_storage().data_ptr()
-        separate[name] = dense.clone() if storage in seen else dense
-        seen.add(storage)
-    with replacing(path) as temporary:
-        try:
-            safetensors.torch.save_file(separate, temporary)
-        except safetensors.SafetensorError as error:
-            raise Error(f"cannot write {path}: {error}") from None
+    write_arrays(path, {name: to_array(tensor) for name, tensor in tensors.items()})

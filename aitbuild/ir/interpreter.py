@@ -1,6 +1,7 @@
 """Evaluates a graph with NumPy: the pack step's engine, and the oracle for testing passes.
 
-Tensors are held in their arithmetic type, so constant work is rounded once, when it is stored.
+Tensors are held in their arithmetic type, so constant work is rounded once, when it is stored. Only a large weight
+in a half type stays narrow, for as long as it is merely rearranged, since widening it whole would take gigabytes.
 """
 
 import math
@@ -17,9 +18,12 @@ from aitbuild.ir import graph as ir
 from aitbuild.ir import loops, scalar
 from aitbuild.ir.convolution import convolution_by_patches
 from aitbuild.ir.graph import Node, ancestors
+from aitbuild.ir.halves import product_with_half, widened
 from aitbuild.ir.index import Atom, Coord, Dim, Index
 from aitbuild.ir.shapes import flatten
 from aitbuild.ir.winograd import winograd_in_matmuls
+
+_LEAST_NARROW = 1 << 18  # elements
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -76,6 +80,19 @@ def evaluate(
     `adjust` sees each value that is computed outside a loop, and may replace it.
     It raises OverflowError if a root's type is checked and its value does not fit.
     """
+    values = evaluate_unrounded(roots, leaf, dims, adjust, known)
+    with np.errstate(all="ignore"):
+        return [_stored(value, root.dtype) for root, value in zip(roots, values, strict=True)]
+
+
+def evaluate_unrounded(
+    roots: Sequence[Node],
+    leaf: Callable[[Node], Array],
+    dims: Mapping[Atom, int] | None = None,
+    adjust: Callable[[Node, Array], Array] = lambda _, value: value,
+    known: Mapping[Node, Array] | None = None,
+) -> list[Array]:
+    """The roots' values as they are held, which can be `known` to a later evaluation."""
     nodes = ancestors(roots, known or ())
     waiting = Counter([*roots, *(arg for node in nodes for arg in node.args)])
     values = dict(known or {})
@@ -85,12 +102,15 @@ def evaluate(
             if isinstance(node.op, ir.History):
                 _run_loop(node, [x for x, step in inside.items() if step is node.op.step], values, dims or {})
             result = leaf(node) if isinstance(node.op, ir.LEAVES) else _compute(node, values, dims or {})
-            values[node] = adjust(node, np.asarray(result, numpy_type(node.dtype.arithmetic)))
+            if _stays_narrow(node, result):
+                values[node] = result
+            else:
+                values[node] = adjust(node, np.asarray(result, numpy_type(node.dtype.arithmetic)))
             waiting.subtract(node.args)
             for arg in node.args:
                 if not waiting[arg]:
                     values.pop(arg, None)
-        return [_stored(values[root], root.dtype) for root in roots]
+    return [values[root] for root in roots]
 
 
 def evaluate_at_sizes(expr: scalar.Expr, dims: Mapping[Dim, Any]) -> Array:
@@ -110,7 +130,34 @@ def _run_loop(history: Node, body: list[Node], values: dict[Node, Array], dims: 
             values[earlier][step + 1] = values[following]
 
 
+def _stays_narrow(node: Node, value: Any) -> bool:
+    is_rearranged = isinstance(node.op, ir.Weight | ir.View | ir.Concat)
+    return is_rearranged and _is_narrow(node, value) and np.size(value) >= _LEAST_NARROW
+
+
+def _is_narrow(node: Node, value: Array) -> bool:
+    return node.dtype.size < node.dtype.arithmetic.size and node.dtype.kind == "float" and value.itemsize == 2
+
+
+def _operands(node: Node, values: Mapping[Node, Array]) -> list[Array]:
+    """Widened, except where the operation copies them or widens them in parts."""
+    args = [values[arg] for arg in node.args]
+    is_narrow = [_is_narrow(arg, value) for arg, value in zip(node.args, args, strict=True)]
+    match node.op:
+        case ir.View(fill=fill) if fill is None or fill.value == 0:
+            return args
+        case ir.Gather():
+            return args
+        case ir.Concat() if all(is_narrow):
+            return args
+        case ir.Matmul():
+            is_narrow[1] = False
+    return [widened(value) if narrow else value for value, narrow in zip(args, is_narrow, strict=True)]
+
+
 def _stored(value: Array, dtype: DType) -> Array:
+    if value.dtype == numpy_type(dtype):
+        return value
     if dtype.is_checked and _overflows(value).any():
         raise OverflowError
     return np.asarray(value, numpy_type(dtype))
@@ -124,7 +171,7 @@ def _overflows(value: Array) -> Any:
 def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int]) -> Any:
     if isinstance(node.op, ir.History):
         return values[node.args[node.op.number]]
-    args = [values[arg] for arg in node.args]
+    args = _operands(node, values)
     shape = tuple(size.evaluate(dims) for size in node.shape)
     grid = np.indices(shape, sparse=True)
     variables: dict[Atom, Any] = {
@@ -181,7 +228,7 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             definition = define(Node(op, operands, node.shape, node.dtype.arithmetic))
             return evaluate([definition], lambda operand: args[operands.index(operand)], dims)[0]
         case ir.Matmul():
-            return args[0] @ args[1]
+            return product_with_half(*args) if _is_narrow(node.args[1], args[1]) else args[0] @ args[1]
         case ir.Attention():
             query, key, value, bias = args
             scores = query @ np.swapaxes(key, -1, -2) * op.scale + bias
@@ -231,7 +278,7 @@ def _indexed(op: ir.View, source: Array, shape: tuple[int, ...], over_grid: Call
     point = tuple(np.clip(over_grid(value), 0, size - 1) for value, size in zip(op.source, source.shape, strict=True))
     result = np.broadcast_to(source[point], shape)
     for condition in op.mask:
-        result = np.where(over_grid(condition) >= 0, result, op.fill.value if op.fill else 0)
+        result = np.where(over_grid(condition) >= 0, result, np.asarray(op.fill.value if op.fill else 0, result.dtype))
     return result
 
 

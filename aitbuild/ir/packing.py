@@ -1,39 +1,102 @@
-"""The pack step: runs a recipe on the weights, one constant at a time, and writes the blob that is embedded."""
+"""Runs a recipe on the weights. Large constants are computed in blocks, on all cores and in little memory."""
 
 import json
-from collections.abc import Callable, Sequence
-from pathlib import Path
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 
 import numpy as np
 
-from aitbuild.arrays import Array
+from aitbuild.arrays import Array, MappedArrays
 from aitbuild.errors import Error
-from aitbuild.ir import serial
-from aitbuild.ir.graph import Graph, Node, Weight, ancestors
-from aitbuild.ir.interpreter import evaluate
+from aitbuild.ir import serial, views
+from aitbuild.ir.graph import Graph, Map, Node, View, Weight, ancestors
+from aitbuild.ir.index import index
+from aitbuild.ir.interpreter import evaluate, evaluate_unrounded
+from aitbuild.ir.scalar import Operand, walk
+from aitbuild.threads import in_order
+
+_BLOCK_ELEMENTS = 1 << 21
 
 
 def recipe_to_json(recipe: Graph, offsets: Sequence[int]) -> str:
     return json.dumps({"offsets": offsets, "graph": serial.encode(Graph(recipe.outputs, {}))})
 
 
-def pack(recipe_json: str, read_weight: Callable[[str], Array], blob: Path) -> None:
-    data = json.loads(recipe_json)
-    *offsets, size = data["offsets"]
+class Packing:
+    def __init__(self, recipe_json: str, weights: MappedArrays) -> None:
+        data = json.loads(recipe_json)
+        self._offsets: list[int] = data["offsets"]
+        self._constants = serial.decode(data["graph"]).outputs
+        self._weights = weights
+        self.size = self._offsets[-1]
 
-    def leaf(node: Node) -> Array:
+    def pieces(self) -> Iterator[memoryview]:
+        """The packed weights, from the first byte to the last."""
+        return (block.data for block in in_order(self._tasks()))
+
+    def _tasks(self) -> Iterator[Callable[[], Array]]:
+        for constant, start, end in zip(self._constants, self._offsets, self._offsets[1:], strict=False):
+            source = _Sources(self._leaf)
+            for block, sources in _blocks(constant):
+                yield partial(self._compute, constant, block, sources, source)
+            if padding := end - start - int(constant.size) * constant.dtype.size:
+                yield partial(np.zeros, padding, np.uint8)
+
+    def _compute(self, constant: Node, block: Node, sources: set[Node], source: "_Sources") -> Array:
+        try:
+            [value] = evaluate([block], self._leaf, known={node: source.value(node) for node in sources})
+        except OverflowError:
+            raise _overflow_in(constant) from None
+        return np.ravel(value.view(f"u{value.itemsize}")).view(np.uint8)  # NumPy copies its own types fastest
+
+    def _leaf(self, node: Node) -> Array:
         assert isinstance(node.op, Weight)
-        return read_weight(node.op.name)
+        return self._weights[node.op.name]
 
-    with blob.open("wb") as file:
-        for constant, offset in zip(serial.decode(data["graph"]).outputs, offsets, strict=True):
-            try:
-                [value] = evaluate([constant], leaf)
-            except OverflowError:
-                raise _overflow_in(constant) from None
-            file.seek(offset)
-            file.write(np.ravel(value).view(np.uint8).data)
-        file.truncate(size)
+
+class _Sources:
+    """The tensors that one constant's blocks are cut from. The first block that needs one computes it."""
+
+    def __init__(self, leaf: Callable[[Node], Array]) -> None:
+        self._leaf = leaf
+        self._values: dict[Node, Array] = {}
+        self._lock = threading.Lock()
+
+    def value(self, node: Node) -> Array:
+        with self._lock:
+            if node not in self._values:
+                self._values[node] = np.ascontiguousarray(evaluate_unrounded([node], self._leaf)[0])
+            return self._values[node]
+
+
+def _blocks(constant: Node) -> Iterator[tuple[Node, set[Node]]]:
+    """Runs of the first axis that is longer than 1, each with the tensors that it is cut from."""
+    axis = next((axis for axis, size in enumerate(constant.shape) if int(size) > 1), None)
+    if axis is None or int(constant.size) <= _BLOCK_ELEMENTS:
+        yield constant, set()
+        return
+    length = int(constant.shape[axis])
+    step = max(_BLOCK_ELEMENTS * length // int(constant.size), 1)
+    for start in range(0, length, step):
+        yield _cut(constant, axis, start, min(step, length - start))
+
+
+def _cut(constant: Node, axis: int, start: int, length: int) -> tuple[Node, set[Node]]:
+    sources = set()
+
+    @cache
+    def part_of(node: Node) -> Node:
+        if not isinstance(node.op, Map) or any(expr.indices for expr in walk(node.op.expr)):
+            part = views.narrow(node, axis, start, length)
+            sources.add(part.args[0] if isinstance(part.op, View) else part)
+            return part
+        if isinstance(node.op.expr, Operand) and node.args[node.op.expr.number].dtype == node.dtype:
+            return part_of(node.args[node.op.expr.number])  # a plain copy, which need not be widened
+        shape = views.replace_axis(node.shape, axis, index(length))
+        return Node(node.op, tuple(map(part_of, node.args)), shape, node.dtype)
+
+    return part_of(constant), sources
 
 
 def _overflow_in(constant: Node) -> Error:

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from aitbuild.ir.graph import LEAVES, Attention, Convolution, Earlier, Graph, Input, Matmul, Node, View
+from aitbuild.ir.graph import LEAVES, Attention, Convolution, Earlier, Graph, Input, Matmul, Node, View, Weight
 from aitbuild.ir.index import Atom
 from aitbuild.ir.loops import bodies
 
 _PER_ELEMENT = 20  # writing an element to memory takes as long as this many of a matmul's operations
+_LEAST_ROOM = 1 << 20
+
+PERIOD = 16381  # an input that is too large to keep repeats this many elements, which is a prime
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,12 @@ def work_of(graph: Graph, dims: Mapping[Atom, int]) -> Work:
         largest = max(largest, elements)
     ports = [*(node for node in graph.nodes if isinstance(node.op, Input)), *graph.results]
     return Work(operations, largest, sum(node.size.evaluate(dims) * node.dtype.arithmetic.size for node in ports))
+
+
+def room_for_references(graph: Graph) -> int:
+    """How many bytes of eager's results a prefix may keep."""
+    weights = sum(int(node.size) * node.dtype.size for node in graph.nodes if isinstance(node.op, Weight))
+    return max(weights // 4, _LEAST_ROOM)
 
 
 def _elements_and_terms(node: Node, dims: Mapping[Atom, int]) -> tuple[int, int]:

@@ -10,15 +10,13 @@ from aitbuild.arrays import Array
 from aitbuild.ir.graph import Weight
 from aitbuild.ir.module import Module
 from aitbuild.ir.work import work_of
-from aitbuild.measure.comparing import fill_limit
 from aitbuild.measure.noise import NoiseFinder
-from aitbuild.measure.recorded import Case, cases_in
+from aitbuild.measure.recorded import Case, cases_in, chains_of
 from aitbuild.measure.report import Comparison
 from aitbuild.measure.slack import SlackFinder
 from aitbuild.measure.verify import compare_case
 
 _MOST_OPERATIONS = 5e9  # for the cases after the first
-_MOST_PUBLISHED_BYTES = 2**22  # of the large cases
 
 
 @dataclass(frozen=True)
@@ -55,25 +53,9 @@ def _check(
     return GraphCheck(comparisons, slack)
 
 
-def for_publishing(module: Module, recorded: Mapping[str, Array]) -> dict[str, Array]:
-    """The small cases and a few large ones, numbered anew, with each result's fill limit for the runner."""
-    kept: list[Case] = []
-    room = _MOST_PUBLISHED_BYTES
-    for chain in _chains(cases_in(recorded, module.signature)):
-        arrays = (x for case in chain for x in (*case.inputs, *(expected.value for expected in case.expected)))
-        if (size := sum(array.nbytes for array in arrays) if chain[0].is_large else 0) <= room:
-            kept += chain
-            room -= size
-    floats = (x for case in kept for x in case.expected if "float" in x.dtype)
-    limits = {f"{x.key}/fill": np.array(fill_limit(x.value.astype(np.float64))) for x in floats}
-    numbers = {str(case.number): number for number, case in enumerate(kept)}
-    named = ((*name.partition("/"), array) for name, array in {**recorded, **limits}.items())
-    return {f"{numbers[case]}/{role}": array for case, _, role, array in named if case in numbers}
-
-
 def _quick(cases: Sequence[Case], module: Module) -> list[Case]:
     """The last small case, in which no size is at its minimum, and as many others as take a moment."""
-    chains, reading = _chains(cases), _weights_read(module)
+    chains, reading = chains_of(cases), _weights_read(module)
     last_small = [chain for chain in chains if not chain[0].is_large][-1]
     chosen, left = [last_small], _MOST_OPERATIONS
     for chain in (chain for chain in chains if chain is not last_small):
@@ -87,14 +69,3 @@ def _quick(cases: Sequence[Case], module: Module) -> list[Case]:
 def _weights_read(module: Module) -> int:
     """As operations: a small case spends most of its time on that."""
     return 50 * sum(int(node.size) for node in module.graph.nodes if isinstance(node.op, Weight))
-
-
-def _chains(cases: Sequence[Case]) -> list[list[Case]]:
-    """Each case that starts from the first state, with those that continue it."""
-    chains: list[list[Case]] = []
-    for case in cases:
-        if case.continues:
-            chains[-1].append(case)
-        else:
-            chains.append([case])
-    return chains

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild.arrays import Array, read_array
+from aitbuild.arrays import Array, MappedArrays
 from aitbuild.ir.graph import Input, Node, State, Weight
 from aitbuild.ir.interpreter import evaluate
 from aitbuild.ir.module import Module
@@ -14,7 +14,7 @@ from aitbuild.measure.recorded import Case
 
 class Interpreted:
     def __init__(self, module: Module, weights: Path) -> None:
-        self._module, self._weights = module, weights
+        self._module, self._weights = module, MappedArrays(weights)
         self._state: dict[Node, Array] = {}
         by_position = {x.args[0].op.position: x for x in module.graph.assignments if isinstance(x.args[0].op, Input)}
         self.results: Sequence[Node] = [*module.graph.results, *(by_position[n] for n in sorted(by_position))]
@@ -38,7 +38,7 @@ class Interpreted:
                 return before[node]
             if isinstance(node.op, State) and node.op.starts_at_zero:
                 return np.zeros([int(size) for size in node.shape])
-            return read_array(self._weights, node.op.name)
+            return self._weights[node.op.name]
 
         roots = [*graph.results, *graph.assignments]
         values = dict(zip(roots, evaluate(roots, leaf, dims, adjust, known), strict=True))

@@ -1,14 +1,19 @@
 """The file of eager's results: see frontend/references.py. It needs no torch."""
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import safetensors
 
 from aitbuild.arrays import Array, read_arrays
 from aitbuild.errors import Error
 from aitbuild.signature import Signature
+
+_SAMPLED = 1 << 14  # elements; static/runner/checking.h has the same rule
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,11 @@ class Expected:
     dtype: str
     value: Array
     slack: Array | None
+    whole_shape: tuple[int, ...] | None = None  # where `value` is only a sample of the result
+
+    def sample_of(self, result: Array) -> Array:
+        """The part of a result that `value` stands for."""
+        return sample(result) if result.shape == self.whole_shape else result
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,12 @@ class Case:
         return shapes_text(self.inputs) + (", again" if self.continues else "")
 
 
+def sample(array: Array) -> Array:
+    """Evenly spaced elements. The stride shares no factor with any axis, so every position along each has its turn."""
+    strides = itertools.count(math.ceil(array.size / _SAMPLED))
+    return array.ravel()[:: next(stride for stride in strides if math.gcd(stride, array.size) == 1)]
+
+
 def read_recorded(*paths: Path) -> dict[str, Array]:
     recorded: dict[str, Array] = {}
     for path in paths:
@@ -46,20 +62,38 @@ def read_recorded(*paths: Path) -> dict[str, Array]:
 
 
 def cases_in(recorded: Mapping[str, Array], signature: Signature) -> list[Case]:
+    def whole_shape(key: str) -> tuple[int, ...] | None:
+        return tuple(recorded[f"{key}/shape"].tolist()) if f"{key}/shape" in recorded else None
+
+    def whole_input(key: str) -> Array:
+        return np.resize(recorded[key], shape) if (shape := whole_shape(key)) else recorded[key]
+
+    def result(key: str, name: str, dtype: str, value: Array) -> Expected:
+        return Expected(key, name, dtype, value, recorded.get(f"{key}/slack"), whole_shape(key))
+
     def case(number: int) -> Case:
-        inputs = [recorded[f"{number}/input/{position}"] for position in range(len(signature.inputs))]
+        inputs = [whole_input(f"{number}/input/{position}") for position in range(len(signature.inputs))]
         ports = [(f"{number}/output/{n}", port.name, port.dtype) for n, port in enumerate(signature.outputs)]
         changed = [(n, port) for n, port in enumerate(signature.inputs) if port.is_mutated]
-        expected = [
-            Expected(key, name, dtype, recorded[key], recorded.get(f"{key}/slack")) for key, name, dtype in ports
-        ]
+        expected = [result(key, name, dtype, recorded[key]) for key, name, dtype in ports]
         for position, port in changed:
             key = f"{number}/changed/{position}"
             value = recorded.get(key, inputs[position])
-            expected.append(Expected(key, f"{port.name}, in place", port.dtype, value, recorded.get(f"{key}/slack")))
+            expected.append(result(key, f"{port.name}, in place", port.dtype, value))
         return Case(number, inputs, expected, f"{number}/continues" in recorded, f"{number}/large" in recorded)
 
     return [case(number) for number in sorted({int(name.split("/")[0]) for name in recorded})]
+
+
+def chains_of(cases: Sequence[Case]) -> list[list[Case]]:
+    """Each case that starts from the first state, with those that continue it."""
+    chains: list[list[Case]] = []
+    for case in cases:
+        if case.continues:
+            chains[-1].append(case)
+        else:
+            chains.append([case])
+    return chains
 
 
 def shapes_text(arrays: Sequence[Array]) -> str:

@@ -39,18 +39,15 @@ function(aitbuild_add_model name manifest)
   file(MAKE_DIRECTORY "${prefix}/include")  # CMake requires it before the build
   target_include_directories(${name} INTERFACE "${prefix}/include")
 
-  # The library is a byproduct, since it keeps its time when its content stays the same.
-  add_custom_command(
-    OUTPUT "${folder}/${name}.stamp"
-    BYPRODUCTS "${library}" ${needs} "${prefix}/include/${name}.h"
+  # Only aitbuild knows whether a model is up to date, so it runs every time. It leaves a file alone when its
+  # content stays the same, and nothing is then relinked.
+  add_custom_target(${name}_model ALL
     COMMAND "${AITBUILD_EXECUTABLE}" "${manifest}" --set "name=${name}" --set "options.link=${link}"
-            --build-dir aitbuild --prefix "aitbuild/${name}"
-            --stamp "aitbuild/${name}.stamp" --depfile "aitbuild/${name}.d" ${arg_OPTIONS}
+            --build-dir aitbuild --prefix "aitbuild/${name}" ${arg_OPTIONS}
+    BYPRODUCTS "${library}" ${needs} "${prefix}/include/${name}.h"
     DEPENDS "${manifest}"
-    DEPFILE "${folder}/${name}.d"
-    COMMENT "Building the model ${name}"
+    COMMENT "Updating the model ${name}"
     VERBATIM ${slots})
-  add_custom_target(${name}_model ALL DEPENDS "${folder}/${name}.stamp")
   add_dependencies(${name} ${name}_model)
   set(${name}_PREFIX "${prefix}" PARENT_SCOPE)
 endfunction()

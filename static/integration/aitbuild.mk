@@ -9,29 +9,24 @@ AITBUILD ?= aitbuild
 AITBUILD_DIR ?= build
 
 # A + hands a recipe the job slots, but also runs it under -n, -q and -t.
-aitbuild_slots := $(if $(strip $(foreach flag,n q t,$(findstring $(flag),$(firstword -$(MAKEFLAGS))))),,+)
+aitbuild_only_asks := $(strip $(foreach flag,n q t,$(findstring $(flag),$(firstword -$(MAKEFLAGS)))))
+aitbuild_slots := $(if $(aitbuild_only_asks),,+)
 
-# aitbuild leaves a library alone when its content stays the same, so make compares the model's files with a stamp.
-# A stamp is out of date too when an output is missing, or when the command is not the last one.
+# Only aitbuild knows whether a model is up to date, so it runs every time. It leaves a file alone when its content
+# stays the same, and make then relinks nothing. Under -n, -q and -t, a dry run answers.
 define aitbuild_rules
 aitbuild_goal := $$(.DEFAULT_GOAL)
 $1_PREFIX := $(AITBUILD_DIR)/$1
 $1_HEADER := $$($1_PREFIX)/include/$1.h
 $1_LIBRARY := $$($1_PREFIX)/lib/lib$1.$(if $(filter static,$4),a,so)
 $1_CPPFLAGS := -I$$($1_PREFIX)/include
-$1_STAMP := $(AITBUILD_DIR)/$1.stamp
 $1_COMMAND := $(AITBUILD) $2 --set name=$1 --set options.link=$4 --build-dir $(AITBUILD_DIR) --prefix $$($1_PREFIX) $3
-$1_IS_WHOLE := $$(and $$(wildcard $$($1_HEADER)),$$(wildcard $$($1_LIBRARY)))
-ifneq ($$(strip $$(file <$$($1_STAMP).command)),$$(strip $$($1_COMMAND)))
-$1_IS_WHOLE :=
-endif
 
-$$($1_STAMP): $2 $$(if $$($1_IS_WHOLE),,aitbuild_always)
-	$(aitbuild_slots)$$($1_COMMAND) --stamp $$@ --depfile $$@.d
-	@printf '%s\n' '$$(subst ','\'',$$($1_COMMAND))' >$$@.command
-$$($1_HEADER) $$($1_LIBRARY): $$($1_STAMP) ;
-.PHONY: aitbuild_always
--include $$($1_STAMP).d
+.PHONY: aitbuild-$1
+aitbuild-$1: $2
+	$(aitbuild_slots)$$($1_COMMAND)
+$1_IS_FRESH := $$(if $(aitbuild_only_asks),$$(findstring nothing to do,$$(shell $$($1_COMMAND) --dry-run)))
+$$($1_HEADER) $$($1_LIBRARY): $$(if $$($1_IS_FRESH),,aitbuild-$1) ;
 .DEFAULT_GOAL := $$(aitbuild_goal)
 endef
 

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "kernels/half.h"
+#include "runner/condensed.h"
 #include "runner/service.h"
 
 namespace runner {
@@ -25,8 +26,6 @@ inline long double number_at(const Tensor& tensor, size_t i) {
   }
 }
 
-inline size_t count_of(const Tensor& tensor) { return tensor.bytes.size() / ait::describe(tensor.form.dtype).size; }
-
 struct Expected {
   const Tensor& values;
   const Tensor* slack;  // how far each element may move; infinity frees it
@@ -44,7 +43,7 @@ inline Difference difference_of(const Tensor& result, const Expected& expected) 
   const size_t count = count_of(result);
   const bool is_comparable = is_float(type) ? is_float(expected.values.form.dtype) : type == expected.values.form.dtype;
   if (!is_comparable || shape_text(result.form, ",") != shape_text(expected.values.form, ",")) return {INFINITY, true};
-  if (expected.slack && count_of(*expected.slack) != count) throw std::runtime_error("the recorded results are damaged");
+  if (expected.slack && count_of(*expected.slack) != count) throw damaged_results();
   bool has_content = false, has_other_specials = false;
   const auto for_each = [&](const auto& visit) {  // in long double, in which no square of a double overflows
     for (size_t i = 0; i < count; ++i) {
@@ -77,8 +76,10 @@ inline Difference difference_of(const Tensor& result, const Expected& expected) 
 inline Tensors recorded_inputs(const ait_model_info& info, const Tensors& recorded, int number) {
   Tensors inputs;
   for (int i = 0; i < info.input_count; ++i) {
-    const auto found = recorded.find(std::to_string(number) + "/input/" + std::to_string(i));
-    if (found != recorded.end()) inputs[info.inputs[i].name] = found->second;
+    const std::string key = std::to_string(number) + "/input/" + std::to_string(i);
+    const auto found = recorded.find(key), shape = recorded.find(key + "/shape");
+    if (found == recorded.end()) continue;
+    inputs[info.inputs[i].name] = shape == recorded.end() ? found->second : repeated(found->second, shape->second);
   }
   return inputs;
 }
@@ -108,7 +109,9 @@ inline bool check(Service& service, const Tensors& recorded, double tolerance) {
       if (!values) throw std::runtime_error("the recorded results have no '" + name + "'");
       const Tensor& result = results.at(name);
       const Expected expected{*values, find(key + "/slack"), fill && count_of(*fill) ? number_at(*fill, 0) : INFINITY};
-      const Difference found = difference_of(result, expected);
+      const Tensor* shape = find(key + "/shape");
+      const bool is_sampled = shape && shape_text(whole_form(result, *shape), ",") == shape_text(result.form, ",");
+      const Difference found = is_sampled ? difference_of(sample_of(result), expected) : difference_of(result, expected);
       const double limit = is_float(result.form.dtype) ? tolerance : 0;
       const char* verdict = !(found.error <= limit) ? "MISMATCH" : found.has_content ? "ok" : "nothing compared";
       printf("case %d, %s [%s]: relative error %.1e, tolerance %.1e: %s\n", number, name.c_str(),

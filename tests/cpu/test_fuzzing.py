@@ -30,8 +30,7 @@ WORDS = [
 def seeds(reader, folder):
     arrays = {"a": np.ones((2, 3), np.float32), "b\né": np.array(True), "c": np.zeros((0, 9), np.int64)}
     tensors = safetensors.numpy.save(arrays, {"made": "here"})
-    (folder / "blob").write_bytes(bytes(range(256)))
-    write_weight_file(folder / "weights", folder / "blob", "a" * 64)
+    write_weight_file(folder / "weights", [bytes(range(256))], 256, "a" * 64)
     requests = struct.pack("<8sQ", b"run", len(tensors)) + tensors + struct.pack("<8sQ", b"reset", 0)
     return {"tensors": tensors, "requests": requests, "weights": (folder / "weights").read_bytes()}[reader]
 

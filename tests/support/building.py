@@ -135,7 +135,7 @@ def finish(job, as_one_file, is_emulated=False):
         if as_one_file and stage is second_stage:
             _join_kernels(job.folders.work_for(part.target) / model_steps.PLAN)
         steps = stage(job, ledger.digests)
-        for kind in ("plan", "source", "pack", "compile", "embed", "link", "check", "verify", "metadata", "publish"):
+        for kind in ("plan", "source", "embed", "pack", "compile", "link", "check", "verify", "metadata", "publish"):
             with ThreadPoolExecutor(1 if kind == "link" else 4) as pool:
                 list(pool.map(ledger.perform, [step for step in steps if _phase(step) == kind]))
     work = job.folders.work_for(part.target)

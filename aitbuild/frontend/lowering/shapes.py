@@ -1,10 +1,11 @@
 """Operators that only rearrange. Each is logical: the strides that tracing saw play no part."""
 
+import operator
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from aitbuild.dtypes import INT64
+from aitbuild.dtypes import BOOL, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, Size, axes_of, fixed
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import ops, views
@@ -129,6 +130,19 @@ def _as_strided_scatter(
     return ops.scatter("set", flat, part, [ops.generate(part.shape, from_index(offset), INT64)], wraps=False)
 
 
+def _differences(call: Call, x: Node, order: int, axis: int, before: Node | None, after: Node | None) -> Node:
+    """transformers' masks use it, and decomposing it would trace a whole decoder again."""
+    axis %= x.rank
+    if not order:
+        return x
+    x = _concat(call, [part for part in (before, x, after) if part is not None], axis)
+    for _ in range(order):
+        length = combine("max", x.shape[axis] - 1, ZERO)
+        later, earlier = views.narrow(x, axis, 1, length), views.narrow(x, axis, 0, length)
+        x = call.map(operator.xor if call.dtype == BOOL else operator.sub, later, earlier)
+    return x
+
+
 def _resize(call: Call, x: Node, *_: Any) -> Node:
     return views.pad(views.reshape(x, [x.size]), [(ZERO, product(call.shape) - x.size)])
 
@@ -161,6 +175,7 @@ TABLE: dict[str, Lowering] = {
     "unbind": lambda call, x, axis: [_select(call, x, axis, i) for i in range(int(fixed(x.shape[axis], "a count")))],
     "narrow": lambda call, x, axis, start, length: views.narrow(x, axis, _from_start(start, x.shape[axis]), length),
     "cat": _concat,
+    "diff": _differences,
     "repeat": _repeat,
     "constant_pad_nd": _pad,
     "copy": _copy,

@@ -1,0 +1,1 @@
+"""Finds out what an export reads. docs/architecture.md, "Observed reads", has the design."""
