@@ -111,7 +111,7 @@ def main() -> None:
         manifest.write_text(yaml.safe_dump(keys, sort_keys=False))
         result, seconds, memory, disk = build(manifest)
         print(
-            f"{weights}, {size / 1e9:.1f} GB: {seconds:.1f} s, {memory / 1e9:.1f} GB of memory, {disk / size:.2f} copies"
+            f"{weights}, {size / 1e9:.1f} GB: {seconds:.1f} s, {memory / 1e9:.1f} GB resident, {disk / size:.2f} copies"
         )
         by_kind: dict[str, float] = defaultdict(float)
         for step in result["steps"]:

@@ -29,6 +29,7 @@ def product_with_half(left: Array, right: Array) -> Array:
     ):
         return np.asarray(left @ widened(right))
     columns = right[(0,) * (right.ndim - 2)].T
+    left = np.broadcast_to(left, (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), *left.shape[-2:]))
     rows = left.reshape(-1, left.shape[-1])
     step = max(_PART_ELEMENTS // columns.shape[1], 1)
     parts = [rows @ _in_buffer(columns[start : start + step]).T for start in range(0, len(columns), step)]
