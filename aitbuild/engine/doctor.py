@@ -5,15 +5,28 @@ import os
 import platform
 import re
 import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from aitbuild import __version__
+from aitbuild.cores import available_cores
 from aitbuild.engine.cache import Cache
-from aitbuild.engine.machine import resolve_target
-from aitbuild.engine.toolchain import Compiler, find_toolchain
+from aitbuild.engine.machine import NamedTarget, resolve_target
+from aitbuild.engine.toolchain import Compiler, Toolchain, find_toolchain
 from aitbuild.errors import Error
+from aitbuild.files import data_folder
 from aitbuild.manifest.target import builtin_targets
+
+_GPU_TRIAL = '#include "gpu/device.h"\n__global__ void trial() {}\n'
+_TRIALS = {  # a source's name and text
+    "cpu": ("trial.cpp", '#include "cpu/context.h"\n'),
+    "cuda": ("trial.cu", _GPU_TRIAL),
+    "rocm": ("trial.hip", _GPU_TRIAL),
+}
+_MOST_QUOTED_CHARACTERS = 500
 
 
 @dataclass(frozen=True)
@@ -39,21 +52,47 @@ def examine() -> Checkup:
             found[package] = importlib.metadata.version(package)
         except importlib.metadata.PackageNotFoundError:
             missing.append(f"{use} needs the {package} package: pip install {package}")
-    targets = []
-    for name in builtin_targets():
-        target, failure = resolve_target(name, Path()), None
-        try:
-            toolchain = find_toolchain(target.spec)
-            found |= {Path(x.command[0]).name: _identity(x) for x in toolchain.compilers().values()}
-        except Error as error:
-            missing.append(failure := str(error))
-        targets.append(TargetState(name, failure, target.obstacle))
+    targets, builtin = [], [resolve_target(name, Path()) for name in builtin_targets()]
+    with ThreadPoolExecutor(available_cores()) as pool:
+        for target, (compilers, failure) in zip(builtin, pool.map(_examine_tools, builtin), strict=True):
+            targets.append(TargetState(target.name, failure, target.obstacle))
+            found |= compilers
+    missing += [target.cannot_build for target in targets if target.cannot_build]
     cache = Cache.at(None).folder.parent
     existing = next(folder for folder in (cache, *cache.parents) if folder.exists())
     found["cache"] = f"{cache}{'' if os.access(existing, os.W_OK) else ', which cannot be written'}"
     runs_any = any(target.cannot_run is None for target in targets)
     auto = resolve_target("auto", Path()).exact_name if runs_any else None
     return Checkup(found, list(dict.fromkeys(missing)), targets, auto)
+
+
+def _examine_tools(target: NamedTarget) -> tuple[dict[str, str], str | None]:
+    """The compilers that were found, and why they cannot build the target, if they cannot."""
+    compilers = {}
+    try:
+        toolchain = find_toolchain(target.spec)
+        compilers = {Path(x.command[0]).name: _identity(x) for x in toolchain.compilers().values()}
+        _try_building(toolchain)
+    except Error as error:
+        return compilers, str(error)
+    return compilers, None
+
+
+def _try_building(toolchain: Toolchain) -> None:
+    """With a build's own command lines. A compiler that is there may still lack a flag, a header or a library."""
+    source, text = _TRIALS[toolchain.target.kind]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "static").symlink_to(data_folder("static"))
+        Path(folder, source).write_text(text)
+        Path(folder, "sources").mkdir()
+        Path(folder, "sources/exports.map").write_text("{ local: *; };\n")
+        compiling = (*toolchain.kernel_command(source), "-o", "trial.o")
+        linking = (*toolchain.link_command("trial", ["trial.o"]), "-o", "trial.so")
+        for command in (compiling, linking):
+            finished = subprocess.run(command, cwd=folder, capture_output=True, check=False)
+            if finished.returncode:
+                output = (finished.stdout + finished.stderr).decode(errors="replace").strip()
+                raise Error(f"{command[0]} cannot build a trial kernel: {output[:_MOST_QUOTED_CHARACTERS]}")
 
 
 def _identity(compiler: Compiler) -> str:

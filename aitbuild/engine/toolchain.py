@@ -16,7 +16,11 @@ from aitbuild.errors import Error
 from aitbuild.manifest.target import CpuTarget, CudaTarget, RocmTarget, Target
 
 Command = tuple[str, ...]
+Release = tuple[int, int]
 
+OLDEST_CUDA: Release = (12, 6)
+_FIRST_CUDA_WITH_SEED: Release = (12, 9)
+_CUDA_WANTED = "install the CUDA toolkit ({}.{} or later), and put it on PATH or set CUDA_HOME".format(*OLDEST_CUDA)
 _COMMON = ("-std=c++17", "-Istatic")
 _OBJECT = ("-fPIC", "-fvisibility=hidden")
 # None of these changes a result: they let loops with comparisons and square roots vectorise.
@@ -55,6 +59,7 @@ class Toolchain:
     gpu_flags: Command = ()  # for the host compiler to find the toolkit's headers
     gpu_libraries: Command = ()
     extra: Flags = field(default_factory=Flags)
+    cuda_release: Release = OLDEST_CUDA
 
     def compilers(self) -> dict[str, Compiler]:
         name = "hipcc" if self.target.kind == "rocm" else "nvcc"
@@ -82,11 +87,13 @@ class Toolchain:
                 f"-cuid={Path(source).stem}",  # the same object every time
                 *("-Wno-bitwise-conditional-parentheses", *self.extra.gpu, "-x", "hip", "-c", source),
             )
+        # The seed gives the same object every time.
+        seed = [f"--frandom-seed={Path(source).stem}"] if self.cuda_release >= _FIRST_CUDA_WITH_SEED else []
         return (
             *self.gpu_compiler.command,
             *(*_COMMON, "-O2", *target.flags, f"-DAIT_DEPENDENT_LAUNCH={int(target.dependent_launch)}"),
             *(f"-Xcompiler={flag}" for flag in _OBJECT),
-            f"--frandom-seed={Path(source).stem}",  # the same object every time
+            *seed,
             *("-diag-suppress=177", *self.extra.gpu, "-c", source),
         )
 
@@ -137,7 +144,12 @@ def find_toolchain(target: Target) -> Toolchain:
 
 def _find_cuda(target: CudaTarget, cxx: Compiler) -> Toolchain:
     if (nvcc := find_nvcc()) is None:
-        raise Error("nvcc was not found: install the CUDA toolkit (12.5 or later), and put it on PATH or set CUDA_HOME")
+        raise Error(f"nvcc was not found: {_CUDA_WANTED}")
+    description = _ask((nvcc, "--version"))
+    if (stated := re.search(r"release (\d+)\.(\d+)", description)) is None:
+        raise Error(f"{nvcc} did not say which release it is: {_CUDA_WANTED}")
+    if (release := (int(stated[1]), int(stated[2]))) < OLDEST_CUDA:
+        raise Error(f"{nvcc} is {stated[0]}, which is too old: {_CUDA_WANTED}")
     command = (nvcc, *([f"-ccbin={cxx.command[0]}"] if os.environ.get("CXX") and len(cxx.command) == 1 else []))
     settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", _ask((*command, "--dryrun", "-x", "cu", "-E", os.devnull)), re.M))
     includes, libraries = (tuple(shlex.split(settings.get(key, ""))) for key in ("INCLUDES", "LIBRARIES"))
@@ -145,13 +157,13 @@ def _find_cuda(target: CudaTarget, cxx: Compiler) -> Toolchain:
     folders = [Path(flag[2:]) for flag in libraries if flag.startswith("-L")] + [here.parent / "lib"]
     programs = [Path(nvcc), here / "nvcc", here / "ptxas", Path(settings.get("CICC_PATH", here)) / "cicc"]
     programs += (folder / "libcudart_static.a" for folder in folders)
-    description = _ask((*command, "--version"))
     if target.cutlass:
         headers = _find_cutlass()
         command += ("-isystem", str(headers), "--expt-relaxed-constexpr", "-DNDEBUG")
         programs.append(headers / "cutlass/version.h")
     compiler = Compiler(command, description, tuple(programs))
-    return Toolchain(target, cxx, compiler, includes, (*(f"-L{x}" for x in folders), "-lcudart_static", "-ldl", "-lrt"))
+    linked = (*(f"-L{x}" for x in folders), "-lcudart_static", "-ldl", "-lrt")
+    return Toolchain(target, cxx, compiler, includes, linked, cuda_release=release)
 
 
 def _find_cutlass() -> Path:

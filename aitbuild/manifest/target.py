@@ -42,6 +42,11 @@ class CudaTarget(Schema):
     def wave_width(self) -> int:
         return 32
 
+    @property
+    def uses_ptx(self) -> bool:
+        """Whether the driver compiles the kernels on some GPU. Flags that name no sm_ give no machine code."""
+        return self.runs_on_later or not any("sm_" in flag for flag in self.flags)
+
 
 class RocmTarget(Schema):
     format: Literal[1]
