@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from aitbuild import __version__
+from aitbuild.codegen.cpu_features import feature_test
 from aitbuild.codegen.faults import Fault, faults_in, faults_of
 from aitbuild.codegen.program import Launch, Program
 from aitbuild.codegen.renderer import Scope, Symbols
@@ -40,6 +41,8 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         signature=signature,
         target_name=program.request.target_name,
         variants={launcher_name(number): (names[number], x.target) for number, x in enumerate(variants)},
+        is_x86=any(x.target.kind == "cpu" and x.target.machine == "x86_64" for x in variants),
+        feature_test=feature_test,
         embeds_weights=embeds_weights,
         program=program,
         state_bytes=sum(map(largest_bytes, program.states)),

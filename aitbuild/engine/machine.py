@@ -26,6 +26,23 @@ from aitbuild.manifest.target import (
     unknown_target,
 )
 
+# Of the CPU features whose names in GCC and in /proc/cpuinfo differ by more than punctuation.
+_LINUX_NAMES = {
+    "3dnowp": "3dnowext",
+    "bmi": "bmi1",
+    "cmpxchg8b": "cx8",
+    "cmpxchg16b": "cx16",
+    "fxsave": "fxsr",
+    "lzcnt": "abm",
+    "osxsave": "xsave",
+    "pclmul": "pclmulqdq",
+    "prfchw": "3dnowprefetch",
+    "rdrnd": "rdrand",
+    "sha": "sha_ni",
+    "shstk": "user_shstk",
+    "sse3": "pni",
+}
+
 
 @dataclass(frozen=True)
 class NamedTarget:
@@ -102,7 +119,7 @@ def obstacle(target: Target) -> str | None:
     if isinstance(target, CpuTarget):
         if target.machine != platform.machine():
             return f"this machine is {platform.machine()}, not {target.machine}"
-        lacking = [feature for feature in target.features if feature.replace(".", "_") not in _cpu_flags()]
+        lacking = [feature for feature in target.features if not _cpu_has(feature)]
         return f"this CPU lacks {lacking[0]}" if lacking else None
     if isinstance(target, RocmTarget):
         if not (architectures := amd_architectures()):
@@ -120,6 +137,11 @@ def _best(kind: str) -> NamedTarget | None:
     newest_first = (item for item in reversed(builtin_targets().items()) if item[0].startswith(f"{kind}:"))
     targets = (NamedTarget(name, read_target(path)) for name, path in newest_first)
     return next((target for target in targets if obstacle(target.spec) is None), None)
+
+
+def _cpu_has(feature: str) -> bool:
+    flags = _cpu_flags()
+    return feature.replace(".", "") in {flag.replace("_", "") for flag in flags} or _LINUX_NAMES.get(feature) in flags
 
 
 @cache
