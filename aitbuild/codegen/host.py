@@ -11,6 +11,7 @@ from aitbuild.codegen.faults import Fault, faults_in, faults_of
 from aitbuild.codegen.program import Launch, Program
 from aitbuild.codegen.renderer import Scope, Symbols
 from aitbuild.codegen.templates import render
+from aitbuild.codegen.workspace import explain_workspace
 from aitbuild.files import data_folder
 from aitbuild.ir.graph import Input, Node, Packed, State
 from aitbuild.ir.module import SizeCondition, dim_atom
@@ -45,6 +46,7 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         feature_test=feature_test,
         embeds_weights=embeds_weights,
         program=program,
+        arena_contents=explain_workspace(program),
         state_bytes=sum(map(largest_bytes, program.states)),
         stored_state_bytes=sum(map(largest_bytes, stored)),
         dim_numbers={dim.name: number for number, dim in enumerate(signature.dims)},

@@ -15,7 +15,7 @@
 namespace ait {
 namespace {
 
-thread_local char message[1024];
+thread_local char message[2048];
 
 template <class T>
 std::unique_ptr<T[]> make_array(int count) {
@@ -45,6 +45,16 @@ ait_status read_session_options(const ait_session_options* given, ait_session_op
     return fail(AIT_BAD_OPTION, "threads must be from 0 to 1024, not %d", options->threads);
   options->threads = backend::thread_count(options->threads);
   return AIT_OK;
+}
+
+// Adds to the last failure's message why the workspace has the size that it has.
+ait_status explain_workspace(ait_status status, const Program& program, size_t bytes, int threads) {
+  const size_t used = strlen(message), scratch = bytes - program.arena_bytes;
+  if (scratch > size_t(program.arena_bytes))
+    snprintf(message + used, sizeof message - used, ": most of it is scratch space for %d threads", threads);
+  else
+    snprintf(message + used, sizeof message - used, ": %s", program.arena_contents);
+  return status;
 }
 
 }  // namespace
@@ -175,10 +185,13 @@ ait_status session_create(Model* model, const ait_session_options* given, Sessio
   const size_t bytes = backend::workspace_bytes(model->program, options.threads);
   char* memory = static_cast<char*>(options.workspace);
   if (!memory) {
-    AIT_TRY(model->allocator.allocate(bytes, "the workspace", &session->memory));
+    const ait_status status = model->allocator.allocate(bytes, "the workspace", &session->memory);
+    if (status == AIT_OUT_OF_MEMORY) return explain_workspace(status, model->program, bytes, options.threads);
+    AIT_TRY(status);
     memory = session->memory.get();
   } else if (options.workspace_bytes < bytes) {
-    return fail(AIT_BAD_OPTION, "the workspace has %zu bytes, and %zu are needed", options.workspace_bytes, bytes);
+    fail(AIT_BAD_OPTION, "the workspace has %zu bytes, and %zu are needed", options.workspace_bytes, bytes);
+    return explain_workspace(AIT_BAD_OPTION, model->program, bytes, options.threads);
   } else if (reinterpret_cast<uintptr_t>(memory) % AIT_ALIGNMENT) {
     return fail(AIT_MISALIGNED, "the workspace is not aligned to %d bytes", AIT_ALIGNMENT);
   }

@@ -54,6 +54,7 @@ struct Program {
   const char* const* weights;  // null where they are in a file
   const char* weight_layout;   // a digest of how they are packed
   int64_t arena_bytes;         // it begins with the state
+  const char* arena_contents;  // for people: its largest tensors, and the dims that make them so
   int64_t stored_state_bytes;  // the state whose first value ends the weights; the rest starts at zero
   void (*output_shapes)(const int64_t* dims, ait_tensor* outputs);
   const char* (*broken_condition)(const int64_t* dims);  // null if the model was traced for these sizes
