@@ -8,8 +8,9 @@ from typing import Any
 from aitbuild import __version__
 from aitbuild.codegen.cpu_features import feature_test
 from aitbuild.codegen.faults import Fault, faults_in, faults_of
-from aitbuild.codegen.program import Launch, Program
+from aitbuild.codegen.program import Launch, Program, least_shared_bytes
 from aitbuild.codegen.renderer import Scope, Symbols
+from aitbuild.codegen.source import Source
 from aitbuild.codegen.templates import render
 from aitbuild.codegen.workspace import explain_workspace
 from aitbuild.files import data_folder
@@ -44,6 +45,7 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         variants={launcher_name(number): (names[number], x.target) for number, x in enumerate(variants)},
         is_x86=any(x.target.kind == "cpu" and x.target.machine == "x86_64" for x in variants),
         feature_test=feature_test,
+        shared_memory={launcher_name(number): least_shared_bytes(program, number) for number in range(len(variants))},
         embeds_weights=embeds_weights,
         program=program,
         arena_contents=explain_workspace(program),
@@ -64,14 +66,21 @@ def launcher(program: Program, variant: int) -> str:
 
     first_change = next((number for number, launch in enumerate(launches) if _changes_state(launch, program)), None)
 
+    def name_of(source: Source, launch: Launch) -> str:
+        if (fallback := launch.fallbacks.get(source)) is None:
+            return source.name
+        return f"(frame.shared_memory_bytes < {fallback.below_bytes} ? {fallback.source.name} : {source.name})"
+
     def call(number: int) -> str:
-        *small, (_, large) = launches[number].table
-        rows = symbols.size(rows_of(launches[number].kernel.spec))
-        kernel = "".join(f"{rows} <= {most} ? {source.name} : " for most, source in small) + large.name
+        launch = launches[number]
+        *small, (_, large) = launch.table
+        rows = symbols.size(rows_of(launch.kernel.spec))
+        kernel = "".join(f"{rows} <= {most} ? {name_of(source, launch)} : " for most, source in small)
+        kernel += name_of(large, launch)
         notice = "frame.begin_changing_state();\n" if number == first_change else ""
         return f"{notice}frame.launch({kernel}"
 
-    names = dict.fromkeys(source.name for launch in launches for _, source in launch.table)
+    names = dict.fromkeys(source.name for launch in launches for source in launch.sources)
     values = {"function": launcher_name(variant), "kernels": names, "stretches": _stretches(program, launches, call)}
     return render("launch.cpp", signature=program.module.signature, **values)
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from aitbuild.codegen import host
-from aitbuild.codegen.program import Program
+from aitbuild.codegen.program import Program, least_shared_bytes
 from aitbuild.codegen.templates import render
 from aitbuild.ir.graph import State
 from aitbuild.ir.module import describe_size
@@ -18,7 +18,7 @@ def plan_of(program: Program) -> Plan:
     untuned = []
     for number, (variant, launches) in enumerate(zip(program.request.variants, program.launches, strict=True)):
         for launch in launches:
-            for _, source in launch.table:
+            for source in launch.sources:
                 planned = kernels.setdefault(source.name, PlannedKernel(source.text, [], []))
                 planned.origins.extend(launch.kernel.origins)
                 planned.variants.extend({number} - {*planned.variants})
@@ -58,7 +58,7 @@ def _common_files(
 
 def metadata_of(program: Program) -> dict[str, Any]:
     request, signature = program.request, program.module.signature
-    return {
+    metadata = {
         "format": METADATA_FORMAT,
         "name": request.name,
         "target": request.target_name,
@@ -72,3 +72,7 @@ def metadata_of(program: Program) -> dict[str, Any]:
         "state": [node.op.name.removeprefix("model.") for node in program.states if isinstance(node.op, State)],
         "launches": len(program.schedule.kernels),
     }
+    if metadata["device"] == "cuda":
+        needs = {variant.name: least_shared_bytes(program, number) for number, variant in enumerate(request.variants)}
+        metadata["shared_memory_bytes"] = needs
+    return metadata

@@ -19,11 +19,13 @@ from aitbuild.passes import Optimised, optimise
 from aitbuild.passes.constants import states
 from aitbuild.passes.precision import Precision
 from aitbuild.schedule import dispatch
+from aitbuild.schedule.candidates import shared_bytes
 from aitbuild.schedule.kernels import Kernel, Schedule, schedule
 from aitbuild.schedule.memory import Arena, largest_bytes, plan_arena
 from aitbuild.schedule.specs import LoopSpec, Sizes, Spec, WinogradSpec
 
 _ADDRESSABLE_BYTES = 2**47
+_STATIC_SHARED_BYTES = 48 * 1024  # the most that a CUDA kernel can declare, which every GPU has
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,14 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Fallback:
+    """It takes a kernel's place on a GPU whose blocks have less shared memory than `below_bytes`."""
+
+    below_bytes: int
+    source: Source
+
+
+@dataclass(frozen=True)
 class Launch:
     kernel: Kernel
     generated: Generated
@@ -54,6 +64,19 @@ class Launch:
     def table(self) -> list[tuple[int | None, Source]]:
         """The dispatch table. Each source serves the calls with at most that many rows that no earlier one does."""
         return [(last_row, self.generated.write(candidate)) for last_row, candidate in dispatch.table(self.choices)]
+
+    @cached_property
+    def fallbacks(self) -> dict[Source, Fallback]:
+        write, spec = self.generated.write, self.kernel.spec
+        return {
+            write(x.chosen): Fallback(shared_bytes(x.chosen, spec), write(x.fallback))
+            for x in self.choices
+            if x.fallback
+        }
+
+    @property
+    def sources(self) -> list[Source]:
+        return [*(source for _, source in self.table), *(fallback.source for fallback in self.fallbacks.values())]
 
     @property
     def tensors(self) -> list[Node]:
@@ -114,6 +137,15 @@ def lower(module: Module, request: Request) -> Program:
     ]
     offsets = [0, *itertools.accumulate(map(largest_bytes, optimised.recipe.outputs))]
     return Program(request, module, optimised, steps, launches, state, arena, offsets)
+
+
+def least_shared_bytes(program: Program, variant: int) -> int:
+    """What an NVIDIA GPU must offer one block to run this variant; 0 for other machines."""
+    if program.request.variants[variant].target.kind != "cuda":
+        return 0
+    launches = program.launches[variant]
+    needs = (shared_bytes(x.fallback or x.chosen, launch.kernel.spec) for launch in launches for x in launch.choices)
+    return max([_STATIC_SHARED_BYTES, *needs])
 
 
 def _generate(spec: Spec, target: Target) -> Generated:

@@ -15,7 +15,7 @@ class CpuTarget(Schema):
     kind: Literal["cpu"]
     machine: Literal["x86_64", "aarch64"]
     flags: list[str]
-    features: list[Annotated[str, Field(pattern=r"^[a-z0-9.]+$")]] = []  # as __builtin_cpu_supports names them
+    features: list[Annotated[str, Field(pattern=r"^[a-z0-9.]+$")]] = []  # as GCC names them
     vector_bytes: Literal[16, 32, 64]
     tile_rows: int = Field(ge=1, le=14)  # the matmul's register tile
     tile_vectors: Literal[1, 2, 4]

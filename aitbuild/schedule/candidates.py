@@ -68,6 +68,20 @@ def candidates(spec: Spec, target: Target, sizes: Sizes) -> list[Candidate]:
     return []
 
 
+def shared_bytes(candidate: Candidate, spec: Spec) -> int:
+    """The most shared memory that a block of this CUDA kernel asks for when it is launched."""
+    if isinstance(candidate, Tiling):
+        return candidate.shared_bytes + (tilings.WGMMA_SPARE_BYTES if "wgmma" in candidate.unit else 0)
+    if not isinstance(candidate, AttentionBlock) or not isinstance(spec, AttentionSpec):
+        return 0
+    heads = (spec.head, int(spec.domain.columns))
+    if candidate.unit == "wgmma":  # rows are in parts of 128 bytes
+        pitch, value_pitch, spare = *(-(-size // 64) * 128 for size in heads), tilings.WGMMA_SPARE_BYTES
+    else:  # as AttentionShape in static/cuda/attention_mma.cuh counts it
+        pitch, value_pitch, spare = *(-(-size // 16) * 32 + 16 for size in heads), 0
+    return candidate.queries * pitch + 2 * candidate.keys * (pitch + value_pitch) + spare
+
+
 def chunk_width(domain: Domain, widest: int) -> int:
     """How many neighbouring columns a GPU thread takes at once."""
     return next(n for n in (8, 4, 2, 1) if n <= widest and is_multiple(domain.columns, n))
@@ -85,9 +99,7 @@ def _cuda_attention(spec: AttentionSpec, target: CudaTarget) -> list[AttentionBl
     head, value_head = (-(-size // 16) * 16 for size in (spec.head, int(spec.domain.columns)))
 
     def fits(block: AttentionBlock) -> bool:
-        """As AttentionShape in static/cuda/attention_mma.cuh counts it."""
-        pitch, value_pitch = 2 * head + 16, 2 * value_head + 16
-        return block.queries * pitch + 2 * block.keys * (pitch + value_pitch) <= target.shared_memory_bytes
+        return shared_bytes(block, spec) <= target.shared_memory_bytes
 
     key_counts = (64, 32, 128) if head + value_head <= 256 else (32,)
     blocks = [block for n in (64, 32, 16, 128) for keys in key_counts if fits(block := AttentionBlock(n, keys))]

@@ -8,12 +8,13 @@ from aitbuild.errors import UsageError
 from aitbuild.ir.index import Atom, Dim, Index
 from aitbuild.manifest.lock import Entry, Place, bucket_name, bucket_of
 from aitbuild.manifest.target import Target
-from aitbuild.schedule.candidates import Candidate, candidates, parameters_of
+from aitbuild.schedule.candidates import Candidate, candidates, parameters_of, shared_bytes
 from aitbuild.schedule.describing import describe
 from aitbuild.schedule.specs import Sizes, Spec
 from aitbuild.schedule.tilings import conditional
 
 _MOST_COMBINATIONS = 1024
+_SMALLEST_SHARED_BYTES = 99 * 1024  # that a block can have on any GPU after sm_80: sm_86, sm_89 and sm_120
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Choice:
     is_typical: bool
     candidates: Sequence[Candidate]  # the cost model's first
     locked: Candidate | None
+    fallback: Candidate | None  # for the target's later GPUs that have too little shared memory for the chosen one
 
     @property
     def chosen(self) -> Candidate:
@@ -66,7 +68,8 @@ def choose(spec: Spec, target: Target, samples: Samples, entries: Mapping[Place,
     for last_row, (sizes, is_typical) in sorted(calls.items()):
         place, ranked = (description, bucket_name(last_row)), candidates(spec, target, sizes)
         locked = _named_by(entries[place], ranked, target) if place in entries else None
-        choices.append(Choice(place, last_row, sizes, is_typical, ranked, locked))
+        fallback = _fallback_for(locked or ranked[0], ranked, spec, target)
+        choices.append(Choice(place, last_row, sizes, is_typical, ranked, locked, fallback))
     return choices
 
 
@@ -76,6 +79,12 @@ def table(choices: Sequence[Choice]) -> list[tuple[int | None, Candidate | None]
         return [(None, None)]
     changes = [(x.last_row, x.chosen) for x, following in itertools.pairwise(choices) if x.chosen != following.chosen]
     return [*changes, (None, choices[-1].chosen)]
+
+
+def _fallback_for(chosen: Candidate, ranked: Sequence[Candidate], spec: Spec, target: Target) -> Candidate | None:
+    if target.kind != "cuda" or not target.runs_on_later or shared_bytes(chosen, spec) <= _SMALLEST_SHARED_BYTES:
+        return None
+    return next((x for x in ranked if shared_bytes(x, spec) <= _SMALLEST_SHARED_BYTES), None)
 
 
 def _named_by(entry: Entry, known: Sequence[Candidate], target: Target) -> Candidate:

@@ -7,6 +7,7 @@ from aitbuild.ir.index import ONE, is_multiple
 from aitbuild.manifest.target import CudaTarget, GpuTarget
 from aitbuild.schedule.specs import MatmulSpec, Sizes
 
+WGMMA_SPARE_BYTES = 2048  # of shared memory, for barriers and alignment
 _STEP = 64  # depth of one stage of a tensor-core main loop
 # Of one multiprocessor. The cost model's figures are fitted to an H200's times on transformers and ResNet,
 # except MFMA's, which is an MI100's stated peak in float16.
@@ -130,7 +131,7 @@ def _wgmma(*shapes: tuple[int, int, int], **sharing: int) -> list[Tiling]:
 
 
 def _fitting(tilings: list[Tiling], target: GpuTarget) -> list[Tiling]:
-    return [tiling for tiling in tilings if tiling.shared_bytes + 2048 <= target.shared_memory_bytes]
+    return [tiling for tiling in tilings if tiling.shared_bytes + WGMMA_SPARE_BYTES <= target.shared_memory_bytes]
 
 
 def _cycles(tiling: Tiling, target: GpuTarget, *problem: int) -> float:

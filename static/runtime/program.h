@@ -26,6 +26,7 @@ struct Frame {
   int32_t* faults;
   int error;
   int known_faults = 0;  // how many of the flags can be read between launches: none on a GPU
+  int shared_memory_bytes = 0;  // that a block can have on this GPU
   bool is_stopped = false, has_changed_state = false;
 
   void begin_changing_state();  // stops the call if it has failed already
@@ -39,6 +40,7 @@ struct Variant {
   const char* architecture;  // of an AMD GPU
   int compute_capability;    // of an NVIDIA one
   bool runs_on_later;
+  int shared_memory_bytes;  // the least that a GPU must offer one block
   void (*launch)(Frame& frame);
 };
 
