@@ -76,6 +76,14 @@ class Channel:
         self._from.close()
         self._errors.close()
 
+    def leave_to_parent(self) -> None:
+        """In a forked child, whose requests would mix with the parent's."""
+        self._failure = (
+            f"the connection to {self.name} belongs to the process that this one was forked from; connect again"
+        )
+        self._to.close()
+        self._from.close()
+
     def _allow(self, seconds: float) -> None:
         self._timeout, self._deadline = seconds, time.monotonic() + seconds
 

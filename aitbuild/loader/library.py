@@ -2,13 +2,17 @@
 
 import ctypes
 import json
+import os
+import weakref
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from aitbuild.dtypes import MAX_RANK
 from aitbuild.errors import CallError, Error
 from aitbuild.loader.elf import model_name
+from aitbuild.loader.image import Image
+from aitbuild.loader.overwriting import OverwriteWatch
 
 
 class Tensor(ctypes.Structure):
@@ -39,20 +43,47 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "last_error": (c_char_p,),
     "metadata": (c_char_p,),
 }
-_versions: dict[Path, list[int]] = {}  # the inodes that each path has had when it was loaded
+
+# Models of the same file share one library, for as long as any of them lives.
+_loaded: "weakref.WeakValueDictionary[tuple[object, ...], Library]" = weakref.WeakValueDictionary()
+# These stay loaded. Unloading kernels at whatever moment a model is collected could break a graph capture.
+_gpu_libraries: "list[Library]" = []
 
 
 class Library:
     def __init__(self, path: Path) -> None:
-        name = model_name(path)
-        try:
-            handle = ctypes.CDLL(_fresh_spelling(path.absolute()))
-            self.functions: dict[str, Any] = {function: handle[f"{name}_{function}"] for function in _FUNCTIONS}
-        except (OSError, AttributeError) as error:
-            raise Error(f"cannot load {path}: {error}") from None
+        with _open(path) as file:
+            name = model_name(path, file)
+            try:
+                image = Image(path, file, f"{name}_session_create")
+                weakref.finalize(self, image.close).atexit = False
+                self.functions: dict[str, Any] = {x: image.handle[f"{name}_{x}"] for x in _FUNCTIONS}
+                self.watch = OverwriteWatch(path, file.fileno())
+            except (OSError, AttributeError) as error:
+                raise Error(f"cannot load {path}: {error}") from None
         for function, (result, *parameters) in _FUNCTIONS.items():
             self.functions[function].restype, self.functions[function].argtypes = result, parameters
         self.metadata: dict[str, Any] = json.loads(self.functions["metadata"]())
+        # The private copy cannot find the file beside the library by itself.
+        is_external = self.metadata["weights"] == "external"
+        self.external_weights = path.resolve().with_name(f"{name}.weights") if is_external else None
+        if self.metadata["device"] != "cpu":
+            _gpu_libraries.append(self)
+
+    @staticmethod
+    def shared(path: Path) -> "Library":
+        with _open(path) as file:
+            facts = os.fstat(file.fileno())
+        version = (path.resolve(), facts.st_dev, facts.st_ino, facts.st_size, facts.st_ctime_ns)
+        library = _loaded.get(version)
+        if library is None or library.watch.has_noticed():  # a file's times may be too coarse to tell
+            library = _loaded[version] = Library(path)
+        return library
+
+    def create_model(self, model: c_void_p, device: int = 0, weights: Path | None = None) -> None:
+        path = weights or self.external_weights
+        options = ModelOptions(ctypes.sizeof(ModelOptions), device, None if path is None else os.fsencode(path))
+        self.call("model_create", options, model)
 
     def call(self, function: str, *args: Any) -> None:
         if status := self.functions[function](*args):
@@ -61,9 +92,8 @@ class Library:
             raise error
 
 
-def _fresh_spelling(path: Path) -> str:
-    """dlopen gives the old library again for a path that it has seen, even after a rebuild."""
-    inodes, inode = _versions.setdefault(path, []), path.stat().st_ino
-    if inode not in inodes:
-        inodes.append(inode)
-    return f"{path.parent}{'/.' * (inodes.index(inode) + 1)}/{path.name}"
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}") from None

@@ -2,9 +2,7 @@
 
 import contextlib
 import ctypes
-import os
 import sys
-import threading
 import weakref
 from pathlib import Path
 from typing import Any
@@ -14,12 +12,13 @@ from aitbuild.errors import Error
 from aitbuild.files import PathLike
 from aitbuild.loader.buffers import Buffers, NumpyBuffers, TorchBuffers, is_torch_tensor
 from aitbuild.loader.calling import BaseModel
-from aitbuild.loader.library import Library, ModelOptions, SessionOptions, Tensor
+from aitbuild.loader.library import Library, SessionOptions, Tensor
+from aitbuild.loader.overwriting import OverwriteWatch
 
 
 def load(library: PathLike, *, threads: int = 0, device: int = 0, weights: PathLike | None = None) -> "Model":
     """Load a shared library that aitbuild built. `threads` is for a CPU (0: all cores), `device` for a GPU."""
-    return Model(Library(Path(library)), threads, device, weights)
+    return Model(Library.shared(Path(library)), threads, device, weights)
 
 
 class Model(BaseModel):
@@ -29,12 +28,12 @@ class Model(BaseModel):
         super().__init__(library.metadata)
         self._library = library
         self._gpu = None if library.metadata["device"] == "cpu" else device
-        self._lock = threading.Lock()
         self._stream: Any = None  # of the last call with torch tensors on a GPU
         self._model, self._session = ctypes.c_void_p(), ctypes.c_void_p()
         weakref.finalize(self, _destroy, library, self._model, self._session).atexit = False
-        path = None if weights is None else os.fsencode(weights)
-        library.call("model_create", ModelOptions(ctypes.sizeof(ModelOptions), device, path), self._model)
+        path = library.external_weights if weights is None else Path(weights)
+        library.create_model(self._model, device, path)
+        self._watch = _watch_weights(library, path) if self._gpu is None else None  # a GPU has its own copy
         library.call(
             "session_create", self._model, SessionOptions(ctypes.sizeof(SessionOptions), threads), self._session
         )
@@ -47,6 +46,7 @@ class Model(BaseModel):
             TorchBuffers(self._gpu, is_amd) if uses_torch else NumpyBuffers(self._library, self._model, on_gpu)
         )
         with self._lock, contextlib.closing(buffers):
+            self._check_weights()
             inputs = (Tensor * len(values))()
             for tensor, port, value in zip(inputs, self.signature.inputs, values, strict=True):
                 tensor.data, dtype, shape = buffers.input(port, value)
@@ -73,8 +73,13 @@ class Model(BaseModel):
 
     def reset(self) -> None:
         with self._lock:
+            self._check_weights()
             self._wait_for_torch()
             self._library.call("session_reset", self._session)
+
+    def _check_weights(self) -> None:
+        if self._watch:
+            self._watch.check()
 
     def _wait_for_torch(self) -> None:
         if self._stream is not None:
@@ -90,6 +95,16 @@ class Model(BaseModel):
             last.synchronize()
         elif not cuda.is_current_stream_capturing():
             self._stream.wait_stream(last)
+
+
+def _watch_weights(library: Library, path: Path | None) -> OverwriteWatch:
+    if path is None:
+        return library.watch
+    try:
+        with path.open("rb") as file:
+            return OverwriteWatch(path, file.fileno())
+    except (OSError, ValueError):
+        raise Error(f"{path} was removed or emptied while it was being loaded") from None
 
 
 def _destroy(library: Library, model: ctypes.c_void_p, session: ctypes.c_void_p) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import threading
 import weakref
 from collections.abc import Sequence
 from typing import Any, Self
@@ -32,7 +31,7 @@ class RemoteModel(BaseModel):
     """Call it with NumPy arrays. It has one session, so calls take turns."""
 
     def __init__(self, channel: Channel) -> None:
-        self._channel, self._lock = channel, threading.Lock()
+        self._channel = channel
         self.close = weakref.finalize(self, channel.close)
         try:
             super().__init__(json.loads(channel.ask("describe")))
@@ -69,6 +68,11 @@ class RemoteModel(BaseModel):
     def reset(self) -> None:
         with self._lock:
             self._channel.ask("reset")
+
+    def _enter_forked_child(self) -> None:
+        super()._enter_forked_child()
+        self.close.detach()
+        self._channel.leave_to_parent()
 
 
 def _array(entry: dict[str, Any], dtype: str) -> Array:

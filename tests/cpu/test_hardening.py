@@ -84,12 +84,14 @@ def test_loading_copies_no_weights(weights, tmp_path):
     built = build(tmp_path, module, [spec("float32", 1, 2048)], options={"weights": weights})
     # In a new process, since a copy could hide in memory that this one has freed. Each thread has scratch space.
     script = """
-        import re, sys, numpy
+        import glob, os, re, sys, numpy
         from aitbuild import load
         anonymous = lambda: int(re.search(r"RssAnon:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
         before = anonymous()
         model = load(sys.argv[1], threads=2)
-        print(int(model(numpy.ones((1, 2048), "float32"))[0, -1]), anonymous() - before)"""
+        copies = [x for x in glob.glob("/proc/self/fd/*") if "memfd:" in os.path.realpath(x)]  # of the library's code
+        copied = sum(os.stat(x).st_blocks * 512 for x in copies)
+        print(int(model(numpy.ones((1, 2048), "float32"))[0, -1]), anonymous() - before + copied)"""
     printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script), built.library])
     result, growth = map(int, printed.split())
     assert result == 2048 and growth < 8 << 20

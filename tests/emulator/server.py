@@ -43,7 +43,7 @@ def main():
     library, model, session = Library(Path(sys.argv[1])), ctypes.c_void_p(), ctypes.c_void_p()
     actions = {
         "open": lambda: (
-            library.call("model_create", None, model),
+            library.create_model(model),
             library.call("session_create", model, None, session),
         ),
         "run": lambda *arguments: run(library, model, session, *arguments),

@@ -25,7 +25,7 @@ class Session:
             "cpu" if self.library.metadata["device"] == "cpu" else "cuda"
         )  # which is torch's name for ROCm too
         self.model, self.session = ctypes.c_void_p(), ctypes.c_void_p()
-        self.library.call("model_create", None, self.model)
+        self.library.create_model(self.model)
         self.library.call(
             "session_create", self.model, SessionOptions(ctypes.sizeof(SessionOptions), threads), self.session
         )
