@@ -8,6 +8,7 @@
 #include "cpu/thread_pool.h"
 #include "runtime/cores.h"
 #include "runtime/status.h"
+#include "runtime/weights.h"
 
 namespace ait {
 
@@ -38,6 +39,8 @@ struct Workspace {
   bool has_changed_state = false;
 };
 
+ait_status check_process() { return AIT_OK; }
+
 ait_status choose_variant(const Program& program, int number, const Variant** variant) {
   if (number) return fail(AIT_BAD_OPTION, "a CPU library has no device %d", number);
   const char* feature = nullptr;
@@ -48,8 +51,9 @@ ait_status choose_variant(const Program& program, int number, const Variant** va
   return fail(AIT_UNSUPPORTED_CPU, "this CPU lacks %s, which the library was built to use", feature);
 }
 
-ait_status open(const Program& program, const Variant& variant, const Allocator&, const char* weights, Device** device) {
-  *device = new (std::nothrow) Device{program, variant, weights};
+ait_status open(const Program& program, const Variant& variant, const Allocator&, Weights& weights, Device** device) {
+  AIT_TRY(weights.map());
+  *device = new (std::nothrow) Device{program, variant, weights.data()};
   return *device ? AIT_OK : fail(AIT_OUT_OF_MEMORY, "the process is out of memory");
 }
 

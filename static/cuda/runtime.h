@@ -11,6 +11,7 @@
 namespace ait {
 
 using DeviceProperties = cudaDeviceProp;
+using Selection = CUcontext;  // what a thread works on
 
 struct Context {
   cudaStream_t stream;

@@ -1,13 +1,15 @@
 // The back end for CUDA and ROCm: weights and workspace on the device, and calls replayed as graphs.
 #include "runtime/backend.h"
 
+#include <pthread.h>
 #include <stdio.h>
 
 #include <memory>
 #include <new>
 
 #include "gpu/graph_cache.h"
-#include "gpu/vendor.h"
+#include "gpu/on_device.h"
+#include "gpu/upload.h"
 #include "runtime/allocator.h"
 #include "runtime/arguments.h"
 
@@ -30,24 +32,13 @@ using Stream = AIT_GPU(Stream_t);
 
 constexpr uintptr_t kAlignment = 16;  // which kernels take every buffer to have
 
-// Works on the model's device without disturbing the caller's choice of device, or a graph capture of theirs.
-class OnDevice {
- public:
-  explicit OnDevice(int number) : number_(number) {
-    (void)AIT_GPU(ThreadExchangeStreamCaptureMode)(&mode_);
-    if (AIT_GPU(GetDevice)(&before_) != AIT_GPU(Success)) before_ = number;
-    (void)AIT_GPU(SetDevice)(number);
-  }
+// A GPU's driver does not work in a child that was forked after it had started, and may hang there.
+bool is_forked_child = false;
 
-  ~OnDevice() {
-    if (before_ != number_) (void)AIT_GPU(SetDevice)(before_);
-    (void)AIT_GPU(ThreadExchangeStreamCaptureMode)(&mode_);
-  }
-
- private:
-  int number_, before_ = 0;
-  AIT_GPU(StreamCaptureMode) mode_ = AIT_GPU(StreamCaptureModeRelaxed);
-};
+void watch_for_forks() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, [] { is_forked_child = true; }); });
+}
 
 template <auto kRelease>
 struct Releaser {
@@ -59,7 +50,7 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>
 
 void release_flags(void* data) {
   const std::lock_guard<std::mutex> alone(capture_mutex);
-  vendor::release_flags(data);
+  vendor::release_pinned(data);
 }
 
 ait_status copy_and_wait(void* to, const void* from, size_t bytes) {
@@ -82,6 +73,7 @@ struct Device {
   const int number = allocator.device();
   const bool replays_graphs = vendor::replays_graphs();
   Context context = {};
+  int shared_memory_bytes = 0;
   Allocator::Block weights = {};
 };
 
@@ -103,6 +95,7 @@ struct Workspace {
     context.stream = stream;
     void* const* outputs = buffers.data() + program.info.input_count;
     Frame frame{&context, dims, buffers.data(), outputs, device.weights.get(), arena, faults.get(), 0};
+    frame.shared_memory_bytes = device.shared_memory_bytes;
     device.variant.launch(frame);
     return check(frame.error, "launching a kernel");
   }
@@ -132,31 +125,47 @@ struct Workspace {
   }
 };
 
+ait_status check_process() {
+  if (!is_forked_child) return AIT_OK;
+  return fail(AIT_DEVICE_ERROR, "this process was forked from one that had used the GPU, so it cannot; start it by exec");
+}
+
+static ait_status check_variant(const Program& program, const Variant& variant, int number) {
+  AIT_TRY(vendor::check_architecture(variant, program.info.target, number));
+  int available = 0;
+  AIT_TRY(vendor::most_shared_memory(number, &available));
+  if (variant.shared_memory_bytes <= available) return AIT_OK;
+  return fail(AIT_WRONG_DEVICE, "the kernels for %s need %d bytes of shared memory for a block, and GPU %d has %d; "
+              "build for that GPU's own target", variant.target, variant.shared_memory_bytes, number, available);
+}
+
 ait_status choose_variant(const Program& program, int number, const Variant** variant) {
+  watch_for_forks();
   int count = 0;
   AIT_TRY(check(AIT_GPU(GetDeviceCount)(&count), vendor::kNoDevice));
   if (number < 0 || number >= count)
     return fail(AIT_NO_DEVICE, "there is no GPU %d: this machine has %d", number, count);
   ait_status status = AIT_WRONG_DEVICE;
   for (int i = 0; i < program.variants.count && status == AIT_WRONG_DEVICE; ++i)
-    status = vendor::check_architecture(*(*variant = &program.variants[i]), program.info.target, number);
+    status = check_variant(program, *(*variant = &program.variants[i]), number);
   return status;
 }
 
-ait_status open(const Program& program, const Variant& variant, const Allocator& allocator, const char* weights,
-                Device** result) {
+ait_status open(const Program& program, const Variant& variant, const Allocator& allocator, Weights& weights, Device** result) {
   const OnDevice on(allocator.device());
+  AIT_TRY(on.status());
   std::unique_ptr<Device> device(new (std::nothrow) Device{program, variant, allocator});
   if (!device) return fail(AIT_OUT_OF_MEMORY, "the process is out of memory");
   AIT_TRY(vendor::describe(device->number, &device->context));
+  AIT_TRY(vendor::most_shared_memory(device->number, &device->shared_memory_bytes));
   AIT_TRY(allocator.allocate(program.info.weight_bytes, "the weights", &device->weights));
-  AIT_TRY(copy_and_wait(device->weights.get(), weights, program.info.weight_bytes));
+  AIT_TRY(upload(device->number, weights, device->weights.get(), program.info.weight_bytes));
   *result = device.release();
   return AIT_OK;
 }
 
 void close(Device* device) {
-  if (!device) return;
+  if (!device || is_forked_child) return;
   const OnDevice on(device->number);
   delete device;
 }
@@ -172,6 +181,7 @@ size_t workspace_bytes(const Program& program, int) { return program.arena_bytes
 
 ait_status create(Device& device, int, char* memory, bool is_borrowed, Workspace** result) try {
   const OnDevice on(device.number);
+  AIT_TRY(on.status());
   std::unique_ptr<Workspace> workspace(new Workspace{device, memory});
   if (is_borrowed || device.program.info.state_bytes) {
     AIT_GPU(Event_t) event = nullptr;
@@ -180,7 +190,7 @@ ait_status create(Device& device, int, char* memory, bool is_borrowed, Workspace
   }
   const int flags = device.program.faults.count + 1;
   void* faults = nullptr;
-  AIT_TRY(check(vendor::allocate_flags(&faults, flags * sizeof(int32_t)), "allocating the workspace"));
+  AIT_TRY(check(vendor::allocate_pinned(&faults, flags * sizeof(int32_t)), "allocating the workspace"));
   workspace->faults.reset(static_cast<int32_t*>(faults));
   std::fill_n(workspace->faults.get(), flags, 0);
   Stream stream = nullptr;
@@ -193,7 +203,7 @@ ait_status create(Device& device, int, char* memory, bool is_borrowed, Workspace
 }
 
 void destroy(Workspace* workspace) {
-  if (!workspace) return;
+  if (!workspace || is_forked_child) return;
   const OnDevice on(workspace->device.number);
   if (workspace->last_call) (void)AIT_GPU(EventSynchronize)(workspace->last_call.get());
   delete workspace;
@@ -203,6 +213,7 @@ void destroy(Workspace* workspace) {
 // break a capture on another thread.
 ait_status reset(Workspace& workspace) {
   const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
   const Program& program = workspace.program;
   const int64_t stored = program.stored_state_bytes, zeros = program.info.state_bytes - stored;
   const Stream stream = workspace.own_stream.get();
@@ -216,6 +227,7 @@ ait_status reset(Workspace& workspace) {
 // largest sizes, because the caller's own graphs may hold its address.
 ait_status run(Workspace& workspace, const Call& call, void* handle) {
   const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
   const auto stream = static_cast<Stream>(handle);
   const Program& program = workspace.program;
   for (int i = 0; i < workspace.buffer_count; ++i) {
@@ -242,6 +254,7 @@ ait_status run(Workspace& workspace, const Call& call, void* handle) {
 
 ait_status wait(Workspace& workspace, void* stream) {
   const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
   return check(AIT_GPU(StreamSynchronize)(static_cast<Stream>(stream)), "waiting for the stream");
 }
 
@@ -252,10 +265,11 @@ bool may_have_changed_state(const Workspace& workspace) { return workspace.progr
 void* allocate(int device, size_t bytes) {
   const OnDevice on(device);
   void* data = nullptr;
-  return check(AIT_GPU(Malloc)(&data, bytes), "allocating") ? nullptr : data;
+  return check(on.error() ? on.error() : AIT_GPU(Malloc)(&data, bytes), "allocating") ? nullptr : data;
 }
 
 void release(int device, void* data) {
+  if (is_forked_child) return;
   const OnDevice on(device);
   const std::lock_guard<std::mutex> alone(capture_mutex);
   (void)AIT_GPU(Free)(data);
@@ -263,6 +277,7 @@ void release(int device, void* data) {
 
 ait_status copy(int device, void* to, const void* from, size_t bytes) {
   const OnDevice on(device);
+  AIT_TRY(on.status());
   return copy_and_wait(to, from, bytes);
 }
 

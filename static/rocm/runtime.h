@@ -10,6 +10,7 @@
 namespace ait {
 
 using DeviceProperties = hipDeviceProp_t;
+using Selection = int;  // what a thread works on: a device
 
 struct Context {
   hipStream_t stream;

@@ -20,10 +20,22 @@ ait_status check_architecture(const Variant& variant, const char* all_targets, i
   return fail(AIT_WRONG_DEVICE, "the library was built for %s, and GPU %d is %s", all_targets, number, found);
 }
 
+ait_status most_shared_memory(int number, int* bytes) {
+  return check(hipDeviceGetAttribute(bytes, hipDeviceAttributeMaxSharedMemoryPerBlock, number), "querying the GPU");
+}
+
 ait_status describe(int number, Context* context) {
   return check(hipDeviceGetAttribute(&context->multiprocessors, hipDeviceAttributeMultiprocessorCount, number),
                "querying the GPU");
 }
+
+// HIP only notes a thread's device, and makes nothing on it.
+hipError_t select_device(int number, Selection* before) {
+  const hipError_t error = hipGetDevice(before);
+  return error ? error : hipSetDevice(number);
+}
+
+void restore(Selection before) { (void)hipSetDevice(before); }
 
 // HIP 5 warns that its graphs may have outstanding issues, so there kernels are launched one by one.
 bool replays_graphs() {
@@ -38,10 +50,10 @@ void destroy_graph(hipGraphExec_t graph) {
 }
 
 // Without the second flag, an environment variable decides whether the GPU may cache the writes.
-hipError_t allocate_flags(void** data, size_t bytes) {
+hipError_t allocate_pinned(void** data, size_t bytes) {
   return hipHostMalloc(data, bytes, hipHostMallocMapped | hipHostMallocCoherent);
 }
 
-void release_flags(void* data) { (void)hipHostFree(data); }
+void release_pinned(void* data) { (void)hipHostFree(data); }
 
 }  // namespace ait::vendor

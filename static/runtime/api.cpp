@@ -10,12 +10,24 @@
 
 #include "runtime/allocator.h"
 #include "runtime/arguments.h"
-#include "runtime/mapped_weights.h"
+#include "runtime/weights.h"
 
 namespace ait {
 namespace {
 
 thread_local char message[2048];
+
+constexpr Fault kForked{AIT_STATE_SPOILED, "the process was forked"};
+
+// Sets a flag for as long as it lives.
+class Busy {
+ public:
+  explicit Busy(std::atomic<bool>& flag) : flag_(flag) { flag_ = true; }
+  ~Busy() { flag_ = false; }
+
+ private:
+  std::atomic<bool>& flag_;
+};
 
 template <class T>
 std::unique_ptr<T[]> make_array(int count) {
@@ -64,7 +76,7 @@ struct ait_model {
   const ait::Program& program;
   const ait::Variant& variant;
   const ait::Allocator allocator;
-  ait::MappedWeights file = {};
+  ait::Weights weights{program};
   ait::backend::Device* device = nullptr;
   std::atomic<int> owners{1};  // the caller, and each session
 
@@ -83,9 +95,21 @@ struct ait_session {
   ait::backend::Workspace* workspace = nullptr;
   const ait::Fault* unreported = nullptr;
   const ait::Fault* spoiler = nullptr;  // of the state, until a reset
+  std::atomic<bool> is_busy{false};     // during a call that writes the workspace
 
   explicit ait_session(ait_model* shared) : model(shared, ait::model_destroy) { ++shared->owners; }
   ~ait_session() { ait::backend::destroy(workspace); }
+
+  // A forked child may inherit a session in the middle of another thread's call, which never ends there.
+  ait_status prepare() {
+    AIT_TRY(ait::backend::check_process());
+    if (!is_busy || !ait::backend::kIsHost) return AIT_OK;
+    is_busy = false;
+    memset(ait::backend::faults(*workspace), 0, program.faults.count * sizeof(int32_t));
+    unreported = nullptr;
+    if (program.info.state_bytes) spoiler = &ait::kForked;
+    return AIT_OK;
+  }
 
   // The earliest fault that a kernel has flagged. On a GPU, kernels may still be running.
   const ait::Fault* flagged() const {
@@ -146,15 +170,13 @@ ait_status model_create(const Program& program, const ait_model_options* given, 
   AIT_TRY(read_options(given, &options));
   if (!options.allocator.allocate != !options.allocator.release)
     return fail(AIT_BAD_OPTION, "an allocator needs both allocate and release");
+  AIT_TRY(backend::check_process());
   const Variant* variant;
   AIT_TRY(backend::choose_variant(program, options.device, &variant));
   std::unique_ptr<Model> model(new (std::nothrow) Model{program, *variant, {options.device, options.allocator}});
   if (!model) return out_of_memory();
-  const bool is_in_file = options.weights_path || !program.weights;
-  if (is_in_file) AIT_TRY(model->file.open(program, options.weights_path));
-  const char* weights = is_in_file ? model->file.data() : *program.weights;
-  AIT_TRY(backend::open(program, *variant, model->allocator, weights, &model->device));
-  if (!backend::kIsHost) model->file.close();
+  AIT_TRY(model->weights.open(options.weights_path));
+  AIT_TRY(backend::open(program, *variant, model->allocator, model->weights, &model->device));
   *result = model.release();
   return AIT_OK;
 }
@@ -178,6 +200,7 @@ ait_status session_create(Model* model, const ait_session_options* given, Sessio
   AIT_TRY(require(result, "session"));
   *result = nullptr;
   AIT_TRY(require(model, "model"));
+  AIT_TRY(backend::check_process());
   ait_session_options options;
   AIT_TRY(read_session_options(given, &options));
   std::unique_ptr<Session> session(new (std::nothrow) Session(model));
@@ -206,13 +229,16 @@ void session_destroy(Session* session) { delete session; }
 
 ait_status session_check(Session* session, void* stream) {
   AIT_TRY(require(session, "session"));
+  AIT_TRY(session->prepare());
   AIT_TRY(backend::wait(*session->workspace, stream));
   return session->take_faults();
 }
 
 ait_status session_reset(Session* session) {
   AIT_TRY(require(session, "session"));
+  AIT_TRY(session->prepare());
   if (!session->program.info.state_bytes) return AIT_OK;
+  const Busy busy(session->is_busy);
   AIT_TRY(backend::reset(*session->workspace));
   session->collect_faults();  // which the next check still reports
   session->spoiler = nullptr;
@@ -230,6 +256,7 @@ ait_status output_shapes(const Model* model, const ait_tensor* inputs, int32_t i
 ait_status run(Session* session, const ait_tensor* inputs, int32_t input_count, const ait_tensor* outputs,
                int32_t output_count, void* stream) {
   AIT_TRY(require(session, "session"));
+  AIT_TRY(session->prepare());
   const Program& program = session->program;
   AIT_TRY(infer(program, {inputs, input_count}, session->dims.get(), session->expected.get()));
   AIT_TRY(check_outputs(program, {outputs, output_count}, session->expected.get()));
@@ -241,6 +268,7 @@ ait_status run(Session* session, const ait_tensor* inputs, int32_t input_count, 
   const backend::Call call{session->dims.get(), session->buffers.get(), session->bytes.get()};
   AIT_TRY(check_buffers(program, call.buffers, call.bytes));
   AIT_TRY(session->check_state());
+  const Busy busy(session->is_busy);
   AIT_TRY(backend::run(*session->workspace, call, stream));
   return backend::kIsHost ? session->take_faults() : AIT_OK;
 }
@@ -249,6 +277,7 @@ ait_status memory_allocate(const Model* model, size_t bytes, void** data) {
   AIT_TRY(require(data, "data"));
   *data = nullptr;
   AIT_TRY(require(model, "model"));
+  AIT_TRY(backend::check_process());
   Allocator::Block block;
   if (bytes) AIT_TRY(model->allocator.allocate(bytes, "a buffer", &block));
   *data = block.release();
@@ -264,6 +293,7 @@ ait_status memory_copy(const Model* model, void* to, const void* from, size_t by
   if (!bytes) return AIT_OK;
   AIT_TRY(require(to, "to"));
   AIT_TRY(require(from, "from"));
+  AIT_TRY(backend::check_process());
   return backend::copy(model->allocator.device(), to, from, bytes);
 }
 

@@ -5,7 +5,8 @@
 
 namespace ait {
 class Allocator;
-}
+class Weights;
+}  // namespace ait
 
 namespace ait::backend {
 
@@ -21,9 +22,9 @@ struct Call {
 // If so, `run` has finished, and its faults are known, when it returns; and the weights are read where they lie.
 extern const bool kIsHost;
 
+ait_status check_process();  // fails if this process cannot use the device at all
 ait_status choose_variant(const Program& program, int number, const Variant** variant);
-ait_status open(const Program& program, const Variant& variant, const Allocator& allocator, const char* weights,
-                Device** device);
+ait_status open(const Program& program, const Variant& variant, const Allocator& allocator, Weights& weights, Device** device);
 void close(Device* device);
 void name_device(int number, char* name, size_t capacity);  // as its maker does; unchanged if that is unknown
 

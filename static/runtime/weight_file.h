@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "runtime/crc32.h"
+#include "runtime/pieces.h"
 #include "runtime/status.h"
 
 namespace ait {
@@ -18,41 +20,53 @@ struct WeightHeader {
 };
 constexpr size_t kWeightHeaderBytes = 4096;
 
-// As zlib's, eight bytes at a time.
-inline uint32_t crc32(const char* data, size_t size) {
-  uint32_t tables[8][256];
-  for (uint32_t byte = 0; byte < 256; ++byte) {
-    uint32_t value = byte;
-    for (int bit = 0; bit < 64; ++bit) {
-      value = value >> 1 ^ (value & 1 ? 0xEDB88320 : 0);
-      if (bit % 8 == 7) tables[bit / 8][byte] = value;
-    }
+// Its parts come in order: the header, then each byte of the weights once, then `finish`.
+class WeightCheck {
+ public:
+  // `start` holds the header, unless the file is too short for one.
+  ait_status check_header(const char* start, size_t file_size, const char* path) {
+    path_ = path;
+    if (file_size >= kWeightHeaderBytes) memcpy(&header_, start, sizeof header_);
+    if (memcmp(header_.magic, "AITWEIGH", 8)) return fail(AIT_BAD_WEIGHTS, "%s is not a weights file of aitbuild", path);
+    if (header_.format != 1)
+      return fail(AIT_WRONG_WEIGHTS, "%s has format %" PRIu32 ", and this library reads format 1", path, header_.format);
+    if (header_.bytes != file_size - kWeightHeaderBytes) return fail(AIT_BAD_WEIGHTS, "%s is cut short or too long", path);
+    constexpr size_t kChecked = offsetof(WeightHeader, bytes);
+    checksum_.add(start + kChecked, kWeightHeaderBytes - kChecked, header_.bytes);
+    return AIT_OK;
   }
-  uint32_t crc = ~0u;
-  for (; size >= 8; data += 8, size -= 8) {
-    uint64_t word;
-    memcpy(&word, data, 8);
-    word ^= crc, crc = 0;
-#pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) crc ^= tables[7 - i][uint8_t(word >> 8 * i)];
-  }
-  for (; size; ++data, --size) crc = crc >> 8 ^ tables[0][uint8_t(crc ^ *data)];
-  return ~crc;
-}
 
-inline ait_status check_weight_file(const char* data, size_t size, const char* path, const char* layout, uint64_t bytes) {
-  WeightHeader header = {};
-  if (size >= kWeightHeaderBytes) memcpy(&header, data, sizeof header);
-  if (memcmp(header.magic, "AITWEIGH", 8)) return fail(AIT_BAD_WEIGHTS, "%s is not a weights file of aitbuild", path);
-  if (header.format != 1)
-    return fail(AIT_WRONG_WEIGHTS, "%s has format %" PRIu32 ", and this library reads format 1", path, header.format);
-  if (header.bytes != size - kWeightHeaderBytes) return fail(AIT_BAD_WEIGHTS, "%s is cut short or too long", path);
-  constexpr size_t kChecked = offsetof(WeightHeader, bytes);
-  if (header.checksum != crc32(data + kChecked, size - kChecked))
-    return fail(AIT_BAD_WEIGHTS, "%s is damaged: its checksum does not match", path);
-  if (header.bytes != bytes || memcmp(header.layout, layout, sizeof header.layout))
-    return fail(AIT_WRONG_WEIGHTS, "%s was packed for another model, target or precision than this library's", path);
-  return AIT_OK;
-}
+  bool is_packed_for(const char* layout, uint64_t bytes) const {
+    return header_.bytes == bytes && !memcmp(header_.layout, layout, sizeof header_.layout);
+  }
+
+  // Any thread may call it.
+  void add(const char* data, Pieces::Piece piece) {
+    checksum_.add(data, piece.size, header_.bytes - piece.offset - piece.size);
+  }
+
+  void add_all(const char* weights) {
+    Pieces pieces(header_.bytes);
+    pieces.share([&] {
+      while (const Pieces::Piece piece = pieces.take()) {
+        populate(weights + piece.offset, piece.size);
+        add(weights + piece.offset, piece);
+      }
+    });
+  }
+
+  ait_status finish(const char* layout, uint64_t bytes) const {
+    if (header_.checksum != checksum_.value())
+      return fail(AIT_BAD_WEIGHTS, "%s is damaged: its checksum does not match", path_);
+    if (!is_packed_for(layout, bytes))
+      return fail(AIT_WRONG_WEIGHTS, "%s was packed for another model, target or precision than this library's", path_);
+    return AIT_OK;
+  }
+
+ private:
+  WeightHeader header_ = {};
+  crc::Checksum checksum_;
+  const char* path_ = nullptr;
+};
 
 }  // namespace ait

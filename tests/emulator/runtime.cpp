@@ -1,5 +1,6 @@
 // The part of HIP's or CUDA's runtime that a library uses, as the vendor's own header declares it.
 // Device memory is the heap, so AddressSanitizer knows the bounds of every buffer.
+#include <malloc.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include <chrono>
 #include <vector>
 
+#include "driver.h"
 #include "gpu/runtime.h"
 #include "lanes.h"
 
@@ -35,7 +37,29 @@ Error give(T* to, Value value) {
   return kOk;
 }
 
+Error select(int number) {
+  emulator::current_context = &emulator::primary_contexts[number];
+  emulator::current_context->exists = true;
+  return kOk;
+}
+
+// As CUDA's runtime does, it takes GPU 0 if the thread has no context.
+Error use_context() {
+  if (!emulator::current_context) select(0);
+  ++emulator::current_context->uses;
+  return kOk;
+}
+
+// Of the NVIDIA GPU that EMULATED_GPU names. Anything else is an A100.
+int compute_capability() {
+  const char* name = getenv("EMULATED_GPU");
+  return name && !strncmp(name, "sm_", 3) ? atoi(name + 3) : 80;
+}
+
+size_t most_shared_bytes() { return compute_capability() == 80 ? 163 << 10 : 99 << 10; }
+
 Error allocate(void** data, size_t bytes) {
+  use_context();
   if (posix_memalign(data, 256, bytes)) return AIT_GPU(ErrorMemoryAllocation);
   memset(*data, 0xFF, std::min<size_t>(bytes, 64 << 20));  // NaN, for a kernel that reads what nothing wrote
   return kOk;
@@ -44,6 +68,8 @@ Error allocate(void** data, size_t bytes) {
 }  // namespace
 
 int emulator::launch(void* stream, const Grid& grid, Body* body, const void* arguments, size_t bytes) {
+  use_context();
+  if (grid.shared_bytes > most_shared_bytes()) return AIT_GPU(ErrorInvalidValue);
   const char* start = static_cast<const char*>(arguments);
   if (Graph* graph = capture_of(stream)) graph->push_back({grid, body, {start, start + bytes}});
   else run_grid(grid, body, arguments);
@@ -52,9 +78,9 @@ int emulator::launch(void* stream, const Grid& grid, Body* body, const void* arg
 
 extern "C" {
 
-Error AIT_GPU(GetDeviceCount)(int* count) { return give(count, 1); }
-Error AIT_GPU(GetDevice)(int* number) { return give(number, 0); }
-Error AIT_GPU(SetDevice)(int) { return kOk; }
+Error AIT_GPU(GetDeviceCount)(int* count) { return give(count, emulator::kGpus); }
+Error AIT_GPU(GetDevice)(int* number) { return give(number, emulator::current_context ? emulator::current_context->device : 0); }
+Error AIT_GPU(SetDevice)(int number) { return select(number); }
 Error AIT_GPU(DeviceSynchronize)() { return kOk; }
 Error AIT_GPU(GetLastError)() { return kOk; }
 const char* AIT_GPU(GetErrorString)(Error) { return "an emulated error"; }
@@ -64,7 +90,7 @@ Error AIT_GPU(Free)(void* data) { return free(data), kOk; }
 Error AIT_GPU(MemsetAsync)(void* to, int value, size_t bytes, Stream) { return memset(to, value, bytes), kOk; }
 Error AIT_GPU(Memcpy)(void* to, const void* from, size_t bytes, AIT_GPU(MemcpyKind)) { return memcpy(to, from, bytes), kOk; }
 Error AIT_GPU(MemcpyAsync)(void* to, const void* from, size_t bytes, AIT_GPU(MemcpyKind), Stream) {
-  return memcpy(to, from, bytes), kOk;
+  return memcpy(to, from, bytes), use_context();
 }
 
 static Clock::time_point& time_of(AIT_GPU(Event_t) event) { return *reinterpret_cast<Clock::time_point*>(event); }
@@ -76,10 +102,10 @@ Error AIT_GPU(EventElapsedTime)(float* milliseconds, AIT_GPU(Event_t) start, AIT
   return *milliseconds = std::chrono::duration<float, std::milli>(time_of(end) - time_of(start)).count(), kOk;
 }
 
-Error AIT_GPU(StreamCreateWithFlags)(Stream* stream, unsigned) { return give(stream, new Graph*()); }
+Error AIT_GPU(StreamCreateWithFlags)(Stream* stream, unsigned) { return give(stream, new Graph*()), use_context(); }
 Error AIT_GPU(StreamDestroy)(Stream stream) { return delete reinterpret_cast<Graph**>(stream), kOk; }
-Error AIT_GPU(StreamSynchronize)(Stream) { return kOk; }
-Error AIT_GPU(ThreadExchangeStreamCaptureMode)(AIT_GPU(StreamCaptureMode)*) { return kOk; }
+Error AIT_GPU(StreamSynchronize)(Stream) { return use_context(); }
+Error AIT_GPU(ThreadExchangeStreamCaptureMode)(AIT_GPU(StreamCaptureMode)*) { return use_context(); }
 
 Error AIT_GPU(StreamIsCapturing)(Stream stream, AIT_GPU(StreamCaptureStatus)* status) {
   return give(status, capture_of(stream) ? AIT_GPU(StreamCaptureStatusActive) : AIT_GPU(StreamCaptureStatusNone));
@@ -122,18 +148,37 @@ Error hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
 
 #else
 
-Error cudaHostAlloc(void** data, size_t bytes, unsigned) { return allocate(data, bytes); }
-Error cudaFreeHost(void* data) { return free(data), kOk; }
+Error cudaHostAlloc(void** data, size_t bytes, unsigned) {
+  const Error error = allocate(data, bytes);
+  if (!error) emulator::pinned_bytes += malloc_usable_size(*data);
+  emulator::most_pinned_bytes = std::max<size_t>(emulator::most_pinned_bytes, emulator::pinned_bytes);
+  return error;
+}
+
+Error cudaFreeHost(void* data) {
+  emulator::pinned_bytes -= malloc_usable_size(data);
+  return free(data), kOk;
+}
 
 Error cudaGetDeviceProperties(cudaDeviceProp* properties, int) { return strcpy(properties->name, "an emulated GPU"), kOk; }
 
 Error cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
-  return give(value, attribute == cudaDevAttrComputeCapabilityMinor ? 0 : 8);
+  switch (attribute) {
+    case cudaDevAttrComputeCapabilityMajor: return give(value, compute_capability() / 10);
+    case cudaDevAttrComputeCapabilityMinor: return give(value, compute_capability() % 10);
+    case cudaDevAttrMaxSharedMemoryPerBlockOptin: return give(value, most_shared_bytes());
+    default: return give(value, 8);
+  }
 }
 
-Error cudaGetDriverEntryPointByVersion(const char*, void** function, unsigned, unsigned long long,
+static CUresult get_context(emulator::Context** context) { return *context = emulator::current_context, CUDA_SUCCESS; }
+static CUresult set_context(emulator::Context* context) { return emulator::current_context = context, CUDA_SUCCESS; }
+
+Error cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,
                                        cudaDriverEntryPointQueryResult*) {
-  return give(function, nullptr);
+  if (!strcmp(name, "cuCtxGetCurrent")) return give(function, get_context);
+  if (!strcmp(name, "cuCtxSetCurrent")) return give(function, set_context);
+  return give(function, abort);  // no emulated kernel has a tensor map
 }
 
 #endif

@@ -28,6 +28,13 @@ def build_lookup(folder, target, precision=None, table=TABLE, **keys):
     return build(folder, module, INPUTS, {"n": 5000}, target, precision, **keys)
 
 
+def build_table(folder, target, rows, **keys):
+    """An embedding with a kilobyte in each row, and no two numbers alike. Gives the library and the table."""
+    table = torch.arange(rows * 256, dtype=torch.int32).view(rows, 256)
+    module, inputs = Function(lambda w, ids: w.table[ids], table=table), [spec("int64", "n", values=(0, 9))]
+    return build(folder, module, inputs, {"n": 5000}, target, **keys), table
+
+
 def compile_program(name, built, *flags, static=False):
     library, program = built.prefix / "lib", built.work / name
     linking = [library / "libmodel.a", "-ldl"] if static else [f"-L{library}", f"-Wl,-rpath,{library}", "-lmodel"]
