@@ -1,6 +1,7 @@
 """NumPy arrays of every element type, and files of them."""
 
 import json
+import mmap
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -44,7 +45,13 @@ class MappedArrays:
         if end - start < _LEAST_MAPPED_BYTES:
             data = np.fromfile(self._path, np.uint8, end - start, offset=self._start + start)
         else:
-            data = np.asarray(np.memmap(self._path, np.uint8, "r", self._start + start, end - start))
+            page, margin = divmod(self._start + start, mmap.PAGESIZE)
+            flags = mmap.MAP_SHARED | mmap.MAP_POPULATE  # which is quicker than a fault for each page
+            with self._path.open("rb") as file:
+                pages = mmap.mmap(
+                    file.fileno(), margin + end - start, flags, mmap.PROT_READ, offset=page * mmap.PAGESIZE
+                )
+            data = np.frombuffer(pages, np.uint8, offset=margin)
         return data.view(numpy_type(BY_NAME[_TYPE_NAMES[entry["dtype"]]])).reshape(entry["shape"])
 
 

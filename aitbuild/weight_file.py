@@ -3,7 +3,6 @@
 import struct
 import zlib
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from aitbuild.files import replacing
@@ -14,6 +13,8 @@ _START = struct.Struct("<8sII")  # the magic, the format, and the checksum of al
 
 
 def write_weight_file(path: Path, pieces: Iterable[memoryview], size: int, layout: str) -> None:
+    from concurrent.futures import ThreadPoolExecutor  # a build with nothing to do should not pay for it
+
     header = struct.pack("<Q64s", size, layout.encode()).ljust(_HEADER_BYTES - _START.size, b"\0")
     with replacing(path) as temporary, temporary.open("wb") as file, ThreadPoolExecutor(1) as summing:
         file.seek(_START.size)

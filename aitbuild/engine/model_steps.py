@@ -1,10 +1,6 @@
-"""The steps that run aitbuild's compiler: plan and pack."""
+"""The step that runs aitbuild's compiler, and the facts that other steps share with it."""
 
 import os
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aitbuild import __version__, export_files
@@ -15,7 +11,6 @@ from aitbuild.engine.step import Step
 from aitbuild.files import PACKAGE, data_folder, write_text
 from aitbuild.manifest.document import suggestion
 from aitbuild.origins import read_origins
-from aitbuild.weight_object import write_weight_object
 
 if TYPE_CHECKING:
     from aitbuild.codegen.program import Program
@@ -94,46 +89,6 @@ def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
         | {"the tuning lock": repr(tuned)},
         target=target.folder_name,
     )
-
-
-def pack_into_file(job: Job, target: NamedTarget, layout: str, code: dict[str, str]) -> Step:
-    output = job.folders.work_for(target) / job.folders.published(target)["weights"].name
-
-    def write(pieces: Iterable[memoryview], size: int) -> None:
-        from aitbuild.weight_file import write_weight_file  # slow to import
-
-        write_weight_file(output, pieces, size, layout)
-
-    return _pack_step(job, target, output, write, {}, code)
-
-
-def pack_into_object(job: Job, target: NamedTarget, embed: Step, code: dict[str, str]) -> Step:
-    """`embed` makes the object with no weights in it."""
-    empty = embed.outputs[0]
-    output = empty.with_name("weights.o")
-    write = partial(write_weight_object, output, empty_object=empty)
-    return replace(_pack_step(job, target, output, write, {empty.name: empty}, code), target=embed.target)
-
-
-def _pack_step(
-    job: Job,
-    target: NamedTarget,
-    output: Path,
-    write: Callable[[Iterable[memoryview], int], None],
-    others: dict[str, Path],
-    code: dict[str, str],
-) -> Step:
-    recipe, weights = job.folders.work_for(target) / RECIPE, job.folders.export / export_files.WEIGHTS
-
-    def run() -> None:
-        from aitbuild.arrays import MappedArrays
-        from aitbuild.ir.packing import Packing
-
-        packing = Packing(recipe.read_text(), MappedArrays(weights))
-        write(packing.pieces(), packing.size)
-
-    inputs = {"the weights": weights, "the weights' layout": recipe} | others
-    return Step("pack", output.name, (output,), run, inputs, code, target=target.folder_name)
 
 
 def manifest_facts(keys: dict[str, Any], prefix: str = "") -> dict[str, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from aitbuild import export_files
 from aitbuild.codegen.planning import probe_files
 from aitbuild.codegen.program import Program
-from aitbuild.engine import model_steps, stages, workspace
+from aitbuild.engine import model_steps, pack_steps, stages, workspace
 from aitbuild.engine.digests import Digests, digest_text
 from aitbuild.engine.job import Job, TargetJob
 from aitbuild.engine.staging import Staging
@@ -95,7 +95,7 @@ def _link_stage(
     parts = [
         tools.compile_generated("host.cpp", files["host.cpp"], is_kernel=False, header=f"{name}.h"),
         tools.compile_generated("runner.cpp", files["runner.cpp"], is_kernel=False),
-        model_steps.pack_into_object(job, part.target, embed, model_steps.own_code(digests)),
+        pack_steps.pack_into_object(job, part.target, embed, model_steps.own_code(digests)),
     ]
     objects = [*(step.outputs[0] for step in (*parts, *_fixed_parts(tools))), *kernels]
     sources = (text_step(tools.folder / "sources" / file, text, tools.target) for file, text in files.items())

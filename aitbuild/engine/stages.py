@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from aitbuild import export_files
-from aitbuild.engine import check_steps, model_steps, publishing
+from aitbuild.engine import check_steps, model_steps, pack_steps, publishing
 from aitbuild.engine.digests import Digests
 from aitbuild.engine.export_step import export_step
 from aitbuild.engine.job import Job, TargetJob
@@ -85,11 +85,11 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) ->
     made: dict[str, Step] = {}  # by their roles in a prefix
     weights: list[Path] = []
     if manifest.options.weights == "external":  # first, since packing takes longest
-        made["weights"] = model_steps.pack_into_file(job, target, plan.weight_layout, code)
+        made["weights"] = pack_steps.pack_into_file(job, target, plan.weight_layout, code)
         yield made["weights"]
     else:
         yield (embed := tools.embed())
-        yield (pack := model_steps.pack_into_object(job, target, embed, code))
+        yield (pack := pack_steps.pack_into_object(job, target, embed, code))
         weights += pack.outputs
     yield from (text_step(folder / "sources" / file, text, tools.target) for file, text in plan.files.items())
     objects = [step.outputs[0] for step in runtime(tools)]

@@ -4,7 +4,6 @@ Torch takes every dynamic size to be 2 or more. It answers `batch == 1` or `h * 
 """
 
 import contextlib
-import functools
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -21,13 +20,12 @@ Decisions = dict[sympy.Basic, str]  # what the trace took to be true, and where 
 @contextlib.contextmanager
 def recording_decisions() -> Iterator[Decisions]:
     decisions: Decisions = {}
-    is_users_file = functools.cache(is_users)
 
     def recording(decide: Callable[[Any], bool]) -> Callable[[Any], bool]:
         def decide_and_record(value: Any) -> bool:
             caller, expr = sys._getframe(1), value.node.expr
             answer = decide(value)
-            if is_users_file(caller.f_code.co_filename):
+            if is_users(caller.f_code.co_filename):
                 question = sympy.Ne(expr, 0) if isinstance(value, torch.SymInt) else expr
                 place = f"{caller.f_code.co_filename}:{caller.f_lineno}"
                 decisions.setdefault(question if answer else sympy.Not(question), place)

@@ -1,5 +1,6 @@
 """Where verification looks: the sizes that it can afford, and the range of each integer input."""
 
+import bisect
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -82,8 +83,9 @@ def named_sizes(manifest: Manifest) -> list[Sizes]:
 
 def largest_towards(module: Module, start: Sizes, end: Sizes, budget: Budget, share: float) -> Sizes | None:
     """The furthest sizes on the way from `start` to `end` that cost at most a share of the budget."""
-    steps = (_between(module, start, end, 1 - step / 64) for step in range(65))
-    return next((sizes for sizes in steps if budget.allows(_work(module, sizes), share)), None)
+    shrinking = [_between(module, start, end, 1 - step / 64) for step in range(65)]
+    first = bisect.bisect_left(shrinking, True, key=lambda sizes: budget.allows(_work(module, sizes), share))
+    return shrinking[first] if first < len(shrinking) else None
 
 
 def is_supported(module: Module, sizes: Sizes) -> bool:

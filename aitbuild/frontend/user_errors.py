@@ -1,6 +1,7 @@
 """Exceptions from the user's model, reported with the user's frames and none of ours or torch's."""
 
 import contextlib
+import functools
 import re
 import traceback
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ from aitbuild.files import PACKAGE
 _MACHINERY = (PACKAGE, Path(torch.__file__).resolve().parent, Path(contextlib.__file__).resolve())
 
 
+@functools.cache
 def is_users(filename: str) -> bool:
     return not filename.startswith("<") and not any(map(Path(filename).resolve().is_relative_to, _MACHINERY))
 

@@ -36,12 +36,16 @@ class Packing:
         return (block.data for block in in_order(self._tasks()))
 
     def _tasks(self) -> Iterator[Callable[[], Array]]:
+        """A constant's sources are begun one constant early, so that the cores do not all wait for them."""
+        waiting: list[Callable[[], Array]] = []
         for constant, start, end in zip(self._constants, self._offsets, self._offsets[1:], strict=False):
-            source = _Sources(self._leaf)
-            for block, sources in _blocks(constant):
-                yield partial(self._compute, constant, block, sources, source)
+            source, blocks = _Sources(self._leaf), list(_blocks(constant))
+            yield from (partial(source.prepare, node) for node in blocks[0][1])
+            yield from waiting
+            waiting = [partial(self._compute, constant, block, sources, source) for block, sources in blocks]
             if padding := end - start - int(constant.size) * constant.dtype.size:
-                yield partial(np.zeros, padding, np.uint8)
+                waiting.append(partial(np.zeros, padding, np.uint8))
+        yield from waiting
 
     def _compute(self, constant: Node, block: Node, sources: set[Node], source: "_Sources") -> Array:
         try:
@@ -56,12 +60,17 @@ class Packing:
 
 
 class _Sources:
-    """The tensors that one constant's blocks are cut from. The first block that needs one computes it."""
+    """The tensors that one constant's blocks are cut from. Each is computed once."""
 
     def __init__(self, leaf: Callable[[Node], Array]) -> None:
         self._leaf = leaf
         self._values: dict[Node, Array] = {}
         self._lock = threading.Lock()
+
+    def prepare(self, node: Node) -> Array:
+        """As a task, which adds no bytes to the packed weights."""
+        self.value(node)
+        return np.empty(0, np.uint8)
 
     def value(self, node: Node) -> Array:
         with self._lock:

@@ -160,8 +160,9 @@ def _add_statuses(log: _Log, seen: Observations) -> None:
     for path, record in log.paths(Kind.PROBED, Kind.EXAMINED, Kind.LINK).items():
         if path in seen.files or path in seen.stamps:
             continue
-        is_package = stat.S_ISDIR(record.mode) or os.path.basename(path).startswith("__init__.")
-        if not (is_package and places.is_installed(path)):  # the files that were read in it tell enough
+        # Packages look for thousands of their own files. Those that they read tell whether a package has changed.
+        is_package = bool(record.mode) or "/__init__." in path or ".dist-info/" in path
+        if not (is_package and places.is_installed(path)):
             seen.probes.add(path)
         has_flipped = not os.path.lexists(path) if record.mode else os.path.exists(path)
         if has_flipped and not log.was_written(path):

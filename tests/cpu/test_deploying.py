@@ -112,7 +112,7 @@ def test_new_external_weights_link_nothing(tmp_path):
     project.edit(manifest=project.manifest | {"options": {"weights": "external"}})
     project.build()
     project.edit(seed=1)
-    assert kinds(project.build()) == {"load", "check", "pack", "embed", "verify"}
+    assert kinds(project.build()) == {"load", "check", "pack", "verify"}
     project.check()
 
 

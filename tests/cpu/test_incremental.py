@@ -50,7 +50,7 @@ def test_new_weights_rebuild_only_the_weights_object(project):
         before = objects()
         project.edit(**change)
         steps = project.build()
-        assert kinds(steps) == {"load", "check", "pack", "embed", "link", "verify"}
+        assert kinds(steps) == {"load", "check", "pack", "link", "verify"}
         assert reasons(steps, "load") == ["net.safetensors changed"]
         assert {name for name, time in objects().items() if before[name] != time} == {"weights.o"}
         project.check()
@@ -191,7 +191,9 @@ def test_a_target_file_and_the_compiler(project):
     for flags in ("-DFIRST", "-DSECOND"):
         (project.folder / "flags").write_text(flags)
         steps = project.build("-t", target)
-    assert len(compiled(steps, cached=False)) == len(list(project.work.rglob("*.o"))) - 1
+    assert (
+        len(compiled(steps, cached=False)) == len(list(project.work.rglob("*.o"))) - 2
+    )  # the weights, and their frame
     assert reasons(steps, "compile") == reasons(steps, "embed") == ["the C++ compiler changed"]
     project.check()
 

@@ -35,7 +35,7 @@ def copy_product(folder):
 
 
 def times(folder):
-    files = (path for name in ("product", "libnet.*", "*.stamp", "main*.o") for path in folder.rglob(name))
+    files = (path for name in ("product", "libnet.*", "main*.o") for path in folder.rglob(name))
     return {path: path.stat().st_mtime_ns for path in files}
 
 
@@ -66,11 +66,14 @@ def test_a_product_follows_its_model_and_otherwise_rests(name, generator, comman
     module = folder / "activations.py"
     module.write_text(module.read_text().replace("relu", "abs"))
     assert "product" in rebuilt("5.5 11")
+    older = (folder / "net.safetensors").rename(tmp_path / "older")
     weights = {"weight": np.eye(2, dtype=np.float32), "bias": np.ones(2, np.float32)}
     safetensors.numpy.save_file(weights, folder / "net.safetensors")
     assert "product" in rebuilt("2 3")
     module.touch()
-    assert rebuilt("2 3") == {"net.stamp"}
+    assert rebuilt("2 3") == set()
+    older.replace(folder / "net.safetensors")  # a rollback
+    assert "product" in rebuilt("5.5 11")
 
 
 @needs_hipcc
@@ -102,12 +105,13 @@ def test_make_shares_its_job_slots_and_runs_nothing_when_only_asked(tmp_path):
         f'#!/bin/sh\necho 1 >>{log}\nsleep 1\n"$@"\nstatus=$?\necho -1 >>{log}\nexit $status\n'
     )
     (tmp_path / "launcher").chmod(0o755)
-    assert "--stamp" in run(["make", "-n"], folder) and not (folder / "build").exists()
+    assert "--prefix" in run(["make", "-n"], folder) and not (folder / "build").exists()
 
     run(["make", "-j2"], folder, AITBUILD_LAUNCHER=str(tmp_path / "launcher"))
     assert max(np.cumsum(list(map(int, log.read_text().split())))) == 2
     assert run([folder / "build/product"], "/").strip() == "5.5 0"
     run(["make", "-q"], folder)
     (folder / "build/net/lib/libnet.a").unlink()
+    assert "--prefix" in run(["make", "-n"], folder)
     run(["make"], folder)
     assert (folder / "build/net/lib/libnet.a").exists()

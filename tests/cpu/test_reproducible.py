@@ -71,4 +71,4 @@ def test_clean_builds_are_byte_identical(targets, tmp_path):
         project.write()
         project.build("--no-cache", "-j", jobs)
         results.append(project.files("build/net"))
-    assert results[0] == results[1] and len(results[0]) == 10 * len(targets)
+    assert results[0] == results[1] and len(results[0]) == 11 * len(targets)
