@@ -12,6 +12,8 @@ from aitbuild.ir.module import describe_size
 from aitbuild.plan import Plan, PlannedKernel, launcher_name
 from aitbuild.signature import METADATA_FORMAT
 
+_LARGE_WEIGHT_BYTES = 512 << 20  # well under 2 GB, since one program may link several models
+
 
 def plan_of(program: Program) -> Plan:
     kernels: dict[str, PlannedKernel] = {}
@@ -48,12 +50,12 @@ def probe_files(program: Program, kernels: Sequence[str]) -> dict[str, str]:
 def _common_files(
     program: Program, metadata: dict[str, Any], embeds_weights: bool, reports_faults: bool
 ) -> dict[str, str]:
-    name = program.request.name
+    name, is_large = program.request.name, program.weight_offsets[-1] >= _LARGE_WEIGHT_BYTES
     return {
         "host.cpp": host.description(program, metadata, embeds_weights, reports_faults),
         f"{name}.h": host.header(program, metadata["output_shapes"]),
         "runner.cpp": render("runner.cpp", name=name),
-    } | ({"weights.S": render("weights.S")} if embeds_weights else {})
+    } | ({"weights.S": render("weights.S", is_large=is_large)} if embeds_weights else {})
 
 
 def metadata_of(program: Program) -> dict[str, Any]:

@@ -14,6 +14,7 @@ _SUFFIX = "_session_create"
 _DYNAMIC_SYMBOLS = 11
 _SECTION = struct.Struct("<II8xQQQI")
 _SYMBOL = struct.Struct("<I2xH16x")  # name, section
+_WEIGHT_SECTION = re.compile(rb"\.lrodata|\.gnu\.build\.attributes|.*ait_weights")  # as linkers name it
 _VERSIONED = {"GLIBC": "glibc", "GLIBCXX": "glibcxx", "CXXABI": "cxxabi", "hip": "hip"}
 
 
@@ -61,7 +62,7 @@ def weight_pages(path: Path, file: BinaryIO) -> Pages:
             name = names[section.name :].partition(b"\0")[0]
             skipped = -section.offset % mmap.PAGESIZE
             size = (section.size - skipped) // mmap.PAGESIZE * mmap.PAGESIZE
-            if (name == b".lrodata" or b"ait_weights" in name) and size > 0:
+            if _WEIGHT_SECTION.fullmatch(name) and section.address and size > 0:
                 return Pages(section.address + skipped, section.offset + skipped, size)
     return Pages(0, 0, 0)
 
