@@ -15,7 +15,7 @@ class StagingBuffers {
   StagingBuffers(size_t bytes, bool should_pin) {
     is_pinned_ = should_pin && vendor::allocate_pinned(&data_, bytes) == AIT_GPU(Success);
     if (should_pin && !is_pinned_) (void)AIT_GPU(GetLastError)();
-    if (!is_pinned_) data_ = malloc(bytes);
+    if (!is_pinned_) data_ = aligned_alloc(kPageBytes, bytes);
   }
   StagingBuffers(const StagingBuffers&) = delete;
 
@@ -32,6 +32,8 @@ class StagingBuffers {
   char* take() { return static_cast<char*>(data_) + taken_++ * Pieces::kBytes; }
 
  private:
+  static constexpr size_t kPageBytes = 4096;  // on some CPUs, reading a file to any other address is much slower
+
   void* data_ = nullptr;
   bool is_pinned_;
   std::atomic<int> taken_{0};

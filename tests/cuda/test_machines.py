@@ -23,8 +23,9 @@ NO_LEAK_CHECK = {"ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0
 
 
 def host_program(built):
-    objects = [path for path in (built.work / "objects").glob("*.o") if path.stem not in ("runner", "command_line")]
-    flags = ["-std=c++17", "-fsanitize=address,alignment", f"-I{built.prefix}/include", "-pthread"]
+    others = ("runner", "command_line", "no-weights")  # which are no part of the library
+    objects = [path for path in (built.work / "objects").glob("*.o") if path.stem not in others]
+    flags = ["-std=c++17", "-fsanitize=address,alignment", f"-I{built.prefix}/include", f"-I{ROOT}/static", "-pthread"]
     subprocess.run(["c++", *flags, ROOT / "tests/programs/emulated_host.cpp", *objects], cwd=built.work, check=True)
     return built.work / "a.out"
 
@@ -40,6 +41,10 @@ def test_no_call_changes_the_threads_context_or_makes_one_on_another_gpu(host):
 
 def test_a_forked_child_is_refused_before_it_reaches_the_driver(host):
     run_silently(host, "fork", **NO_LEAK_CHECK)
+
+
+def test_a_variant_that_needs_too_much_shared_memory_is_passed_over(host):
+    run_silently(host, "variants", **NO_LEAK_CHECK)
 
 
 @pytest.mark.parametrize("weights", ["embedded", "external"])

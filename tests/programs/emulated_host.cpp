@@ -1,7 +1,7 @@
 // Looks at what a library leaves behind in the emulated CUDA runtime. It is linked with the library's objects.
 //
-//   emulated_host contexts | fork     for the model of tests/support/lookup.py; they print nothing if all is right
-//   emulated_host pinned [WEIGHTS]    prints the most bytes that loading pinned, and those that stay pinned
+//   emulated_host contexts | fork | variants   for the model of tests/support/lookup.py; silent if all is right
+//   emulated_host pinned [WEIGHTS]             prints the most bytes that loading pinned, and those that stay pinned
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +10,7 @@
 
 #include "../emulator/driver.h"
 #include "model.h"
+#include "runtime/backend.h"
 
 namespace {
 
@@ -66,6 +67,15 @@ void check_fork() {
   REQUIRE(wait(&status) > 0 && status == 0 && !model_session_reset(session));
 }
 
+// The emulated GPU is an A100, whose blocks have 163 KB.
+void check_variants() {
+  const ait::Variant variants[] = {{"large", nullptr, "", 80, true, 200 << 10}, {"small", nullptr, "", 80, true, 99 << 10}};
+  ait::Program program = {};
+  program.variants = {variants, 2};
+  const ait::Variant* chosen;
+  REQUIRE(!ait::backend::choose_variant(program, 0, &chosen) && chosen == &variants[1]);
+}
+
 void print_pinned(const char* weights) {
   ait_model_options options = {};
   options.struct_size = sizeof options, options.device = 1, options.weights_path = weights;
@@ -79,5 +89,6 @@ void print_pinned(const char* weights) {
 int main(int, char** argv) {
   if (!strcmp(argv[1], "contexts")) check_contexts();
   else if (!strcmp(argv[1], "fork")) check_fork();
+  else if (!strcmp(argv[1], "variants")) check_variants();
   else print_pinned(argv[2]);
 }
