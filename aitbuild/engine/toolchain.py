@@ -234,7 +234,7 @@ def _find_cxx(command: Command, environment: str) -> Compiler:
 
 
 def _ask(command: Command, **variables: str) -> str:
-    environment = os.environ | {"LC_ALL": "C"} | variables
+    environment = os.environ | {"LC_ALL": "C", "MAKEFLAGS": ""} | variables  # gcc would quote make's job slots
     try:
         answer = subprocess.run(command, capture_output=True, cwd="/", env=environment, check=False)
     except OSError as error:

@@ -32,6 +32,7 @@ def export(project: Project, folder: Path, may_reuse_trace: bool, has_taps: bool
         hooks.begin(Phase.TRACING)
         random = loaded.random_weights()
         is_reused = export_model(loaded, project, folder, may_reuse_trace and not has_taps, has_taps)
+    hooks.finish()
     with safetensors.safe_open(folder / export_files.WEIGHTS, framework="numpy") as file:
         shipped = set(file.keys())
     random = [name for name in random if f"model.{name}" in shipped]

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from aitbuild.arrays import Array
+from aitbuild.cores import available_cores
 from aitbuild.errors import Error
 from aitbuild.frontend.calling import FlatModel
 from aitbuild.frontend.eager import Eager
@@ -20,8 +21,7 @@ class Peer:
         self._device = "cpu" if metadata["device"] == "cpu" else "cuda"
         if self._device == "cuda" and not torch.cuda.is_available():
             raise Error("this torch cannot use the GPU; the library's runner has a `bench` that needs no torch")
-        if threads:
-            torch.set_num_threads(threads)
+        torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
         self._model = FlatModel(load_model(project), project)
         self._exact = Eager(self._model, state=None, is_timed=self._device == "cpu")
         self._dtype = torch.float32  # a CPU is many times slower in a half type

@@ -58,6 +58,12 @@ class PythonHooks:
             if isinstance(folder, str) and (path is None or not places.is_installed(folder)):
                 self._log.append(Kind.SOUGHT_MODULE, os.path.join(os.path.abspath(folder), name.rpartition(".")[2]))
 
+    def finish(self) -> None:
+        """A module that was imported before the model's folder was on the path could have a namesake there too."""
+        own_folders = [folder for folder in sys.path if not places.is_installed(os.path.join(folder, ""))]
+        for name in [name for name in sys.modules if "." not in name]:
+            self.find_spec(name, own_folders)
+
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "os.listdir" and isinstance(args[0], str) and _module_of(sys._getframe(1)).startswith(_IMPORTERS):
             self._log.append(Kind.LISTED_FOR_IMPORT, os.path.abspath(args[0]))

@@ -8,11 +8,18 @@ import pytest
 
 from tests.support.machine import in_thorough_runs, needs_nvcc
 from tests.support.projects import ACTIVATIONS, UserProject
+from tests.support.reads import READS, reading
 
 pytestmark = pytest.mark.slow
 
 
-def edit_at_random(project, rng):
+def edit_at_random(project, rng, values):
+    """`values` has the number that each kind of read gives."""
+    for name in (changed := rng.sample(sorted(values), rng.choice([0, 1, 1]))):
+        values[name] = rng.randint(1, 8)
+        READS[name].set(project.folder, values[name])
+    project.extra = sum(values.values())
+
     def damage():
         path = project.folder / rng.choice(sorted(project.files()))
         path.unlink() if rng.random() < 0.5 else path.write_bytes(path.read_bytes()[::-1])
@@ -31,7 +38,7 @@ def edit_at_random(project, rng):
         lambda: options.update(link=rng.choice([["shared"], ["shared", "static"]])),
         damage,
     ]
-    for edit in rng.sample(edits, rng.randint(1, 2)):
+    for edit in rng.sample(edits, rng.randint(0 if changed else 1, 2)):
         edit()
     project.write(keep_mtime=rng.random() < 0.5)
 
@@ -39,15 +46,19 @@ def edit_at_random(project, rng):
 @pytest.mark.parametrize("seed", [0, *in_thorough_runs(1, 2)])
 def test_any_sequence_of_edits_ends_as_a_clean_build_does(seed, tmp_path):
     rng, project = random.Random(seed), UserProject(tmp_path / "incremental")
+    values = dict.fromkeys(READS, 1)
+    for read in READS.values():
+        read.set(project.folder, 1)
+    project.edit(adapt=reading(read.code for read in READS.values()))
     project.build()
-    for step in range(6):
-        edit_at_random(project, rng)
+    for step in range(9):
+        edit_at_random(project, rng, values)
         project.build()
-        project.check(tolerance=2e-2)
+        project.check(tolerance=2e-2 if project.manifest["options"].get("precision") == "float16" else 1e-4)
         if step % 3 == 2:
             clean = copy.copy(project)
             clean.folder = shutil.copytree(
-                project.folder, tmp_path / f"clean{step}", ignore=shutil.ignore_patterns("build")
+                project.folder, tmp_path / f"clean{step}", symlinks=True, ignore=shutil.ignore_patterns("build")
             )
             clean.build("--no-cache")
             assert project.files("build/net") == clean.files("build/net")

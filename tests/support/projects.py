@@ -71,6 +71,7 @@ class UserProject:
         self.environment = {}
         self.manifest = json.loads(json.dumps(MANIFEST))
         self.outer, self.inner, self.scale, self.seed, self.variance, self.comment = "tanh", "relu", 2, 0, 1.5, ""
+        self.extra = 0  # what `adapt` adds to the scale
         self.write()
 
     @property
@@ -139,7 +140,7 @@ class UserProject:
         for layer in range(self.manifest["model"]["args"]["layers"]):
             x = ACTIVATIONS[self.inner](x @ w[f"layers.{layer}.linear.weight"].T + w[f"layers.{layer}.linear.bias"])
         powers = np.exp(x - x.max(-1, keepdims=True))
-        return powers / powers.sum(-1, keepdims=True) * self.scale
+        return powers / powers.sum(-1, keepdims=True) * (self.scale + self.extra)
 
     def check(self, model=None, tolerance=1e-4):
         x = np.random.default_rng(1).normal(size=(5, 8)).astype(np.float32)
