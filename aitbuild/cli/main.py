@@ -1,6 +1,8 @@
 """The `aitbuild` program."""
 
+import atexit
 import contextlib
+import gc
 import json
 import os
 import re
@@ -14,6 +16,9 @@ _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # as a program: imports make many objects, and none is garbage
+        gc.set_threshold(200_000, 20, 100)
+        atexit.register(gc.freeze)
     try:
         status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()

@@ -44,9 +44,9 @@ def dependencies(records: Sequence[Record], outputs: Path, declared: Observation
         seen.blind_spots.add("its reads could not be observed, which needs a C compiler for this machine")
     elif not declared.files:
         seen.blind_spots.update(f"{cause}; {_ADVICE}" for cause in _blind_spots(log))
+    _add_folders(log, seen)
     _add_contents(log, seen)
     _add_statuses(log, seen)
-    _add_folders(log, seen)
     for trees in (declared, declared_files(log.paths(Kind.WALKED), outputs)):
         seen.files = trees.files | seen.files
         seen.listings |= trees.listings
@@ -119,9 +119,9 @@ def _add_contents(log: _Log, seen: Observations) -> None:
             seen.files.setdefault(path, None if log.was_written(path) else record.stamp)
 
     # The model looked for a file and then made it. The next export would find it, whatever it then holds.
-    sought, listed = log.paths(Kind.PROBED, Kind.EXAMINED), log.paths(Kind.LISTED)
+    sought = log.paths(Kind.PROBED, Kind.EXAMINED)
     for path in log.paths(Kind.WROTE):
-        if (path in sought or os.path.dirname(path) in listed) and os.path.isfile(path):
+        if (path in sought or os.path.dirname(path) in seen.listings) and os.path.isfile(path):
             seen.files.setdefault(path, None)
 
 
@@ -144,11 +144,11 @@ def _files_read(log: _Log) -> Iterator[tuple[str, Stamp | None, str]]:
 
 def _add_statuses(log: _Log, seen: Observations) -> None:
     timed, sized = ({record.name for record in log.of(kind)} for kind in (Kind.USED_TIME, Kind.USED_SIZE))
-    examined, listed = log.paths(Kind.EXAMINED), log.paths(Kind.LISTED)
+    examined = log.paths(Kind.EXAMINED)
     for record in log.of(Kind.PROBED, Kind.EXAMINED, Kind.READ, Kind.LINK):
         path, inode = record.name, str(record.stamp[-1])
         if stat.S_ISDIR(record.mode):  # native code examines every folder on its way, and may sort those of a listing
-            may_matter = path in examined and os.path.dirname(path) in listed and not log.holds_outputs(path)
+            may_matter = path in examined and os.path.dirname(path) in seen.listings and not log.holds_outputs(path)
         else:
             may_matter = stat.S_ISREG(record.mode) and path in examined and path not in seen.checkpoints
         is_used = may_matter or inode in timed or (inode in sized and path not in seen.files)

@@ -8,7 +8,6 @@ import contextlib
 import functools
 import itertools
 import multiprocessing
-import os
 import random
 import tempfile
 import traceback
@@ -24,6 +23,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import aitbuild
+from aitbuild.cores import available_cores
 from aitbuild.frontend.tensors import type_name
 from tests.support.building import ROOT, Function, build, spec
 
@@ -140,7 +140,7 @@ def _check_all(names, most):
                         break
 
     with ThreadPoolExecutor() as pool:
-        for job in [pool.submit(work) for _ in os.sched_getaffinity(0)]:
+        for job in [pool.submit(work) for _ in range(available_cores())]:
             job.result()
     return dict(sorted(outcomes.items()))
 
