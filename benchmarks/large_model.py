@@ -100,6 +100,7 @@ def main() -> None:
     size = bytes_in(checkpoint)
     for weights in args.weights:
         shutil.rmtree(args.folder / "build", ignore_errors=True)
+        os.sync()  # or the build would wait for the checkpoint to reach the disk
         keys = {
             "name": "decoder",
             "model": {"huggingface": "checkpoint", "class": "AutoModelForCausalLM"},

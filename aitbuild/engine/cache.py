@@ -40,6 +40,10 @@ class Cache:
     def timings(self) -> Path:
         return self.folder.with_name("timings-1.sqlite")
 
+    @property
+    def gpu_memo(self) -> Path:
+        return self.folder.with_name("gpu-1.json")
+
     def fetch(self, key: str, destination: Path, still_holds: Callable[[Observed], bool]) -> Observed | None:
         """Returns what compiling the object read, or None on a miss."""
         try:

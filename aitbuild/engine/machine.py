@@ -1,6 +1,9 @@
 """What this machine can run, and which target a name means here."""
 
+import contextlib
 import ctypes
+import glob
+import json
 import os
 import platform
 import re
@@ -10,9 +13,12 @@ from functools import cache
 from pathlib import Path
 
 from aitbuild.children import call_in_child
+from aitbuild.engine.cache import Cache
+from aitbuild.engine.digests import digest_text
 from aitbuild.engine.gpu_probe import amd_architectures
 from aitbuild.engine.toolchain import find_hipcc, find_nvcc
 from aitbuild.errors import Error, UsageError
+from aitbuild.files import write_text
 from aitbuild.manifest.consistency import resolve
 from aitbuild.manifest.document import suggestion
 from aitbuild.manifest.target import (
@@ -25,6 +31,7 @@ from aitbuild.manifest.target import (
     read_target,
     unknown_target,
 )
+from aitbuild.stamps import current_stamp
 
 # Of the CPU features whose names in GCC and in /proc/cpuinfo differ by more than punctuation.
 _LINUX_NAMES = {
@@ -156,6 +163,21 @@ def _gpu_capability() -> int | None:
         ctypes.CDLL("libcuda.so.1")
     except OSError:
         return None
-    # Starting the driver here would stop the caller's process from forking CUDA users.
+    # Starting the driver takes longer than a whole build with nothing to do, so its answer is kept.
+    memo, circumstances = Cache.at(None).gpu_memo, _gpu_circumstances()
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return int(json.loads(memo.read_bytes())[circumstances])
+    # Starting it here would stop the caller's process from forking CUDA users.
     found: int | None = call_in_child("aitbuild.engine.gpu_probe:compute_capability", doing="looking for a GPU")
+    if found:
+        with contextlib.suppress(OSError):
+            write_text(memo, json.dumps({circumstances: found}))
     return found
+
+
+def _gpu_circumstances() -> str:
+    """A digest of all that decides which GPU comes first: the boot, the user, the device files and the variables."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text()
+    devices = [(path, current_stamp(path)) for path in sorted(glob.glob("/dev/nvidia*"))]
+    variables = sorted(item for item in os.environ.items() if item[0].startswith(("CUDA_", "LD_", "NVIDIA_")))
+    return digest_text(repr([boot, os.getuid(), devices, variables]))

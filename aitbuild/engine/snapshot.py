@@ -3,7 +3,7 @@
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
@@ -34,10 +34,11 @@ class Snapshot:
         self._digests = digests
         self._project_folder = project_folder
         self._modules_in = cache(_modules_in)
+        self._unchanged: dict[tuple[str, Path | None], set[tuple[str, str]]] = defaultdict(set)
         self._states: dict[str, Callable[[str], str]] = {
-            "files": cache(digests.of),
-            "stamps": cache(_stamps),
-            "probes": cache(_presence),
+            "files": digests.of,
+            "stamps": _stamps,
+            "probes": _presence,
             "links": _destination,
             "listings": _listing,
             "modules": self._module,
@@ -71,11 +72,15 @@ class Snapshot:
             found.append("the environment changed, and the model goes through all of it or hands it to a program")
         return list(dict.fromkeys(found))
 
-    def _changed(self, kind: str, states: dict[str, str], folder: Path | None) -> Iterator[str]:
-        state_of = self._states[kind]
-        for name, was in states.items():
-            if (now := state_of(path := _located(name, folder))) != was:
-                yield os.path.join(os.path.dirname(path), now or was) if kind == "modules" else path
+    def _changed(self, kind: str, states: dict[str, str], folder: Path | None) -> list[str]:
+        state_of, unchanged = self._states[kind], self._unchanged[kind, folder]
+        changed = []
+        for name, was in states.items() - unchanged:
+            if (now := state_of(path := _located(name, folder))) == was:
+                unchanged.add((name, was))
+            else:
+                changed.append(os.path.join(os.path.dirname(path), now or was) if kind == "modules" else path)
+        return sorted(changed)
 
     def _module(self, path: str) -> str:
         folder, _, name = path.rpartition("/")

@@ -1,6 +1,8 @@
 """The export step: a model becomes a graph, its weights, and eager's results."""
 
+import contextlib
 import json
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -22,7 +24,7 @@ from aitbuild.frontend.ones import find_other_paths
 from aitbuild.frontend.references import Recorder
 from aitbuild.frontend.taps import choose_taps, with_taps
 from aitbuild.frontend.tensors import from_array, is_large, is_zero, save_tensors, to_array
-from aitbuild.frontend.tracing import trace
+from aitbuild.frontend.tracing import Trace, trace
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.ir.module import Module
 from aitbuild.manifest.project import Project
@@ -54,33 +56,55 @@ def export_model(
 ) -> bool:
     """Returns whether the last trace was reused, which the caller allows when only a checkpoint has changed."""
     model, current = FlatModel(loaded, project), fingerprint(loaded.module)
-    record = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
-    manifest, traced, taps, pins = loaded.manifest, None, {}, []
-    if record is not None and record.holds_for(model, current):
-        weights = _fresh_weights(model, record.weights, folder / export_files.WEIGHTS)
-        module = Module.read(folder / export_files.GRAPH)
-        save_tensors(folder / export_files.WEIGHTS, weights)
-    else:
-        traced = trace(model, manifest)
-        if has_taps:
-            taps = choose_taps(traced)
-            write_text(folder / export_files.TAPS, taps_to_json(taps.values()))
-        imported = import_trace(traced, project, manifest, list(taps))
-        arrays = {name: to_array(tensor) for name, tensor in imported.weights.items()}
-        with ThreadPoolExecutor(1) as writer:  # gigabytes take as long to write as tracing again does
-            written = writer.submit(write_arrays, folder / export_files.WEIGHTS, arrays)
-            other_paths = find_other_paths(model, traced, project, manifest)
-            written.result()
-        weights, pins = imported.weights, other_paths.pins
+    last = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
+    if last is not None and last.holds_for(model, current):
+        weights = _fresh_weights(model, last.weights, folder / export_files.WEIGHTS)
+        loaded.require_filled(weights, project)
+        with _saving(weights, folder):
+            _record_references(model, project, loaded.manifest, folder, last, Module.read(folder / export_files.GRAPH))
+        return True
+
+    manifest, traced = loaded.manifest, trace(model, loaded.manifest)
+    taps = choose_taps(traced) if has_taps else None
+    if taps is not None:
+        write_text(folder / export_files.TAPS, taps_to_json(taps.values()))
+    imported = import_trace(traced, project, manifest, list(taps or ()))
+    loaded.require_filled(imported.weights, project)
+    with _saving(imported.weights, folder):
+        other_paths = find_other_paths(model, traced, project, manifest)
         module = replace(imported.module, conditions=(*imported.module.conditions, *other_paths.left_to_run))
         record = _TraceRecord(
-            current, list(weights), imported.state, module.notes.large_weights, imported.doubtful_sizes
+            current, list(imported.weights), imported.state, module.notes.large_weights, imported.doubtful_sizes
         )
         write_text(folder / export_files.GRAPH, module.to_json())
         write_text(folder / export_files.ORIGINS, origins_to_json(imported.origins))
         write_text(folder / export_files.TRACE, json.dumps(asdict(record)))
+        _record_references(model, project, manifest, folder, record, module, traced, other_paths.pins, taps)
+    return False
 
-    loaded.require_filled(weights, project)
+
+@contextlib.contextmanager
+def _saving(weights: Mapping[str, torch.Tensor], folder: Path) -> Iterator[None]:
+    """In the background. Running the model may change any tensor but a parameter, so those are copied first."""
+    arrays = {name: to_array(x if isinstance(x, torch.nn.Parameter) else x.clone()) for name, x in weights.items()}
+    with ThreadPoolExecutor(1) as writer:
+        written = writer.submit(write_arrays, folder / export_files.WEIGHTS, arrays)
+        yield
+        written.result()
+
+
+def _record_references(
+    model: FlatModel,
+    project: Project,
+    manifest: Manifest,
+    folder: Path,
+    record: _TraceRecord,
+    module: Module,
+    traced: Trace | None = None,
+    pins: Sequence[samples.Sizes] = (),
+    taps: Collection[torch.fx.Node] | None = None,
+) -> None:
+    """Runs the model in PyTorch, and refuses it if a library could not do the same. `traced` is a fresh trace."""
     eager = Eager(model, record.state)
     unused = attribute_fingerprints(model)
     recorder = Recorder(eager, project, manifest, module)
@@ -95,14 +119,15 @@ def export_model(
     if traced is not None:
         require_faithful(traced, eager, project, manifest, record.doubtful_sizes, _sizes_along(pins, manifest, module))
     if not manifest.verify.inputs:
-        budget = replace(search.DEFAULT, recorded_bytes=search.FULL.recorded_bytes) if has_taps else search.DEFAULT
+        budget = (
+            replace(search.DEFAULT, recorded_bytes=search.FULL.recorded_bytes) if taps is not None else search.DEFAULT
+        )
         recorder.record_large(search.larger_sizes(manifest, module, budget))
     recorded = recorder.tensors()
-    if traced is not None and has_taps:
+    if traced is not None and taps is not None:
         recorded = with_taps(recorded, traced, list(taps), eager)
     save_tensors(folder / export_files.REFERENCE, recorded)
     eager.reset()
-    return traced is None
 
 
 def record_full_reference(project: Project, path: Path, graph: Path | None) -> None:
@@ -118,7 +143,7 @@ def record_full_reference(project: Project, path: Path, graph: Path | None) -> N
     save_tensors(path, recorder.tensors())
 
 
-def _sizes_along(pins: list[samples.Sizes], manifest: Manifest, module: Module) -> list[samples.Sizes]:
+def _sizes_along(pins: Sequence[samples.Sizes], manifest: Manifest, module: Module) -> list[samples.Sizes]:
     """For each set of pinned dims, the others small and as large as is quick."""
     odd, most = samples.tracing_sizes(manifest), {dim.name: dim.max for dim in manifest.dim_ranges()}
     large = (search.largest_towards(module, odd | pin, most | pin, search.DEFAULT, share=0.03) for pin in pins)

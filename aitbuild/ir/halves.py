@@ -1,15 +1,18 @@
 """Arithmetic on large arrays of a half type, in little more memory than they take themselves."""
 
-import threading
+from functools import cache
+from typing import Any
 
 import numpy as np
 
 from aitbuild.arrays import Array
 from aitbuild.threads import in_parallel
 
-_PART_ELEMENTS = 1 << 25  # few and large, since a BLAS's threads wait long for each other on a busy machine
-_TASK_ELEMENTS = 1 << 21
-_buffers = threading.local()
+_MOST_WIDENED_AT_ONCE = 1 << 22  # elements
+_PART_ELEMENTS = 1 << 18  # which stay in a core's cache
+_LEAST_COLUMNS = 32
+_PARTS_PER_TASK = 8
+_FEW_ROWS = 8
 
 
 def widened(half: Array, out: Array | None = None) -> Array:
@@ -23,26 +26,31 @@ def widened(half: Array, out: Array | None = None) -> Array:
 
 
 def product_with_half(left: Array, right: Array) -> Array:
-    """The matrix product, with `right` widened some columns at a time."""
-    if right.ndim > 2 and any(
-        stride and size > 1 for size, stride in zip(right.shape, right.strides[:-2], strict=False)
-    ):
+    """The matrix product. Each core widens a few of the columns of `right` at a time."""
+    if right.size <= _MOST_WIDENED_AT_ONCE:
         return np.asarray(left @ widened(right))
-    columns = right[(0,) * (right.ndim - 2)].T
-    left = np.broadcast_to(left, (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), *left.shape[-2:]))
-    rows = left.reshape(-1, left.shape[-1])
-    step = max(_PART_ELEMENTS // columns.shape[1], 1)
-    parts = [rows @ _in_buffer(columns[start : start + step]).T for start in range(0, len(columns), step)]
-    return np.concatenate(parts, -1).reshape(*left.shape[:-1], len(columns))
+    count = right.shape[-1]
+    step = max(_PART_ELEMENTS * count // right.size, _LEAST_COLUMNS)
+
+    def multiply(first: int) -> list[Array]:
+        parts = [right[..., start : start + step] for start in range(first, count, step)[:_PARTS_PER_TASK]]
+        buffer = np.empty_like(parts[0], np.float32)
+        with np.errstate(all="ignore"):
+            return [_product(left, widened(part, buffer[..., : part.shape[-1]])) for part in parts]
+
+    with _thread_pools().limit(limits=1, user_api="blas"):  # its own threads would spin while they wait for a core
+        products = in_parallel(multiply, range(0, count, step * _PARTS_PER_TASK))
+    return np.concatenate([product for task in products for product in task], -1)
 
 
-def _in_buffer(half: Array) -> Array:
-    """Widened on all cores, into memory that the next call uses again."""
-    if not half.flags.c_contiguous and half.strides[0] < half.strides[1]:
-        return _in_buffer(half.T).T
-    if len(getattr(_buffers, "floats", ())) < half.size:
-        _buffers.floats = np.empty(half.size, np.float32)
-    result: Array = _buffers.floats[: half.size].reshape(half.shape)
-    step = max(_TASK_ELEMENTS // half.shape[1], 1)
-    in_parallel(lambda row: widened(half[row : row + step], result[row : row + step]), range(0, len(half), step))
-    return result
+def _product(left: Array, right: Array) -> Array:
+    if left.shape[-2] > _FEW_ROWS:
+        return np.asarray(left @ right)
+    return np.asarray(left[..., None, :] @ right[..., None, :, :])[..., 0, :]  # row by row, a BLAS repacks nothing
+
+
+@cache
+def _thread_pools() -> Any:
+    import threadpoolctl  # slow to import
+
+    return threadpoolctl.ThreadpoolController()

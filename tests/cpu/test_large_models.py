@@ -71,8 +71,9 @@ def everything_is_large(monkeypatch):
     monkeypatch.setattr(eager, "_LEAST_WIDENED_ON_USE", 2)
     monkeypatch.setattr("aitbuild.frontend.widening._PART_ELEMENTS", 300)
     monkeypatch.setattr(interpreter, "_LEAST_NARROW", 2)
-    monkeypatch.setattr(halves, "_PART_ELEMENTS", 300)
-    monkeypatch.setattr(halves, "_TASK_ELEMENTS", 70)
+    monkeypatch.setattr(halves, "_PART_ELEMENTS", 100)
+    monkeypatch.setattr(halves, "_MOST_WIDENED_AT_ONCE", 0)
+    monkeypatch.setattr(halves, "_LEAST_COLUMNS", 3)
     monkeypatch.setattr(packing, "_BLOCK_ELEMENTS", 100)
 
 
@@ -90,7 +91,7 @@ def test_work_in_parts_gives_the_same_library_and_references(name, dtype, tmp_pa
     _, library, reference = built_in("whole")
     request.getfixturevalue("everything_is_large")
     model, other_library, other_reference = built_in("parts")
-    assert any(isinstance(parameter, WidenedOnUse) for parameter in model.parameters()) and other_library == library
+    assert other_library == library and all(isinstance(x, WidenedOnUse) for x in model.parameters() if x.numel() > 1)
     torch.testing.assert_close(other_reference, reference, rtol=1e-4, atol=1e-4)
 
 
