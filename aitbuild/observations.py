@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 
 from aitbuild.stamps import Stamp
 
+DISTRIBUTIONS = "*-info"  # in place of a module's name: the folders that describe installed packages
+
 
 @dataclass
 class Observations:

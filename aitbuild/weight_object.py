@@ -1,6 +1,6 @@
 """Writes the object file that holds embedded weights.
 
-The assembler makes a small object whose section for the weights is empty. The weights are appended to a copy of it,
+The compiler makes a small object whose section for the weights is empty. The weights are appended to a copy of it,
 and the section's header is pointed at them. So they are written once, and no compiler or compiler cache sees them.
 """
 

@@ -55,7 +55,7 @@ def _common_files(
         "host.cpp": host.description(program, metadata, embeds_weights, reports_faults),
         f"{name}.h": host.header(program, metadata["output_shapes"]),
         "runner.cpp": render("runner.cpp", name=name),
-    } | ({"weights.S": render("weights.S", is_large=is_large)} if embeds_weights else {})
+    } | ({"weights.cpp": render("weights.cpp", is_large=is_large)} if embeds_weights else {})
 
 
 def metadata_of(program: Program) -> dict[str, Any]:

@@ -42,8 +42,10 @@ class Prefix:
         self._files = published_files(root, folders.name)
         self._record = record_file(root, folders.name)
         self._spare_record = folders.work / "receipts" / f"prefix-{digest_text(str(root))[:16]}.json"
-        build, own = Path(os.path.realpath(folders.build)), Path(os.path.realpath(root))
-        self._is_in_build_folder = build in own.parents  # where a published file that was altered is still a product
+        # There, a published file that was altered is a damaged product, and not the user's work.
+        self._is_in_build_folder = Path(os.path.realpath(root)).is_relative_to(
+            os.path.realpath(folders.build / folders.name)
+        )
 
     def require_free(self, roles: Collection[str]) -> None:
         record = self._read()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from aitbuild.children import child_environment
 from aitbuild.engine.digests import MISSING, Digests, digest_text
-from aitbuild.observations import Observations
+from aitbuild.observations import DISTRIBUTIONS, Observations
 from aitbuild.observer.variables import is_per_command
 from aitbuild.stamps import current_stamp
 
@@ -63,8 +63,8 @@ class Snapshot:
 
     def changes(self, observed: Observed, folder: Path | None) -> list[str]:
         found = list(observed["blind_spots"])
-        for kind, sentence in _CHANGES.items():
-            found += (sentence.format(self._known_as(path)) for path in self._changed(kind, observed[kind], folder))
+        for kind in _CHANGES:
+            found += self._changes(kind, observed[kind], folder)
         if was := observed["variables"]:
             now = _variables(list(was))
             found += (f"the environment variable {name} changed" for name in was if now[name] != was[name])
@@ -72,15 +72,24 @@ class Snapshot:
             found.append("the environment changed, and the model goes through all of it or hands it to a program")
         return list(dict.fromkeys(found))
 
-    def _changed(self, kind: str, states: dict[str, str], folder: Path | None) -> list[str]:
+    def _changes(self, kind: str, states: dict[str, str], folder: Path | None) -> list[str]:
         state_of, unchanged = self._states[kind], self._unchanged[kind, folder]
-        changed = []
+        found: list[str] = []
         for name, was in states.items() - unchanged:
             if (now := state_of(path := _located(name, folder))) == was:
                 unchanged.add((name, was))
             else:
-                changed.append(os.path.join(os.path.dirname(path), now or was) if kind == "modules" else path)
-        return sorted(changed)
+                found += self._describe(kind, path, was, now)
+        return sorted(found)
+
+    def _describe(self, kind: str, path: str, was: str, now: str) -> list[str]:
+        sentence, paths = _CHANGES[kind], [path]
+        if kind == "modules":
+            entries = {*now.split("/")} ^ {*was.split("/")}
+            paths = [os.path.join(os.path.dirname(path), entry) for entry in entries if entry]
+        elif kind == "probes" and not {was, now} & {MISSING, UNSTEADY}:
+            sentence = "the kind or permissions of {} changed"
+        return [sentence.format(self._known_as(changed)) for changed in paths]
 
     def _module(self, path: str) -> str:
         folder, _, name = path.rpartition("/")
@@ -99,9 +108,10 @@ def _located(name: str, folder: Path | None) -> str:
 
 
 def _presence(path: str) -> str:
+    """With the kind of file and its permissions."""
     try:
         own = os.lstat(path).st_mode
-        return f"{stat.S_IFMT(own)} {stat.S_IFMT(os.stat(path).st_mode) if stat.S_ISLNK(own) else ''}"
+        return f"{own} {os.stat(path).st_mode if stat.S_ISLNK(own) else ''}"
     except OSError:
         return "a broken link" if os.path.islink(path) else MISSING
 
@@ -130,9 +140,11 @@ def _modules_in(folder: str) -> dict[str, str]:
     """For each name, the entries that Python could import under it."""
     found = defaultdict(list)
     for entry in _entries(folder) or ():
-        if "." not in entry or entry.endswith(_MODULE_SUFFIXES):
+        if entry.endswith((".dist-info", ".egg-info")):
+            found[DISTRIBUTIONS].append(entry)
+        elif "." not in entry or entry.endswith(_MODULE_SUFFIXES):
             found[entry.partition(".")[0]].append(entry)
-    return {name: " and ".join(entries) for name, entries in found.items()}
+    return {name: "/".join(entries) for name, entries in found.items()}
 
 
 def _variables(names: list[str]) -> dict[str, str]:

@@ -64,8 +64,15 @@ class Tools:
     def embed(self) -> Step:
         """Makes the object that the pack step puts the weights in."""
         output = self.folder / "objects" / "no-weights.o"
-        command = (*self.toolchain.cxx.command, *self.toolchain.extra.cxx, "-c", "sources/weights.S")
-        inputs = {"weights.S": self.folder / "sources" / "weights.S"}
+        command = (
+            *self.toolchain.cxx.command,
+            *self.toolchain.extra.cxx,
+            "-fPIC",
+            "-fno-lto",
+            "-c",
+            "sources/weights.cpp",
+        )
+        inputs = {"weights.cpp": self.folder / "sources" / "weights.cpp"}
         return self._step("embed", output, command, inputs, partial(self._run_compiler, command, output, inputs))
 
     def link_shared(self, name: str, objects: list[Path]) -> Step:

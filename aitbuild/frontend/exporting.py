@@ -60,7 +60,7 @@ def export_model(
     if last is not None and last.holds_for(model, current):
         weights = _fresh_weights(model, last.weights, folder / export_files.WEIGHTS)
         loaded.require_filled(weights, project)
-        with _saving(weights, folder):
+        with _saving(weights, state_of(model).keys() - last.state, folder):
             _record_references(model, project, loaded.manifest, folder, last, Module.read(folder / export_files.GRAPH))
         return True
 
@@ -70,7 +70,7 @@ def export_model(
         write_text(folder / export_files.TAPS, taps_to_json(taps.values()))
     imported = import_trace(traced, project, manifest, list(taps or ()))
     loaded.require_filled(imported.weights, project)
-    with _saving(imported.weights, folder):
+    with _saving(imported.weights, state_of(model).keys() - imported.state, folder):
         other_paths = find_other_paths(model, traced, project, manifest)
         module = replace(imported.module, conditions=(*imported.module.conditions, *other_paths.left_to_run))
         record = _TraceRecord(
@@ -84,9 +84,9 @@ def export_model(
 
 
 @contextlib.contextmanager
-def _saving(weights: Mapping[str, torch.Tensor], folder: Path) -> Iterator[None]:
-    """In the background. Running the model may change any tensor but a parameter, so those are copied first."""
-    arrays = {name: to_array(x if isinstance(x, torch.nn.Parameter) else x.clone()) for name, x in weights.items()}
+def _saving(weights: Mapping[str, torch.Tensor], unchanging: Collection[str], folder: Path) -> Iterator[None]:
+    """In the background. Those that running the model may change meanwhile are copied first."""
+    arrays = {name: to_array(x if name in unchanging else x.clone()) for name, x in weights.items()}
     with ThreadPoolExecutor(1) as writer:
         written = writer.submit(write_arrays, folder / export_files.WEIGHTS, arrays)
         yield

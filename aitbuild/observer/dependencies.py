@@ -1,5 +1,6 @@
 """Works out from an export's log what it depends on."""
 
+import contextlib
 import glob
 import importlib.util
 import os
@@ -17,10 +18,11 @@ from aitbuild.stamps import Stamp, current_stamp, stamp_of
 
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth")
 _SYSTEM = ("/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/", "/opt/")
-# The kernel's own files, compiled Python, the GPU driver's cache, and credentials, which have no place in a receipt.
+# The kernel's own files, compiled Python, caches and locks, and credentials, which have no place in a receipt.
 _NO_INPUT = re.compile(
-    r"^/(proc|sys|dev(?!/shm))(/|$)|/(__pycache__|\.nv)(/|$)|/(\.netrc|stored_tokens|huggingface/token)$"
+    r"^/(proc|sys|dev(?!/shm))(/|$)|/(__pycache__|\.nv)(/|$)|/(\.netrc|stored_tokens|huggingface/token|lock\.mdb)$"
 )
+_SYSTEM_SOCKET = re.compile(r"nvidia|cuda|/nscd/|^/dev/log$|/systemd/|/pymp-|^@listener-|/torch[-_]shm")
 _ADVICE = "name what it reads in model.depends to stop this"
 
 
@@ -39,7 +41,7 @@ def declared_files(trees: Iterable[Path | str], outputs: Path) -> Observations:
 def dependencies(records: Sequence[Record], outputs: Path, declared: Observations) -> Observations:
     """`declared` is what model.depends named, before the export."""
     log = _Log(records, outputs)
-    seen = Observations(variables=log.variables(), reads_environment=bool(log.of(Kind.ENVIRONMENT)))
+    seen = Observations(variables=log.variables(), reads_environment=log.hands_on_environment())
     if not log.of(Kind.STARTED):
         seen.blind_spots.add("its reads could not be observed, which needs a C compiler for this machine")
     elif not declared.files:
@@ -51,6 +53,10 @@ def dependencies(records: Sequence[Record], outputs: Path, declared: Observation
         seen.files = trees.files | seen.files
         seen.listings |= trees.listings
         seen.checkpoints -= trees.files.keys()
+    being_written = _mapped_for_writing()
+    seen.unsteady.update(
+        path for path, stamp in seen.files.items() if stamp and (stamp[-1], os.path.basename(path)) in being_written
+    )
     return seen
 
 
@@ -59,6 +65,7 @@ class _Log:
         self._outputs = tuple(os.path.join(folder, "") for folder in (_tidy(str(outputs)), os.path.realpath(outputs)))
         self._by_kind: dict[Kind, list[Record]] = defaultdict(list)
         self.written: set[str] = set()
+        self.written_in: set[str] = set()  # the folders of those
         self.reads: list[tuple[Record, str]] = []  # each with its phase
         self.made_first: set[str] = set()  # written before they were first read
         phase, read = "", set()
@@ -71,6 +78,7 @@ class _Log:
                 read.add(record.name)
             elif record.kind is Kind.WROTE:
                 self.written.add(record.name)
+                self.written_in.add(os.path.dirname(record.name))
                 if record.name not in read:
                     self.made_first.add(record.name)
             elif not self._by_kind[Kind.WATCHING] and record.kind in (Kind.EXAMINED, Kind.LISTED):
@@ -95,6 +103,13 @@ class _Log:
         """By the export itself, alone or with a folder that holds it."""
         return any(part in self.written for part in _with_parents(path))
 
+    def hands_on_environment(self) -> bool:
+        """Whether the model goes through it, or starts a program, which gets a copy of its own."""
+        started, probers = (
+            {os.path.basename(x.name) for x in self.of(kind)} for kind in (Kind.EXPORT_STARTS, Kind.FRAMEWORK_STARTS)
+        )
+        return bool(self.of(Kind.ENVIRONMENT) or started - probers)
+
     def variables(self) -> set[str]:
         by_libraries = {record.name for record in self.of(Kind.VARIABLE)}
         own = {record.name for record in self.of(Kind.OWN_VARIABLE)}
@@ -116,7 +131,7 @@ def _add_contents(log: _Log, seen: Observations) -> None:
         if places.is_installed(path) or path.startswith(_SYSTEM):
             seen.stamps.add(path)  # torch's libraries are gigabytes, most of which is never read
         else:
-            seen.files.setdefault(path, None if log.was_written(path) else record.stamp)
+            seen.files.setdefault(path, record.stamp if record.mode and not log.was_written(path) else None)
 
     # The model looked for a file and then made it. The next export would find it, whatever it then holds.
     sought = log.paths(Kind.PROBED, Kind.EXAMINED)
@@ -148,7 +163,8 @@ def _add_statuses(log: _Log, seen: Observations) -> None:
     for record in log.of(Kind.PROBED, Kind.EXAMINED, Kind.READ, Kind.LINK):
         path, inode = record.name, str(record.stamp[-1])
         if stat.S_ISDIR(record.mode):  # native code examines every folder on its way, and may sort those of a listing
-            may_matter = path in examined and os.path.dirname(path) in seen.listings and not log.holds_outputs(path)
+            may_matter = path in examined and os.path.dirname(path) in seen.listings
+            may_matter = may_matter and not log.holds_outputs(path) and path not in log.written_in
         else:
             may_matter = stat.S_ISREG(record.mode) and path in examined and path not in seen.checkpoints
         is_used = may_matter or inode in timed or (inode in sized and path not in seen.files)
@@ -177,12 +193,12 @@ def _add_folders(log: _Log, seen: Observations) -> None:
     seen.modules.update(log.paths(Kind.SOUGHT_MODULE))
     listings = Counter(record.name for record in log.of(Kind.LISTED))
     listings.subtract(record.name for record in log.of(Kind.LISTED_FOR_IMPORT))
-    written_in = {os.path.dirname(path) for path in log.written}
     for folder, record in log.paths(Kind.LISTED).items():
         if listings[folder] > 0:
             seen.listings.add(folder)
             has_changed = (record.stamp if record.mode else None) != current_stamp(folder)
-            if has_changed and folder not in written_in and not log.was_written(folder):
+            is_explained = folder in log.written_in or log.was_written(folder) or places.is_installed(folder)
+            if has_changed and not is_explained:
                 seen.unsteady.add(folder)
     for pattern in log.paths(Kind.GLOBBED):
         seen.probes.add(os.path.dirname(pattern))
@@ -195,10 +211,20 @@ def _blind_spots(log: _Log) -> Iterable[str]:
     started = {record.name for record in log.of(Kind.STARTED)}
     for program in unobserved_programs(log.paths(Kind.EXECUTES), started):
         yield f"the model runs {program}, whose reads cannot be observed"
-    servers = {record.name for record in log.of(Kind.SERVER)}
-    yield from (f"the model connects to {server}" for server in servers)
-    if log.of(Kind.CONNECTED) and not servers and not log.of(Kind.HUB):
-        yield "the model connects to a server"
+    servers = {record.name for record in log.of(Kind.SERVER, Kind.CONNECTED) if not _SYSTEM_SOCKET.search(record.name)}
+    if "" in servers and not log.of(Kind.SERVER, Kind.HUB):  # native code, or a child, went to the network
+        servers.add("a server")
+    yield from (f"the model connects to {server}" for server in servers if server)
+
+
+def _mapped_for_writing() -> set[tuple[int, str]]:
+    """The inodes and names of those files. A write to a page that is already dirty changes no stamp."""
+    found = set()
+    for maps in glob.glob("/proc/[0-9]*/maps"):
+        with contextlib.suppress(OSError):
+            for inode, path in re.findall(rb" rw.s \S+ \S+ (\d+) +(/.*)", Path(maps).read_bytes()):
+                found.add((int(inode), os.path.basename(os.fsdecode(path))))
+    return found
 
 
 def _tidy(path: str) -> str:

@@ -17,6 +17,7 @@ class Kind(StrEnum):
     # The preloaded library writes these.
     STARTED = "B"  # a program that has the library
     EXECUTES = "X"  # a program that is about to start
+    EXPORT_STARTS = "E"  # the same, if the process that exports starts it
     LIBRARY = "O"
     READ = "R"
     WROTE = "W"  # or made, renamed or removed
@@ -27,15 +28,16 @@ class Kind(StrEnum):
     GLOBBED = "G"
     WALKED = "Y"
     VARIABLE = "V"
-    CONNECTED = "C"
+    CONNECTED = "C"  # the name is empty, or a Unix socket's
     # Python writes these, about what only it can know.
     WATCHING = "w"  # the interpreter has started
     USED_SIZE = "z"  # the name is an inode's number
     USED_TIME = "t"
     SOUGHT_MODULE = "m"
     LISTED_FOR_IMPORT = "d"  # takes back one LISTED
-    OWN_VARIABLE = "v"  # read by code that is not installed
+    OWN_VARIABLE = "v"  # read by the model's code, or on its behalf
     ENVIRONMENT = "e"  # all of it may be read
+    FRAMEWORK_STARTS = "f"  # a program that only tells it about this machine
     SERVER = "c"
     HUB = "h"  # a connection to the Hugging Face hub
     PHASE = "p"

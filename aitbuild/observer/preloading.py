@@ -36,6 +36,8 @@ def observing() -> Iterator[Observer]:
             library.write(code)
             library.flush()
             variables["LD_PRELOAD"] = f"{os.environ.get('LD_PRELOAD', '')} {_path_of(library)}".strip()
+            # A program with AddressSanitizer would refuse to start behind a preloaded library.
+            variables["ASAN_OPTIONS"] = f"verify_asan_link_order=0:{os.environ.get('ASAN_OPTIONS', '')}"
         yield Observer(variables, records)
 
 

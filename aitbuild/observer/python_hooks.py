@@ -14,7 +14,8 @@ from collections.abc import Iterator, Sequence
 from types import CodeType, FrameType
 from typing import Any
 
-from aitbuild.observer import places
+from aitbuild.observations import DISTRIBUTIONS
+from aitbuild.observer import places, variables
 from aitbuild.observer.log import Kind, Phase, Writer
 
 _IMPORTERS = ("importlib", "_frozen_importlib", "zipimport", "linecache", "pkg_resources")
@@ -65,16 +66,29 @@ class PythonHooks:
             self.find_spec(name, own_folders)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
-        if event == "os.listdir" and isinstance(args[0], str) and _module_of(sys._getframe(1)).startswith(_IMPORTERS):
-            self._log.append(Kind.LISTED_FOR_IMPORT, os.path.abspath(args[0]))
-        elif event in _STARTING_EVENTS and _acts_for_model():
-            self._log.append(Kind.ENVIRONMENT)
-        elif event == "socket.connect":
-            packages = {_module_of(frame).partition(".")[0] for frame in _frames()}
-            if "huggingface_hub" in packages:
-                self._log.append(Kind.HUB)
-            elif "multiprocessing" not in packages:
-                self._log.append(Kind.SERVER, str(args[1][0] if isinstance(args[1], tuple) else args[1]))
+        if event == "os.listdir" and isinstance(args[0], str):
+            self._note_listing(os.path.abspath(args[0]), _module_of(sys._getframe(1)))
+        elif event in _STARTING_EVENTS and not _acts_for_model():
+            self._log.append(Kind.FRAMEWORK_STARTS, "sh" if event == "os.system" else os.fsdecode(args[0]))
+        elif event == "ctypes.dlopen" and args[0]:
+            self._note_library(os.fsdecode(args[0]))
+        elif event == "import" and args[1]:  # an extension module
+            self._note_library(args[1])
+        elif event == "socket.connect" and isinstance(args[1], tuple):
+            is_hub = any(_module_of(frame).startswith("huggingface_hub") for frame in _frames())
+            self._log.append(Kind.HUB if is_hub else Kind.SERVER, str(args[1][0]))
+
+    def _note_listing(self, folder: str, lister: str) -> None:
+        if lister.startswith(_IMPORTERS):
+            self._log.append(Kind.LISTED_FOR_IMPORT, folder)
+        if lister.startswith(("importlib.metadata", "importlib_metadata", "pkg_resources")):
+            self._log.append(Kind.SOUGHT_MODULE, os.path.join(folder, DISTRIBUTIONS))
+
+    def _note_library(self, name: str) -> None:
+        """Now, since loading it may fail, or a worker may be killed before it can list its libraries."""
+        folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        for path in [name] if "/" in name else [*(f"{folder}/{name}" for folder in folders), "/etc/ld.so.cache"]:
+            self._log.append(Kind.LIBRARY, os.path.abspath(path))
 
     def _watch_statuses(self) -> None:
         def note(kind: Kind | None, status: os.stat_result) -> None:
@@ -105,8 +119,11 @@ class PythonHooks:
         def watched_get_item(environment: Any, name: str | bytes) -> Any:
             caller = _caller()
             if isinstance(name, str | bytes) and (caller.f_code, caller.f_lineno) != self._going_through:
-                is_users = not places.is_installed(caller.f_code.co_filename)
-                self._log.append(Kind.OWN_VARIABLE if is_users else Kind.VARIABLE, os.fsdecode(name))
+                text = os.fsdecode(name)
+                is_own = not places.is_installed(caller.f_code.co_filename) or (
+                    variables.is_ambient(text) and not variables.is_per_command(text) and _acts_for_model()
+                )
+                self._log.append(Kind.OWN_VARIABLE if is_own else Kind.VARIABLE, text)
             return get_item(environment, name)
 
         def watched_iterate(environment: Any) -> Any:

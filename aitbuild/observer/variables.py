@@ -20,5 +20,5 @@ def is_per_command(name: str) -> bool:
 
 
 def is_ambient(name: str) -> bool:
-    """Such a variable counts only where the user's own code reads it."""
+    """Such a variable does not count where a framework or native code reads it."""
     return re.fullmatch(f"{_PER_COMMAND}|{_AMBIENT}", name) is not None

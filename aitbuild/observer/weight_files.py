@@ -18,7 +18,10 @@ def weight_files(records: Iterable[Record]) -> list[str]:
             phase = record.name
         elif record.kind is Kind.READ and record.mode and phase in (Phase.LOADING, Phase.CHECKPOINT):
             read.append(os.path.normpath(record.name))
-    return [path for path in dict.fromkeys(read) if path.endswith(_SUFFIXES) or _starts_as_weights(path)]
+    files = (
+        path for path in dict.fromkeys(read) if not os.path.dirname(path).endswith("-packages")
+    )  # Python's own .pth
+    return [path for path in files if path.endswith(_SUFFIXES) or _starts_as_weights(path)]
 
 
 def _starts_as_weights(path: str) -> bool:

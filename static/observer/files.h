@@ -5,7 +5,6 @@
 #include <ftw.h>
 #include <glob.h>
 #include <stdarg.h>
-#include <stdint.h>
 #include <stdlib.h>
 
 #include "log.h"
@@ -48,9 +47,7 @@ OPENING(64)
 
 // Examining
 
-// The Python interpreter's code, in the process that exports. Python itself reports which fields of a status it uses.
-static uintptr_t interpreter_start, interpreter_end;
-
+// Python itself reports which fields of a status it uses.
 static void note_examined(int folder, const char* path, int flags, void* caller) {
   const int is_python = interpreter_start <= (uintptr_t)caller && (uintptr_t)caller < interpreter_end;
   note_path(is_python ? kProbed : kExamined, folder, path, flags);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -16,6 +17,7 @@
 enum Kind {
   kStarted = 'B',
   kExecutes = 'X',
+  kExportStarts = 'E',
   kLibrary = 'O',
   kRead = 'R',
   kWrote = 'W',
@@ -30,6 +32,9 @@ enum Kind {
 };
 
 enum { kFirstFreeDescriptor = 500 };  // above those that shell scripts choose for themselves
+
+// The Python interpreter's code. It is known only in the process that exports, and in its forks.
+static uintptr_t interpreter_start, interpreter_end;
 
 static char log_path[64];
 static int log_file = -1;

@@ -5,12 +5,12 @@
 
 #include <link.h>
 #include <sys/auxv.h>
+#include <sys/param.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 
 #include "files.h"
 #include "programs.h"
-
-static pid_t own_process;
 
 char* getenv(const char* name) {
   note_name(kVariable, name);
@@ -19,37 +19,39 @@ char* getenv(const char* name) {
 
 char* secure_getenv(const char* name) { return getauxval(AT_SECURE) ? NULL : getenv(name); }
 
-static void note_connection(const struct sockaddr* address, int result) {
-  const int is_made = !result || errno == EINPROGRESS;
-  if (is_made && (address->sa_family == AF_INET || address->sa_family == AF_INET6)) note_name(kConnected, "");
+static void note_connection(const struct sockaddr* address, socklen_t size, int result) {
+  if (result && errno != EINPROGRESS) return;
+  if (address->sa_family == AF_INET || address->sa_family == AF_INET6) note_name(kConnected, "");
+  if (address->sa_family != AF_UNIX) return;
+  char path[sizeof(struct sockaddr_un)] = "";
+  memcpy(path, ((const struct sockaddr_un*)address)->sun_path, MIN(size, sizeof path) - sizeof(sa_family_t));
+  if (!*path) *path = '@';  // an abstract name
+  note_name(kConnected, path);
 }
 
 AFTER(int, connect, (int socket, __CONST_SOCKADDR_ARG address, socklen_t size), (socket, address, size),
-      note_connection(address.__sockaddr__, result))
+      note_connection(address.__sockaddr__, size, result))
 
-// The dynamic loader opens shared libraries by itself, so it is asked for them when a program starts and when it ends.
-static int note_library(struct dl_phdr_info* library, size_t size, void* unused) {
-  if (strchr(library->dlpi_name, '/')) note_path(kLibrary, AT_FDCWD, library->dlpi_name, 0);
-  return 0;
+// The dynamic loader opens shared libraries by itself, so its list is read when a program starts and when it ends.
+// dl_iterate_phdr would take a lock, which another thread may have held at a fork.
+__attribute__((destructor)) static void note_libraries(void) {
+  for (const struct link_map* library = _r_debug.r_map; library; library = library->l_next) {
+    if (strchr(library->l_name, '/')) note_path(kLibrary, AT_FDCWD, library->l_name, 0);
+  }
 }
 
 __attribute__((constructor)) static void start(void) {
   const int error = errno;
   Dl_info own;
-  if (dladdr(&own_process, &own)) own_path = own.dli_fname;
-  own_process = getpid();
+  if (dladdr(&own_path, &own)) own_path = own.dli_fname;
   keep_log_open();
   note_path(kStarted, AT_FDCWD, (const char*)getauxval(AT_EXECFN), 0);
-  dl_iterate_phdr(note_library, NULL);
+  note_libraries();
   errno = error;
 }
 
-__attribute__((destructor)) static void finish(void) {
-  if (getpid() == own_process) dl_iterate_phdr(note_library, NULL);  // after a fork, the loader's lock may be held
-}
-
 void _exit(int status) {
-  finish();
+  note_libraries();
   for (;;) syscall(SYS_exit_group, status);
 }
 

@@ -17,6 +17,7 @@ static int note_program(const char* path) {
   const int runs = !status_at(AT_FDCWD, path, &status, 0) && S_ISREG(status.st_mode) &&
                    !syscall(SYS_faccessat, AT_FDCWD, path, X_OK);
   note_path(runs ? kExecutes : kProbed, AT_FDCWD, path, 0);
+  if (runs && interpreter_end) note_name(kExportStarts, path);
   return runs;
 }
 
@@ -110,11 +111,12 @@ int execle(const char* path, const char* first, ...) {
 }
 
 // These two start a shell in the process's own environment, from which the program may have removed the observer.
-static void restore_variables(void) {
+static void before_shell(void) {
+  if (interpreter_end) note_name(kExportStarts, "/bin/sh");
   OBSERVED(environ);
   setenv("LD_PRELOAD", strchr(preload, '=') + 1, 1);
   setenv(LOG_VARIABLE, log_path, 1);
 }
 
-BEFORE(int, system, (const char* command), (command), restore_variables())
-BEFORE(FILE*, popen, (const char* command, const char* mode), (command, mode), restore_variables())
+BEFORE(int, system, (const char* command), (command), before_shell())
+BEFORE(FILE*, popen, (const char* command, const char* mode), (command, mode), before_shell())

@@ -41,9 +41,8 @@ def test_pieces_add_up_to_zlibs_checksum_and_only_a_large_file_starts_threads(ch
     def check():
         return tuple(map(int, subprocess.check_output([*checker, path, str(size)]).split()))
 
-    path, blob = tmp_path / "weights", tmp_path / "blob"
-    blob.write_bytes(random.Random(size).randbytes(size))
-    write_weight_file(path, blob, "a" * 64)
+    path = tmp_path / "weights"
+    write_weight_file(path, [random.Random(size).randbytes(size)], size, "a" * 64)
     assert check() == (OK, min(threads, available_cores()) - 1)
     content = bytearray(path.read_bytes())
     content[-1 - size // 2] ^= 0x10

@@ -1,8 +1,10 @@
 """A build follows whatever its model and its tools read, and nothing else."""
 
+import contextlib
 import http.server
 import os
 import shutil
+import socket
 import subprocess
 import sys
 import sysconfig
@@ -10,6 +12,7 @@ import tempfile
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from tests.support.machine import needs, needs_nvcc
@@ -59,8 +62,16 @@ def test_a_project_in_shared_memory():
             project.check()
 
 
-def test_a_variable_that_is_found_by_going_through_the_environment(tmp_path):
-    project = project_reading(tmp_path, "sum(int(x) for name, x in os.environ.items() if name.startswith('NET_'))")
+@pytest.mark.parametrize(
+    "code",
+    [
+        "sum(int(x) for name, x in os.environ.items() if name.startswith('NET_'))",
+        "int(multiprocessing.get_context('spawn').Pool(1).apply(os.getenv, ('NET_GAIN', 0)))",
+    ],
+    ids=["going through the environment", "a worker"],
+)
+def test_a_variable_that_the_model_does_not_name(code, tmp_path):
+    project = project_reading(tmp_path, code)
     project.build()
     project.environment |= {"OLDPWD": "/elsewhere", "MAKEFLAGS": "-k", "SHLVL": "9"}
     assert project.build() == []
@@ -74,14 +85,18 @@ def test_variables_that_an_installed_model_and_native_code_read(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     [packages] = tmp_path.glob("venv/lib/*/site-packages")
     (packages / "borrowed.pth").write_text(f"{sysconfig.get_path('purelib')}\n{Path(__file__).parents[2]}")
-    (packages / "installed.py").write_text("import os\nGAIN = int(os.environ.get('GAIN', 0))\n")
+    (packages / "installed.py").write_text(
+        "import os\nGAIN = int(os.environ.get('GAIN', 0)) + int(os.environ.get('PAD_TOKEN', 0))\n"
+    )
     reads = ("__import__('installed').GAIN", "bool(ctypes.CDLL(None).getenv(b'NATIVE'))")
     project = project_reading(tmp_path / "project", *reads, python=tmp_path / "venv/bin/python")
     project.build()
     project.environment |= {"UNREAD": "1", "TERM": "other", "OMP_NUM_THREADS": "2", "HF_TOKEN": "secret"}
     assert project.build() == []
-    project.environment |= {"GAIN": "2", "NATIVE": "1"}
-    assert reasons(project.build(), "export") == [f"the environment variable {x} changed" for x in ("GAIN", "NATIVE")]
+    project.environment |= {"GAIN": "1", "NATIVE": "1", "PAD_TOKEN": "1"}
+    assert reasons(project.build(), "export") == [
+        f"the environment variable {x} changed" for x in ("GAIN", "NATIVE", "PAD_TOKEN")
+    ]
     project.extra = 3
     project.check()
 
@@ -89,9 +104,12 @@ def test_variables_that_an_installed_model_and_native_code_read(tmp_path):
 @needs("git")
 def test_programs_and_temporary_files_leave_nothing_to_do(tmp_path):
     project = project_reading(tmp_path, "0")
+    setting_up = "git init -q repository && echo 'int main() {}' | cc -fsanitize=address -x c - -o sanitized"
+    subprocess.run(setting_up, shell=True, cwd=tmp_path, check=True)
     project.edit(
         comment="import ctypes, ctypes.util, logging, os, shutil, subprocess, tempfile, time\n"
-        "subprocess.run(['git', '--version'], check=True); ctypes.util.find_library('m')\n"
+        "subprocess.run('git --version; git -C repository status; ./sanitized', shell=True, check=True)\n"
+        "ctypes.util.find_library('m')\n"
         "with tempfile.NamedTemporaryFile('w+') as file: file.write('x'); file.flush(); open(file.name).read()\n"
         "with tempfile.TemporaryDirectory() as folder: open(shutil.copy(__file__, folder)).read(); os.listdir(folder)\n"
         "name = ctypes.create_string_buffer(b'/tmp/nativeXXXXXX'); ctypes.CDLL(None).mkstemp(name)\n"
@@ -153,6 +171,27 @@ def test_a_model_whose_reads_cannot_be_observed_is_exported_every_time(tmp_path)
         server.shutdown()
 
 
+def test_a_child_that_asks_a_local_server(tmp_path):
+    asking = "import socket; socket.socket(socket.AF_UNIX).connect('service')"
+    project = project_reading(tmp_path, f"subprocess.call([sys.executable, '-c', {asking!r}])")
+    with socket.socket(socket.AF_UNIX) as server, contextlib.chdir(tmp_path):
+        server.bind("service")
+        server.listen()
+        assert "weights: from net.safetensors\n" in project.run()[0]
+    assert pending(project)[0].startswith("the model connects to service;")
+
+
+def test_a_file_that_another_process_writes_through_a_mapping(tmp_path):
+    project = project_reading(tmp_path, "Path('mapped').read_bytes()[0]")
+    mapped = np.memmap(tmp_path / "mapped", np.uint8, "w+", shape=1)
+    mapped[0] = 1
+    project.build()
+    mapped[0] = project.extra = 2
+    del mapped
+    project.build()
+    project.check()
+
+
 def test_an_export_with_no_compiler_is_not_trusted(tmp_path):
     project = UserProject(tmp_path)
     project.environment["PATH"] = "/nowhere"
@@ -168,18 +207,20 @@ def library_says(project, text):
 def test_the_headers_and_libraries_that_flags_bring_in(tmp_path):
     def write_header(path, text):
         path.parent.mkdir(exist_ok=True)
-        path.write_text(f'#ifdef __cplusplus\n__attribute__((used)) static const char mark[] = "{text}";\n#endif\n')
+        path.write_text(f'__attribute__((used)) static const char mark[] = "{text}";\n')
 
     def write_archive(text):
         (tmp_path / "extra.c").write_text(f'const char extra[] = "{text}";')
         subprocess.run("cc -fPIC -c extra.c && ar rcs libextra.a extra.o", shell=True, cwd=tmp_path, check=True)
 
     project, system = UserProject(tmp_path / "project"), tmp_path / "system $headers"
-    (tmp_path / "config.h").write_text("#include <inner.h>\n")
+    (tmp_path / "config.h").write_text('#include <inner.h>\n#if __has_include("local.h")\n#error\n#endif\n')
+    (tmp_path / "outer.rsp").write_text(f"@{tmp_path}/inner.rsp")
+    (tmp_path / "inner.rsp").write_text(f"-I{tmp_path}/early")
     write_header(system / "inner.h", "first header")
     write_archive("first archive")
     project.manifest["options"] = {
-        "cxx_flags": ["-include", str(tmp_path / "config.h"), f"-I{tmp_path}/early", "-isystem", str(system)],
+        "cxx_flags": ["-include", str(tmp_path / "config.h"), f"@{tmp_path}/outer.rsp", "-isystem", str(system)],
         "link_flags": [f"-L{tmp_path}", "-Wl,--whole-archive", "-lextra", "-Wl,--no-whole-archive"],
     }
     project.write()
@@ -193,6 +234,12 @@ def test_the_headers_and_libraries_that_flags_bring_in(tmp_path):
     write_header(tmp_path / "early/inner.h", "shadowing header")
     assert reasons(project.build("--dry-run"), "compile") == [f"{tmp_path}/early/inner.h appeared or went away"]
     shutil.rmtree(tmp_path / "early")
+    (tmp_path / "local.h").touch()
+    assert reasons(project.build("--dry-run"), "compile") == [f"{tmp_path}/local.h appeared or went away"]
+    (tmp_path / "local.h").unlink()
+    (tmp_path / "inner.rsp").write_text("-DOTHER")
+    assert reasons(project.build("--dry-run"), "compile") == [f"{tmp_path}/inner.rsp changed"]
+    (tmp_path / "inner.rsp").write_text(f"-I{tmp_path}/early")
 
     write_header(system / "inner.h", "other header")
     assert reasons(project.build("--dry-run"), "compile") == [f"{system}/inner.h changed"]
@@ -210,14 +257,14 @@ def test_makes_job_slots_change_no_compiler(tmp_path):
 
 
 @pytest.mark.parametrize("target", ["cpu", pytest.param("cuda:sm_80", marks=[needs_nvcc, pytest.mark.thorough])])
-def test_a_compiler_cache_that_goes_by_the_text_of_assembly(target, tmp_path):
+def test_a_compiler_cache_that_goes_by_the_sources_text(target, tmp_path):
     """As sccache does, which knows nothing of .incbin."""
     compiler = tmp_path / "caching"
     compiler.write_text(
         f"#!{sys.executable}\n"
         "import hashlib, os, shutil, subprocess, sys\n"
-        "if 'sources/weights.S' not in sys.argv: os.execvp('c++', ['c++', *sys.argv[1:]])\n"
-        f"entry = '{tmp_path}/' + hashlib.sha256(open('sources/weights.S', 'rb').read()).hexdigest()\n"
+        "if 'sources/weights.cpp' not in sys.argv: os.execvp('c++', ['c++', *sys.argv[1:]])\n"
+        f"entry = '{tmp_path}/' + hashlib.sha256(open('sources/weights.cpp', 'rb').read()).hexdigest()\n"
         "subprocess.run(['c++', *sys.argv[1:]], check=True)\n"
         "shutil.copy(*((entry, sys.argv[-1]) if os.path.exists(entry) else (sys.argv[-1], entry)))\n"
     )

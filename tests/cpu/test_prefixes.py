@@ -73,6 +73,7 @@ def test_a_prefix_that_is_shared_with_the_user(project):
 
     write(project, "include/net.h")
     assert "include/net.h has changed since aitbuild published it" in project.run("--prefix", ".", status=1)[1]
+    assert "include/net.h has changed" in project.run("--prefix", ".", "--build-dir", "..", status=1)[1]
     project.run("clean", "--prefix", ".")
     require_kept(project, "lib/libnet.a", "include/net.h")
     assert [files_in(project.folder / name) for name in ("lib", "bin", "share")] == [{"libnet.a"}, set(), set()]

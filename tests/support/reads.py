@@ -4,7 +4,9 @@ import contextlib
 import io
 import json
 import os
+import shutil
 import sqlite3
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ import tokenizers
 import torch
 
 PRELUDE = """\
-import ctypes, glob, importlib.util, os, sqlite3, subprocess, sys
+import ctypes, glob, importlib.metadata, importlib.util, multiprocessing, os, sqlite3, subprocess, sys
 from pathlib import Path
 import tokenizers, torch
 
@@ -35,6 +37,20 @@ def native_glob():
     found = (ctypes.c_size_t * 16)()
     ctypes.CDLL(None).glob(b"globbed/*/*.part", 0, None, found)
     return found[0]
+
+def in_a_fork():
+    value = multiprocessing.get_context("fork").SimpleQueue()
+    if not (child := os.fork()):
+        value.put(ctypes.CDLL("./libvalue.so").value())
+        os.kill(os.getpid(), 9)
+    os.waitpid(child, 0)
+    return value.get()
+
+def loads(name):
+    try:
+        return bool(ctypes.CDLL(name))
+    except OSError as error:
+        return "too short" in str(error)
 
 def optional_submodule():
     import extras
@@ -106,6 +122,25 @@ def _program(folder, value):
     (folder / "program.pt2").write_bytes(content.getvalue())
 
 
+def _library(folder, value):
+    command = ["cc", "-shared", "-x", "c", "-", "-o", folder / "libvalue.so"]
+    subprocess.run(command, input=f"int value() {{ return {value}; }}", text=True, check=True)
+
+
+def _executable(folder, value):
+    for number in range(8):
+        (folder / f"hook{number}").touch()
+        (folder / f"hook{number}").chmod(0o755 if number < value else 0o644)
+
+
+def _plugins(folder, value):
+    for number in range(8):
+        shutil.rmtree(path := folder / f"plugin{number}-1.dist-info", ignore_errors=True)
+        if number < value:
+            path.mkdir()
+            (path / "entry_points.txt").write_text(f"[net]\nplugin{number} = x\n")
+
+
 def _tokenizer(folder, value):
     model = tokenizers.models.WordLevel({str(number): number for number in range(value)}, "0")
     (folder / "tokenizer.json").write_text(json.dumps(json.loads(tokenizers.Tokenizer(model).to_str())))
@@ -148,6 +183,16 @@ READS = {
     "C's glob": Read("native_glob()", _count("globbed/inner/{}.part"), "the files in globbed/inner changed"),
     "an optional module": Read(
         "optional_submodule()", _count("extras/part{}.py"), "extras/part1.py appeared or went away"
+    ),
+    "a library in a worker that is killed": Read("in_a_fork()", _library, "libvalue.so changed"),
+    "a library that may be absent": Read(
+        "sum(loads(f'./optional/{n}.so') for n in range(8))", _count("optional/{}.so"), "optional/1.so changed"
+    ),
+    "a permission": Read(
+        "sum(os.access(f'hook{n}', os.X_OK) for n in range(8))", _executable, "the kind or permissions of hook1 changed"
+    ),
+    "entry points": Read(
+        "len(importlib.metadata.entry_points(group='net'))", _plugins, "plugin1-1.dist-info appeared or went away"
     ),
     "a child": Read("int(subprocess.check_output(['cat', 'child.txt']))", _text("child.txt"), "child.txt changed"),
     "a grandchild with no environment": Read(

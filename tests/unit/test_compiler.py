@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from aitbuild import dtypes
-from aitbuild.arrays import read_array
+from aitbuild.arrays import MappedArrays
 from aitbuild.engine.machine import resolve_target
 from aitbuild.ir.graph import Input, Matmul, Packed, Winograd
 from aitbuild.ir.interpreter import evaluate
@@ -45,7 +45,7 @@ def optimised(folder, module, inputs, dims, target="cpu", precision=None):
 def test_passes_keep_a_graphs_meaning(name, target, precision, tmp_path):
     case, module = CASES[name], CASES[name].make()
     exported, result, _, weights = optimised(tmp_path, module, case.inputs, case.dims, target, precision)
-    constants = evaluate(result.recipe.outputs, lambda node: read_array(weights, node.op.name))
+    constants = evaluate(result.recipe.outputs, lambda node: MappedArrays(weights)[node.op.name])
     inputs = random_inputs(case.inputs, dict(zip(case.dims, case.sizes[1], strict=True)))
     values = evaluate(
         result.graph.results,
@@ -59,7 +59,7 @@ def test_winograd_keeps_a_convolutions_meaning(tmp_path):
     module, x = nn.Conv2d(64, 65, 3, padding=(0, 1)), torch.randn(2, 64, 9, 6)
     _, result, _, weights = optimised(tmp_path, module, [spec("float32", *x.shape)], {})
     assert any(isinstance(node.op, Winograd) for node in result.graph.nodes)
-    constants = evaluate(result.recipe.outputs, lambda node: read_array(weights, node.op.name))
+    constants = evaluate(result.recipe.outputs, lambda node: MappedArrays(weights)[node.op.name])
     [value] = evaluate(result.graph.outputs, lambda n: x.numpy() if isinstance(n.op, Input) else constants[n.op.number])
     assert_matches([torch.tensor(value)], eager(module, [x]), 1e-5)
 
