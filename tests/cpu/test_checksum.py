@@ -48,4 +48,4 @@ def test_pieces_add_up_to_zlibs_checksum_and_only_a_large_file_starts_threads(ch
     content[-1 - size // 2] ^= 0x10
     path.write_bytes(content)
     assert check()[0] == BAD_WEIGHTS
-    path.unlink(), blob.unlink()
+    path.unlink()
