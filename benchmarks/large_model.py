@@ -19,6 +19,8 @@ import torch
 import transformers
 import yaml
 
+# Brings the libraries into the page cache, as on a machine that has built before.
+_WARM_UP = "import aitbuild.frontend.exporting, torch._dynamo; from transformers import AutoModelForCausalLM"
 _LOAD = (
     "import aitbuild, sys, time; load = aitbuild.load; start = time.perf_counter(); model = load(sys.argv[1]);"
     "print(time.perf_counter() - start)"
@@ -98,6 +100,7 @@ def main() -> None:
     if not checkpoint.exists():
         write_checkpoint(checkpoint, args.layers)
     size = bytes_in(checkpoint)
+    subprocess.run([sys.executable, "-c", _WARM_UP], check=True)
     for weights in args.weights:
         shutil.rmtree(args.folder / "build", ignore_errors=True)
         os.sync()  # or the build would wait for the checkpoint to reach the disk

@@ -81,6 +81,14 @@ def test_a_checkpoint_that_sets_more_than_weights_is_traced_again(tmp_path, read
         project.check()
 
 
+def test_a_checkpoint_whose_size_the_model_uses_is_traced_again(tmp_path):
+    project = UserProject(tmp_path)
+    project.edit(comment="import os\nSIZE = os.path.getsize('net.safetensors')\n")
+    project.build()
+    project.edit(seed=1)
+    assert "export" in kinds(project.build())
+
+
 def test_an_activation_rebuilds_its_kernel_and_the_host_file(project):
     for change, file, layers in (
         ({"outer": "ceil"}, "model.py", {"norm"}),
