@@ -3,10 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from aitbuild.errors import CallError, Error, UsageError
+from aitbuild.support.errors import CallError, Error, UsageError
 
 if TYPE_CHECKING:
-    from aitbuild.engine.driver import Artifact, build
+    from aitbuild.commands.build import Artifact, build
     from aitbuild.loader.model import Model, load
     from aitbuild.loader.remote import RemoteModel, connect
 
@@ -14,7 +14,7 @@ __all__ = ["Artifact", "CallError", "Error", "Model", "RemoteModel", "UsageError
 __version__ = "0.1.0"
 
 # Imported on first use, so that loading a library needs nothing of the compiler.
-_HOMES = {"Artifact": "engine.driver", "build": "engine.driver", "Model": "loader.model", "load": "loader.model"}
+_HOMES = {"Artifact": "commands.build", "build": "commands.build", "Model": "loader.model", "load": "loader.model"}
 _HOMES |= {"RemoteModel": "loader.remote", "connect": "loader.remote"}
 
 

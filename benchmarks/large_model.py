@@ -20,7 +20,7 @@ import transformers
 import yaml
 
 # Brings the libraries into the page cache, as on a machine that has built before.
-_WARM_UP = "import aitbuild.frontend.exporting, torch._dynamo; from transformers import AutoModelForCausalLM"
+_WARM_UP = "import aitbuild.frontend.export, torch._dynamo; from transformers import AutoModelForCausalLM"
 _LOAD = (
     "import aitbuild, sys, time; load = aitbuild.load; start = time.perf_counter(); model = load(sys.argv[1]);"
     "print(time.perf_counter() - start)"

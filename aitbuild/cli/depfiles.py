@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from aitbuild.files import replacing, write_text
+from aitbuild.support.files import replacing, write_text
 
 
 @contextlib.contextmanager

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from aitbuild.cli.formats import some
 from aitbuild.engine.events import Listener, StepRun
-from aitbuild.measure.report import Comparison, table
+from aitbuild.formats.comparisons import Comparison, table
 
 if TYPE_CHECKING:
     from rich.progress import Progress

@@ -7,10 +7,10 @@ import jinja2
 from tabulate import tabulate
 
 from aitbuild.cli import formats
-from aitbuild.engine.inspecting import Inspection, LaunchFacts
-from aitbuild.files import data_folder
+from aitbuild.commands.inspect import Inspection, LaunchFacts
+from aitbuild.formats.signature import Signature
 from aitbuild.measure.inputs import sizes_text
-from aitbuild.signature import Signature
+from aitbuild.support.files import data_folder
 
 
 def as_text(found: Inspection) -> str:

@@ -10,7 +10,7 @@ import signal
 import sys
 from collections.abc import Iterator, Sequence
 
-from aitbuild.errors import Error, UsageError
+from aitbuild.support.errors import Error, UsageError
 
 _INTERRUPTED, _PIPE_CLOSED = 130, 141
 
@@ -33,8 +33,8 @@ def _run(argv: Sequence[str]) -> int:
     try:
         with _ctrl_c_deferred():  # an import that is cut short may fail with any exception
             from aitbuild.cli import arguments
-            from aitbuild.cli.commands import COMMANDS
             from aitbuild.cli.display import Display
+            from aitbuild.cli.handlers import COMMANDS
 
             args = arguments.parse(argv)
         with contextlib.closing(Display(sys.stderr if args.json else sys.stdout, args.explain)) as display:

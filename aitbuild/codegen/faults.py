@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from aitbuild.codegen.program import Launch, Program
+from aitbuild.formats.signature import Signature
 from aitbuild.ir.graph import Input
 from aitbuild.ir.module import describe_size
 from aitbuild.ir.scalar import Indirect, loads
-from aitbuild.signature import Signature
 
 _MOST_LAYERS = 3  # in one message
 

@@ -3,7 +3,7 @@
 from aitbuild.codegen.lanes import Lanes
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, Source, anchor_values, finish, sizes_of
-from aitbuild.dtypes import FLOAT32
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir.access import Rows
 from aitbuild.ir.graph import Packed
 from aitbuild.ir.scalar import cast

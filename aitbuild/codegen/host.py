@@ -13,13 +13,13 @@ from aitbuild.codegen.renderer import Scope, Symbols
 from aitbuild.codegen.source import Source
 from aitbuild.codegen.templates import render
 from aitbuild.codegen.workspace import explain_workspace
-from aitbuild.files import data_folder
+from aitbuild.formats.plan import launcher_name
 from aitbuild.ir.graph import Input, Node, Packed, State
 from aitbuild.ir.module import SizeCondition, dim_atom
-from aitbuild.plan import launcher_name
 from aitbuild.schedule.dispatch import rows_of
 from aitbuild.schedule.memory import largest_bytes
 from aitbuild.schedule.specs import tensors_written
+from aitbuild.support.files import data_folder
 
 
 def header(program: Program, output_shapes: Sequence[Sequence[str]]) -> str:

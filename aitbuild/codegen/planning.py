@@ -7,10 +7,10 @@ from typing import Any
 from aitbuild.codegen import host
 from aitbuild.codegen.program import Program, least_shared_bytes
 from aitbuild.codegen.templates import render
+from aitbuild.formats.plan import Plan, PlannedKernel, launcher_name
+from aitbuild.formats.signature import METADATA_FORMAT
 from aitbuild.ir.graph import State
 from aitbuild.ir.module import describe_size
-from aitbuild.plan import Plan, PlannedKernel, launcher_name
-from aitbuild.signature import METADATA_FORMAT
 
 _LARGE_WEIGHT_BYTES = 512 << 20  # well under 2 GB, since one program may link several models
 

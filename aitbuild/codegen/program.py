@@ -6,10 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from aitbuild import dtypes
 from aitbuild.codegen import across, cpu, gpu, ordered
 from aitbuild.codegen.source import Generated, Source
-from aitbuild.errors import Error
+from aitbuild.formats import dtypes
 from aitbuild.ir.graph import Node
 from aitbuild.ir.module import Module, dim_atom
 from aitbuild.ir.packing import recipe_to_json
@@ -23,6 +22,7 @@ from aitbuild.schedule.candidates import shared_bytes
 from aitbuild.schedule.kernels import Kernel, Schedule, schedule
 from aitbuild.schedule.memory import Arena, largest_bytes, plan_arena
 from aitbuild.schedule.specs import LoopSpec, Sizes, Spec, WinogradSpec
+from aitbuild.support.errors import Error
 
 _ADDRESSABLE_BYTES = 2**47
 _STATIC_SHARED_BYTES = 48 * 1024  # the most that a CUDA kernel can declare, which every GPU has

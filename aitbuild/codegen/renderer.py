@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from aitbuild.dtypes import FLOAT32, DType
+from aitbuild.formats.dtypes import FLOAT32, DType
 from aitbuild.ir import scalar
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Atom, Binary, Coord, Dim, Index, is_nonnegative, term_interval

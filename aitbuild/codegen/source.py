@@ -7,7 +7,7 @@ from typing import Any
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type, literal
 from aitbuild.codegen.templates import render
-from aitbuild.dtypes import FLOAT32
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir.access import Rows
 from aitbuild.ir.index import Index
 from aitbuild.ir.scalar import Expr, cast, constant

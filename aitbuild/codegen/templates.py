@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from aitbuild.files import data_folder
+from aitbuild.support.files import data_folder
 
 
 def c_string(text: str) -> str:

@@ -1,1 +1,1 @@
-"""The build: its steps, when each must run, and the SCons runs that carry them out."""
+"""The build system: steps, when each must run, the cache, and the SCons runs. It knows nothing of models."""

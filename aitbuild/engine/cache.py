@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aitbuild.engine.snapshot import Observed
-from aitbuild.errors import UsageError
-from aitbuild.files import replacing
+from aitbuild.support.errors import UsageError
+from aitbuild.support.files import replacing
 
 _CHECKSUM_BYTES = 32
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}

@@ -8,8 +8,8 @@ import time
 from functools import partial
 from pathlib import Path
 
-from aitbuild.files import write_text
-from aitbuild.stamps import Stamp, stamp_of
+from aitbuild.support.files import write_text
+from aitbuild.support.stamps import Stamp, stamp_of
 
 MISSING = "missing"
 _FINE_TICK_NS, _COARSE_TICK_NS = 20_000_000, 2_000_000_000
@@ -75,7 +75,7 @@ def _digest_file(name: str, size: int) -> str:
     with open(name, "rb") as file:
         if size <= _PIECE_BYTES:
             return hashlib.file_digest(file, "sha256").hexdigest()
-        from aitbuild.threads import in_parallel  # slow to import
+        from aitbuild.support.threads import in_parallel  # slow to import
 
         return digest_text("".join(in_parallel(partial(_digest_piece, file.fileno()), range(0, size, _PIECE_BYTES))))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from aitbuild.measure.report import Comparison
+from aitbuild.formats.comparisons import Comparison
 
 
 @dataclass(frozen=True)

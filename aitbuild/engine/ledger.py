@@ -12,10 +12,10 @@ from typing import Any, Literal
 
 from aitbuild.engine.cache import Cache
 from aitbuild.engine.digests import MISSING, Digests, digest_text
+from aitbuild.engine.observations import Observations
 from aitbuild.engine.snapshot import UNSTEADY, Observed, Snapshot
 from aitbuild.engine.step import Step
-from aitbuild.files import write_text
-from aitbuild.observations import Observations
+from aitbuild.support.files import write_text
 
 Way = Literal["run", "cached", "reloaded"]
 

@@ -8,20 +8,31 @@ import tempfile
 import threading
 import time
 import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import IO, Any
 
-from aitbuild.children import child_environment, describe_exit, python_command
+from aitbuild.engine.digests import Digests
 from aitbuild.engine.events import Listener, StepRun
-from aitbuild.engine.job import Job
-from aitbuild.engine.job_slots import JobSlots
-from aitbuild.engine.stages import Stage
+from aitbuild.engine.jobserver import JobSlots
+from aitbuild.engine.ledger import Ledger
 from aitbuild.engine.step import Step
-from aitbuild.errors import Error
-from aitbuild.files import data_folder
-from aitbuild.loading_report import LoadingReport, quoted
+from aitbuild.support.children import child_environment, describe_exit, python_command
+from aitbuild.support.errors import Error
+from aitbuild.support.files import data_folder
 
 
-def run_stage(job: Job, stage: Stage, jobs: int, lock: int, slots: int | None, listener: Listener) -> list[StepRun]:
+@dataclass(frozen=True)
+class Request:
+    """What the child is to build. It is pickled, so each function is a module's or an object's own, or a partial."""
+
+    folder: Path
+    ledger: Callable[[], Ledger]
+    steps: Callable[[Digests], list[Step]]
+
+
+def run_scons(wanted: Request, jobs: int, lock: int, slots: int | None, listener: Listener) -> list[StepRun]:
     """The child inherits `lock`, so the folder stays locked even if this process is killed."""
     reading, writing = os.pipe()
     options = [
@@ -36,7 +47,7 @@ def run_stage(job: Job, stage: Stage, jobs: int, lock: int, slots: int | None, l
     runs: list[StepRun] = []
     errors: list[Error] = []
     with tempfile.TemporaryFile() as request, tempfile.TemporaryFile() as log, open(reading, "rb") as events:
-        pickle.dump((job, stage, slots), request)
+        pickle.dump((wanted, slots), request)
         request.seek(0)
         command = [*python_command("import SCons.Script; SCons.Script.main()"), *options]
         with subprocess.Popen(
@@ -44,7 +55,7 @@ def run_stage(job: Job, stage: Stage, jobs: int, lock: int, slots: int | None, l
             stdin=request,
             stdout=log,
             stderr=log,
-            cwd=job.folders.work,
+            cwd=wanted.folder,
             env=environment,
             pass_fds=(writing, lock) if slots is None else (writing, lock, slots),
         ) as scons:
@@ -52,10 +63,12 @@ def run_stage(job: Job, stage: Stage, jobs: int, lock: int, slots: int | None, l
             try:
                 while events.peek(1):
                     name, *args = pickle.load(events)
-                    errors += args * (name == "failed")
-                    runs += args * (name == "finished")
-                    if name != "failed":
-                        getattr(listener, name)(*args)
+                    if name == "failed":
+                        errors += args
+                        continue
+                    if name == "finished":
+                        runs += args
+                    getattr(listener, name)(*args)
             except BaseException:
                 scons.terminate()
                 raise
@@ -71,11 +84,11 @@ class Worker:
     """The child's side. The SConstruct asks it which steps there are, and has it judge and perform them."""
 
     def __init__(self, events: int) -> None:
-        job, stage, slots = pickle.load(sys.stdin.buffer)
+        wanted: Request
+        wanted, slots = pickle.load(sys.stdin.buffer)
         self._slots = JobSlots(slots)
-        self._export_folder = job.folders.export
-        self.ledger = job.ledger()
-        self.steps: list[Step] = stage(job, self.ledger.digests)
+        self.ledger = wanted.ledger()
+        self.steps = wanted.steps(self.ledger.digests)
         self._events: IO[bytes] = open(events, "wb")  # noqa: SIM115 (open for the life of the process)
         self._sending = threading.Lock()
         self._reasons: dict[int, list[str]] = {}
@@ -108,8 +121,8 @@ class Worker:
         kind, seconds = "load" if way == "reloaded" else step.kind, time.monotonic() - start
         run = StepRun(kind, step.subject, step.target, self._reasons[id(step)], step.layers(), way == "cached", seconds)
         self._send("finished", run)
-        if step.kind == "export" and (printed := LoadingReport.read(self._export_folder).printed):
-            self._send("note", quoted(printed))
+        if remark := step.remark():
+            self._send("note", remark)
         if failure:
             self._send("left_out", step.subject, failure)
         return 0

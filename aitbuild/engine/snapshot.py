@@ -7,11 +7,11 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from aitbuild.children import child_environment
 from aitbuild.engine.digests import MISSING, Digests, digest_text
-from aitbuild.observations import DISTRIBUTIONS, Observations
-from aitbuild.observer.variables import is_per_command
-from aitbuild.stamps import current_stamp
+from aitbuild.engine.observations import DISTRIBUTIONS, Observations
+from aitbuild.engine.observer.variables import is_per_command
+from aitbuild.support.children import child_environment
+from aitbuild.support.stamps import current_stamp
 
 Observed = dict[str, dict[str, str]]  # for each kind of observation, each name's state
 

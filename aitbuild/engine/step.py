@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from aitbuild.files import write_text
-from aitbuild.observations import Observations
+from aitbuild.engine.observations import Observations
+from aitbuild.support.files import write_text
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,7 @@ class Step:
     is_cacheable: bool = False
     may_fail: bool = False  # and the stage still succeeds
     layers: Callable[[], list[str]] = list  # the parts of the model that it is for
+    remark: Callable[[], str] = str  # for the user, once it has run
     reload: Callable[[], Observations] | None = None  # in place of `run`, when only checkpoints have changed
 
 

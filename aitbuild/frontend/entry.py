@@ -1,4 +1,4 @@
-"""What the build runs in a child process. Torch is imported only once reads are being watched."""
+"""What commands run in a child process. Importing this file does not import torch, which only the child needs."""
 
 import contextlib
 import gc
@@ -7,22 +7,22 @@ from pathlib import Path
 
 import safetensors
 
-from aitbuild import export_files
-from aitbuild.children import collecting_output
-from aitbuild.errors import Error
-from aitbuild.loading_report import LoadingReport, quoted
+from aitbuild.engine.observer.log import Phase
+from aitbuild.engine.observer.python_hooks import PythonHooks
+from aitbuild.formats import export_files
+from aitbuild.formats.loading_report import LoadingReport, quoted
 from aitbuild.manifest.drafting import Draft
 from aitbuild.manifest.project import Project
-from aitbuild.observer.log import Phase
-from aitbuild.observer.python_hooks import PythonHooks
+from aitbuild.support.children import collecting_output
+from aitbuild.support.errors import Error
 
 
 def export(project: Project, folder: Path, may_reuse_trace: bool, has_taps: bool) -> tuple[LoadingReport, bool]:
     """Also returns whether the last trace was reused. The caller knows the report's checkpoints."""
     gc.set_threshold(200_000, 20, 100)  # importing torch makes millions of objects, and none is garbage
     hooks = PythonHooks()
-    from aitbuild.frontend.exporting import export_model
-    from aitbuild.frontend.loading import load_model
+    from aitbuild.frontend.export import export_model
+    from aitbuild.frontend.model.loading import load_model
 
     printed: list[str] = []
     with _quoting_in_errors(printed):
@@ -39,12 +39,18 @@ def export(project: Project, folder: Path, may_reuse_trace: bool, has_taps: bool
     return LoadingReport([], random, "\n".join(printed)), is_reused
 
 
+def record_full_reference(project: Project, path: Path, graph: Path | None) -> None:
+    from aitbuild.frontend.export import record_all_sizes
+
+    record_all_sizes(project, path, graph)
+
+
 def draft(project: Project) -> Draft:
-    from aitbuild.frontend import guessing
+    from aitbuild.frontend import draft_inputs
 
     printed: list[str] = []
     with _quoting_in_errors(printed):
-        found = guessing.draft(project, lambda: collecting_output(printed))
+        found = draft_inputs.draft(project, lambda: collecting_output(printed))
     found.printed = "\n".join(printed)
     return found
 

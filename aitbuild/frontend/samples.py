@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import safetensors.torch
 import torch
 
-from aitbuild import dtypes
+from aitbuild.formats import dtypes
 from aitbuild.frontend.tensors import to_torch, type_name
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import InputSpec, Manifest

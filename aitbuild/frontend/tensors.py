@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch.utils import _pytree as pytree
 
-from aitbuild import dtypes
-from aitbuild.arrays import Array, numpy_type, write_arrays
-from aitbuild.dtypes import LARGE, DType
+from aitbuild.formats import dtypes
+from aitbuild.formats.arrays import Array, numpy_type, write_arrays
+from aitbuild.formats.dtypes import LARGE, DType
 
 DATA_DEPENDENT = "a size or a position that depends on the values in a tensor"
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from aitbuild.errors import Error
-from aitbuild.files import PACKAGE
+from aitbuild.support.errors import Error
+from aitbuild.support.files import PACKAGE
 
 _MACHINERY = (PACKAGE, Path(torch.__file__).resolve().parent, Path(contextlib.__file__).resolve())
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from aitbuild.dtypes import DType
+from aitbuild.formats.dtypes import DType
 from aitbuild.ir.index import Dim, Index, product
 from aitbuild.ir.interning import Interned
 from aitbuild.ir.scalar import Const, Expr

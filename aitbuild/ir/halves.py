@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from aitbuild.arrays import Array
-from aitbuild.threads import in_parallel
+from aitbuild.formats.arrays import Array
+from aitbuild.support.threads import in_parallel
 
 _MOST_WIDENED_AT_ONCE = 1 << 22  # elements
 _PART_ELEMENTS = 1 << 18  # which stay in a core's cache

@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from aitbuild.arrays import Array, numpy_type
-from aitbuild.dtypes import FLOAT16_OVERFLOW, DType
-from aitbuild.errors import Error
+from aitbuild.formats.arrays import Array, numpy_type
+from aitbuild.formats.dtypes import FLOAT16_OVERFLOW, DType
 from aitbuild.ir import graph as ir
 from aitbuild.ir import loops, scalar
 from aitbuild.ir.convolution import convolution_by_patches
@@ -22,6 +21,7 @@ from aitbuild.ir.halves import product_with_half, widened
 from aitbuild.ir.index import Atom, Coord, Dim, Index
 from aitbuild.ir.shapes import flatten
 from aitbuild.ir.winograd import winograd_in_matmuls
+from aitbuild.support.errors import Error
 
 _LEAST_NARROW = 1 << 18  # elements
 

@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from aitbuild.formats.signature import DimRange, Extent, Signature
 from aitbuild.ir import ops, serial
 from aitbuild.ir.graph import Graph, Map
 from aitbuild.ir.index import Atom, Binary, Dim, Index, const
 from aitbuild.ir.scalar import Expr
-from aitbuild.signature import DimRange, Extent, Signature
 
 
 @dataclass(frozen=True)

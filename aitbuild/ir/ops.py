@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from aitbuild.dtypes import INT64, DType
+from aitbuild.formats.dtypes import INT64, DType
 from aitbuild.ir import views
 from aitbuild.ir.graph import Assign, Attention, Check, Concat, Gather, Map, Matmul, Node, Reduce, Scan, Scatter, Sort
 from aitbuild.ir.index import ONE, ZERO, Index, product, total

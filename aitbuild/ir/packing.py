@@ -7,14 +7,14 @@ from functools import cache, partial
 
 import numpy as np
 
-from aitbuild.arrays import Array, MappedArrays
-from aitbuild.errors import Error
+from aitbuild.formats.arrays import Array, MappedArrays
 from aitbuild.ir import serial, views
 from aitbuild.ir.graph import Graph, Map, Node, View, Weight, ancestors
 from aitbuild.ir.index import index
 from aitbuild.ir.interpreter import evaluate, evaluate_unrounded
 from aitbuild.ir.scalar import Operand, walk
-from aitbuild.threads import in_order
+from aitbuild.support.errors import Error
+from aitbuild.support.threads import in_order
 
 _BLOCK_ELEMENTS = 1 << 21
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from aitbuild.dtypes import BOOL, FLOAT32, INT64, DType
+from aitbuild.formats.dtypes import BOOL, FLOAT32, INT64, DType
 from aitbuild.ir.index import Atom, Coord, Index, Position, index, is_nonnegative, is_within
 from aitbuild.ir.interning import Interned
 

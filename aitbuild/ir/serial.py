@@ -3,7 +3,7 @@
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from aitbuild import dtypes
+from aitbuild.formats import dtypes
 from aitbuild.ir import graph, index, scalar
 from aitbuild.ir.graph import Graph
 

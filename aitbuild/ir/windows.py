@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aitbuild.dtypes import BOOL, INT64
+from aitbuild.formats.dtypes import BOOL, INT64
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node, Slide
 from aitbuild.ir.index import ZERO, Index, combine, const, is_nonnegative, product

@@ -8,7 +8,7 @@ import functools
 import itertools
 import operator
 
-from aitbuild.dtypes import FLOAT32
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Convolution, Node, Slide, Winograd
 from aitbuild.ir.index import ONE, ZERO, Index, ceil_div, combine, const, product

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from aitbuild import dtypes
-from aitbuild.arrays import Array, numpy_type
-from aitbuild.errors import Error
+from aitbuild.formats import dtypes
+from aitbuild.formats.arrays import Array, numpy_type
+from aitbuild.formats.signature import InputPort
 from aitbuild.loader.library import Library
-from aitbuild.signature import InputPort
+from aitbuild.support.errors import Error
 
 
 class Buffers(Protocol):

@@ -6,8 +6,8 @@ import weakref
 from abc import ABC, abstractmethod
 from typing import Any
 
-from aitbuild.errors import Error
-from aitbuild.signature import METADATA_FORMAT, Signature
+from aitbuild.formats.signature import METADATA_FORMAT, Signature
+from aitbuild.support.errors import Error
 
 _models: "weakref.WeakSet[BaseModel]" = weakref.WeakSet()
 

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from aitbuild.children import describe_exit
-from aitbuild.errors import Error
+from aitbuild.support.children import describe_exit
+from aitbuild.support.errors import Error
 
 DEFAULT_TIMEOUT = 600.0
 _READY = "aitbuild upload"

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from aitbuild.errors import Error
+from aitbuild.support.errors import Error
 
 _SUFFIX = "_session_create"
 _DYNAMIC_SYMBOLS = 11

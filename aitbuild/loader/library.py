@@ -8,11 +8,11 @@ from ctypes import POINTER, c_char_p, c_int32, c_int64, c_size_t, c_void_p
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from aitbuild.dtypes import MAX_RANK
-from aitbuild.errors import CallError, Error
+from aitbuild.formats.dtypes import MAX_RANK
 from aitbuild.loader.elf import model_name
 from aitbuild.loader.image import Image
 from aitbuild.loader.overwriting import OverwriteWatch
+from aitbuild.support.errors import CallError, Error
 
 
 class Tensor(ctypes.Structure):

@@ -7,13 +7,13 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from aitbuild import dtypes
-from aitbuild.errors import Error
-from aitbuild.files import PathLike
+from aitbuild.formats import dtypes
 from aitbuild.loader.buffers import Buffers, NumpyBuffers, TorchBuffers, is_torch_tensor
 from aitbuild.loader.calling import BaseModel
 from aitbuild.loader.library import Library, SessionOptions, Tensor
 from aitbuild.loader.overwriting import OverwriteWatch
+from aitbuild.support.errors import Error
+from aitbuild.support.files import PathLike
 
 
 def load(library: PathLike, *, threads: int = 0, device: int = 0, weights: PathLike | None = None) -> "Model":

@@ -3,7 +3,7 @@
 import mmap
 from pathlib import Path
 
-from aitbuild.errors import Error
+from aitbuild.support.errors import Error
 
 
 class OverwriteWatch:

@@ -10,13 +10,13 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from aitbuild import dtypes
-from aitbuild.arrays import Array, numpy_type
-from aitbuild.errors import Error
-from aitbuild.files import PathLike
+from aitbuild.formats import dtypes
+from aitbuild.formats.arrays import Array, numpy_type
 from aitbuild.loader.buffers import require_writable
 from aitbuild.loader.calling import BaseModel
 from aitbuild.loader.channel import DEFAULT_TIMEOUT, Channel
+from aitbuild.support.errors import Error
+from aitbuild.support.files import PathLike
 
 
 def connect(

@@ -11,7 +11,7 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from aitbuild import dtypes
+from aitbuild.formats import dtypes
 from aitbuild.manifest.document import Problem, closest, did_you_mean, suggestion
 from aitbuild.manifest.reading import Key
 from aitbuild.manifest.schema import DimSpec, InputSpec, Manifest

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from aitbuild.errors import UsageError
 from aitbuild.manifest.reading import Key, Reader, decode
+from aitbuild.support.errors import UsageError
 
 Problem = tuple[Key, str]
 SchemaType = TypeVar("SchemaType", bound=BaseModel)

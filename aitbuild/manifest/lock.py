@@ -8,9 +8,9 @@ from typing import Annotated, Literal
 import yaml
 from pydantic import AfterValidator, StrictInt, StrictStr
 
-from aitbuild.errors import UsageError
-from aitbuild.files import write_text
 from aitbuild.manifest.document import Document, Schema
+from aitbuild.support.errors import UsageError
+from aitbuild.support.files import write_text
 
 FORMAT = 1
 _HEADING = "# Written by `aitbuild tune`. Keep it in version control, beside the manifest.\n"

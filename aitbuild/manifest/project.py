@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from aitbuild.errors import UsageError
 from aitbuild.manifest import consistency
 from aitbuild.manifest.document import Document
 from aitbuild.manifest.reading import Key
 from aitbuild.manifest.schema import Manifest, is_text
+from aitbuild.support.errors import UsageError
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from aitbuild.errors import UsageError
+from aitbuild.support.errors import UsageError
 
 Key = tuple[str | int, ...]
 

@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
-from aitbuild import dtypes
+from aitbuild.formats import dtypes
+from aitbuild.formats.signature import DimRange, InputPort
 from aitbuild.manifest.document import Schema
 from aitbuild.manifest.reading import Key
 from aitbuild.manifest.values import ONE_OR_MORE, Axis, Identifier, Real, Size, Texts, TypeName, choice, number
-from aitbuild.signature import DimRange, InputPort
 
 
 def is_text(key: Key) -> bool:

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from aitbuild.files import data_folder
 from aitbuild.manifest.document import Document, Schema, suggestion
+from aitbuild.support.files import data_folder
 
 
 class CpuTarget(Schema):

@@ -14,9 +14,9 @@ from pydantic import (
     WithJsonSchema,
 )
 
-from aitbuild import dtypes
+from aitbuild.formats import dtypes
+from aitbuild.formats.signature import Extent
 from aitbuild.manifest.document import suggestion
-from aitbuild.signature import Extent
 
 MAX_SIZE = 2**40
 _TYPE_SPELLINGS = {

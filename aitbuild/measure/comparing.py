@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from aitbuild.arrays import Array
-from aitbuild.dtypes import LARGE
+from aitbuild.formats.arrays import Array
+from aitbuild.formats.dtypes import LARGE
 
 ONE_ELEMENT = 10  # one element may be this many tolerances off, measured by its own size plus the typical one
 _TAIL = 300  # and beyond that, this many times the mean difference: a trained model's rounding errors have long tails

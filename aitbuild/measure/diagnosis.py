@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild.arrays import Array
-from aitbuild.errors import Error
+from aitbuild.formats.arrays import Array
+from aitbuild.formats.origins import Origin, Tap
 from aitbuild.loader.calling import BaseModel
 from aitbuild.measure.recorded import cases_in, read_recorded
 from aitbuild.measure.verify import compare_case, is_overflow
-from aitbuild.origins import Origin, Tap
+from aitbuild.support.errors import Error
 
 _LARGEST_FLOAT16 = 65504.0
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild.arrays import Array
+from aitbuild.formats.arrays import Array
+from aitbuild.formats.comparisons import Comparison
 from aitbuild.ir.graph import Weight
 from aitbuild.ir.module import Module
 from aitbuild.ir.work import work_of
 from aitbuild.measure.noise import NoiseFinder
 from aitbuild.measure.recorded import Case, cases_in, chains_of
-from aitbuild.measure.report import Comparison
 from aitbuild.measure.slack import SlackFinder
 from aitbuild.measure.verify import compare_case
 

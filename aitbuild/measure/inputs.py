@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild.arrays import Array, read_arrays
-from aitbuild.errors import UsageError
+from aitbuild.formats.arrays import Array, read_arrays
+from aitbuild.formats.signature import DimRange, Signature
 from aitbuild.manifest.document import suggestion
 from aitbuild.manifest.schema import Manifest
-from aitbuild.signature import DimRange, Signature
+from aitbuild.support.errors import UsageError
 
 
 class Inputs:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild.arrays import Array, MappedArrays
+from aitbuild.formats.arrays import Array, MappedArrays
 from aitbuild.ir.graph import Input, Node, State, Weight
 from aitbuild.ir.interpreter import evaluate
 from aitbuild.ir.module import Module

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from aitbuild.arrays import Array
+from aitbuild.formats.arrays import Array
 from aitbuild.ir.module import Module
 from aitbuild.ir.work import PERIOD, room_for_references
 from aitbuild.measure.comparing import fill_limit

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild.errors import Error
+from aitbuild.formats.comparisons import tolerance_for
 from aitbuild.loader.model import load
 from aitbuild.manifest.project import Project
 from aitbuild.measure.comparing import compare
 from aitbuild.measure.inputs import Inputs, sizes_text
-from aitbuild.measure.report import tolerance_for
+from aitbuild.support.errors import Error
 
 Contender = tuple[Callable[[], None], Callable[[], object]]  # what resets its state, and what calls it
 
@@ -39,7 +39,7 @@ def race(
     project: Project, library: Path, reference: Path, all_sizes: Sequence[Mapping[str, int]], calls: int, threads: int
 ) -> list[Race]:
     """It runs in a child process, since it imports torch."""
-    from aitbuild.frontend.peer import Peer
+    from aitbuild.frontend.reference.peer import Peer
 
     ours = load(library, threads=threads)
     tolerance = tolerance_for(ours.metadata["precision"], project.manifest.verify.tolerance)

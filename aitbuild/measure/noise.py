@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild.arrays import Array
+from aitbuild.formats.arrays import Array
 from aitbuild.ir.graph import Node, View, Weight
 from aitbuild.ir.module import Module
 from aitbuild.measure.interpreting import Interpreted

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypeVar
 
+from aitbuild.formats.origins import Origin, layers_of
 from aitbuild.ir.graph import Packed
 from aitbuild.ir.module import dim_atom
 from aitbuild.measure.inputs import sizes_text
 from aitbuild.measure.probe import Line, Probe
-from aitbuild.origins import Origin, layers_of
 from aitbuild.schedule.describing import bytes_moved, describe, operations
 from aitbuild.schedule.specs import Sizes
 

@@ -1,4 +1,4 @@
-"""The file of eager's results: see frontend/references.py. It needs no torch."""
+"""The file of eager's results: see frontend/reference/recorder.py. It needs no torch."""
 
 import itertools
 import math
@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import safetensors
 
-from aitbuild.arrays import Array, read_arrays
-from aitbuild.errors import Error
-from aitbuild.signature import Signature
+from aitbuild.formats.arrays import Array, read_arrays
+from aitbuild.formats.signature import Signature
+from aitbuild.support.errors import Error
 
 _SAMPLED = 1 << 14  # elements; static/runner/checking.h has the same rule
 

@@ -12,14 +12,14 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild.arrays import Array
-from aitbuild.errors import Error
+from aitbuild.formats.arrays import Array
 from aitbuild.ir.graph import Earlier, Graph, Node, State
 from aitbuild.ir.module import Module
 from aitbuild.ir.sensitivity import Edge, Use, edges_of
 from aitbuild.measure.comparing import fill_limit, root_mean_square
 from aitbuild.measure.interpreting import Interpreted
 from aitbuild.measure.recorded import Case
+from aitbuild.support.errors import Error
 
 _SMOOTH = 4  # a float that moves by more tolerances than this has jumped
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from aitbuild.errors import Error
 from aitbuild.ir.graph import Packed
 from aitbuild.ir.index import Dim
 from aitbuild.manifest.lock import Parameters, Place
@@ -17,6 +16,7 @@ from aitbuild.measure.timings import Key, Timing, Timings
 from aitbuild.schedule.describing import operations
 from aitbuild.schedule.memory import largest_bytes
 from aitbuild.schedule.specs import MatmulSpec, Sizes
+from aitbuild.support.errors import Error
 
 T = TypeVar("T")
 

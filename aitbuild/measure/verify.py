@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from aitbuild import dtypes
-from aitbuild.arrays import Array
-from aitbuild.errors import Error
+from aitbuild.formats import dtypes
+from aitbuild.formats.arrays import Array
+from aitbuild.formats.comparisons import Comparison, Verdict, tolerance_for
 from aitbuild.loader.calling import BaseModel
 from aitbuild.measure.comparing import compare
 from aitbuild.measure.recorded import Case, cases_in, read_recorded
-from aitbuild.measure.report import Comparison, Verdict, tolerance_for
+from aitbuild.support.errors import Error
 
 
 def compare_with_reference(

@@ -1,6 +1,6 @@
 """Replaces the anchors that a target has no kernel for, or a better one, with their definitions."""
 
-from aitbuild.dtypes import FLOAT32, DType
+from aitbuild.formats.dtypes import FLOAT32, DType
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.convolution import convolution_by_patches, with_last_axis_in_channels
 from aitbuild.ir.graph import Attention, Convolution, Graph, Matmul, Node, Slide, rewrite

@@ -4,7 +4,7 @@ A layout is a copy between views, so the graph still means the same. A constant'
 pack step, and an activation's usually fuses into the kernel that produces it.
 """
 
-from aitbuild.dtypes import FLOAT32, DType
+from aitbuild.formats.dtypes import FLOAT32, DType
 from aitbuild.ir import ops, views
 from aitbuild.ir.access import as_dense, as_rows
 from aitbuild.ir.graph import LEAVES, Attention, Convolution, Graph, Matmul, Node, Slide, View, rewrite, with_args

@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
-from aitbuild.dtypes import CHECKED_FLOAT16, FLOAT16, FLOAT32, DType
+from aitbuild.formats.dtypes import CHECKED_FLOAT16, FLOAT16, FLOAT32, DType
 from aitbuild.ir import ops
 from aitbuild.ir.graph import (
     ANCHORS,

@@ -1,6 +1,6 @@
 """Moves a constant factor for each channel, such as a batch norm's, from a convolution's result into its weights."""
 
-from aitbuild.dtypes import FLOAT32
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Convolution, Graph, Map, Node, View, rewrite, with_args
 from aitbuild.ir.index import ONE

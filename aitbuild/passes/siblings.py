@@ -3,7 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from aitbuild.dtypes import DType
+from aitbuild.formats.dtypes import DType
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Graph, Map, Matmul, Node, View, rewrite
 from aitbuild.ir.index import ZERO, Index

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from aitbuild.dtypes import INT64
+from aitbuild.formats.dtypes import INT64
 from aitbuild.ir import ops, views
 from aitbuild.ir.elements import ELEMENTWISE, element, load
 from aitbuild.ir.graph import Graph, Map, Node, Scan, View, rewrite

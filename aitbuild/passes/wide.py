@@ -7,7 +7,7 @@ absolute one, and masks are too large for float16.
 import math
 from collections.abc import Container, Iterator
 
-from aitbuild.dtypes import LARGE
+from aitbuild.formats.dtypes import LARGE
 from aitbuild.ir.elements import ELEMENTWISE
 from aitbuild.ir.graph import (
     Attention,

@@ -1,6 +1,6 @@
 """On a CPU, a 3x3 convolution with many channels uses Winograd's method."""
 
-from aitbuild.dtypes import FLOAT32
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir.graph import Convolution, Graph, Node, rewrite
 from aitbuild.ir.index import ONE
 from aitbuild.ir.winograd import as_winograd, winograd_in_matmuls

@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from aitbuild.errors import UsageError
 from aitbuild.ir.index import Atom, Dim, Index
 from aitbuild.manifest.lock import Entry, Place, bucket_name, bucket_of
 from aitbuild.manifest.target import Target
@@ -12,6 +11,7 @@ from aitbuild.schedule.candidates import Candidate, candidates, parameters_of, s
 from aitbuild.schedule.describing import describe
 from aitbuild.schedule.specs import Sizes, Spec
 from aitbuild.schedule.tilings import conditional
+from aitbuild.support.errors import UsageError
 
 _MOST_COMBINATIONS = 1024
 _SMALLEST_SHARED_BYTES = 99 * 1024  # that a block can have on any GPU after sm_80: sm_86, sm_89 and sm_120

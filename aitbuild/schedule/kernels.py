@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from aitbuild.dtypes import DType
+from aitbuild.formats.dtypes import DType
 from aitbuild.ir import ops
 from aitbuild.ir.graph import LEAVES, Graph, Node, Packed, View, ancestors
 from aitbuild.ir.index import ZERO

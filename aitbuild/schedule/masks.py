@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from aitbuild.dtypes import BOOL, INT64
+from aitbuild.formats.dtypes import BOOL, INT64
 from aitbuild.ir.index import ZERO, Index
 from aitbuild.ir.scalar import (
     Apply,

@@ -4,7 +4,7 @@ The epilogue reduces pieces of a fixed size, and a small kernel reduces those. W
 dependence on the tiling or the threads, every run gives the same bits.
 """
 
-from aitbuild.dtypes import FLOAT32
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import views
 from aitbuild.ir.graph import Convolution, Matmul, Node, Reduce, Winograd
 from aitbuild.ir.index import ONE, ceil_div, product

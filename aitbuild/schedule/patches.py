@@ -3,7 +3,7 @@
 import functools
 import itertools
 
-from aitbuild.dtypes import INT32
+from aitbuild.formats.dtypes import INT32
 from aitbuild.ir.access import Rows, as_dense
 from aitbuild.ir.graph import Convolution, Node, Slide
 from aitbuild.ir.index import ONE, ZERO, Coord, Index, is_multiple, is_nonnegative, product

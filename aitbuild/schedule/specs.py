@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from aitbuild.dtypes import DType
+from aitbuild.formats.dtypes import DType
 from aitbuild.ir.access import Rows
 from aitbuild.ir.graph import Node, Slide
 from aitbuild.ir.index import Atom, Coord, Index

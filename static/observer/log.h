@@ -1,4 +1,4 @@
-// Appends records to the log that aitbuild/observer/log.py describes and reads.
+// Appends records to the log that aitbuild/engine/observer/log.py describes and reads.
 // It makes its own system calls and allocates nothing, so it may run between vfork and exec, or inside malloc.
 #pragma once
 

@@ -1,4 +1,4 @@
-// How many cores this process can keep busy. aitbuild/cores.py counts them in the same way.
+// How many cores this process can keep busy. aitbuild/support/cores.py counts them in the same way.
 #pragma once
 
 #include <inttypes.h>

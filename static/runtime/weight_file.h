@@ -1,4 +1,4 @@
-// Checks the bytes of an external weights file, as aitbuild/weight_file.py writes them.
+// Checks the bytes of an external weights file, as aitbuild/formats/weight_file.py writes them.
 #pragma once
 
 #include <inttypes.h>

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from aitbuild.cores import available_cores
-from aitbuild.weight_file import write_weight_file
+from aitbuild.formats.weight_file import write_weight_file
+from aitbuild.support.cores import available_cores
 from tests.support.building import ROOT
 from tests.support.machine import needs
 

@@ -6,7 +6,7 @@ import torch
 import transformers
 
 import aitbuild
-from aitbuild.engine.settings import Settings
+from aitbuild.pipeline.settings import Settings
 from tests.support.building import ROOT, export_named_model, finish
 from tests.support.generating import check_generation, small_checkpoint
 from tests.support.zoo import seeded_checkpoint

@@ -13,13 +13,13 @@ import yaml
 from torch import nn
 
 import aitbuild
-from aitbuild.cli.commands import COMMANDS
-from aitbuild.frontend import guessing
-from aitbuild.frontend.exported import ExportedModule
-from aitbuild.frontend.loading import LoadedModel, import_transformers, load_model
+from aitbuild.cli.handlers import COMMANDS
+from aitbuild.formats.origins import layers_of, read_origins
+from aitbuild.frontend import draft_inputs
+from aitbuild.frontend.model.exported_programs import ExportedModule
+from aitbuild.frontend.model.loading import LoadedModel, import_transformers, load_model
 from aitbuild.manifest.drafting import manifest_text
 from aitbuild.manifest.project import Project
-from aitbuild.origins import layers_of, read_origins
 from tests.support.building import ROOT, plan
 from tests.support.commands import answer, run
 
@@ -109,7 +109,12 @@ def test_init_takes_an_images_size_from_the_models_processor(tmp_path):
     settings = {"do_center_crop": True, "crop_size": {"height": 28, "width": 42}, "size": {"shortest_edge": 56}}
     (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
     (tmp_path / "seed.yaml").write_text("name: a\nmodel: {huggingface: .}\ninputs: {x: {dtype: int64, shape: []}}")
-    assert guessing.draft(Project.read(tmp_path / "seed.yaml")).inputs["pixel_values"]["shape"] == ["batch", 3, 28, 42]
+    assert draft_inputs.draft(Project.read(tmp_path / "seed.yaml")).inputs["pixel_values"]["shape"] == [
+        "batch",
+        3,
+        28,
+        42,
+    ]
 
 
 class Tagger(nn.Module):
@@ -131,8 +136,8 @@ class Odd(nn.Module):
 def drafted(module, folder, monkeypatch):
     (folder / "seed.yaml").write_text("name: a\nmodel: {source: 'm:f'}\ninputs: {x: {dtype: int64, shape: []}}")
     project = Project.read(folder / "seed.yaml")
-    monkeypatch.setattr(guessing, "load_model", lambda _: LoadedModel(module.eval(), project.manifest, frozenset()))
-    draft = guessing.draft(project)
+    monkeypatch.setattr(draft_inputs, "load_model", lambda _: LoadedModel(module.eval(), project.manifest, frozenset()))
+    draft = draft_inputs.draft(project)
     (folder / "drafted.yaml").write_text(manifest_text("net", draft))
     Project.read(folder / "drafted.yaml")
     return draft

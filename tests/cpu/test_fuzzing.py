@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from aitbuild.weight_file import write_weight_file
+from aitbuild.formats.weight_file import write_weight_file
 from tests.support.building import ROOT
 from tests.support.machine import CLANG, needs_clang
 

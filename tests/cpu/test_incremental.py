@@ -33,7 +33,7 @@ def test_nothing_a_touch_and_a_comment(project):
             path.touch()
     project.environment["PYTHONPROFILEIMPORTTIME"] = "1"
     result, imports = project.run("--json")
-    assert json.loads(result)["steps"] == [] and "aitbuild.engine" in imports and "torch" not in imports
+    assert json.loads(result)["steps"] == [] and "aitbuild.pipeline" in imports and "torch" not in imports
 
     project.edit(comment="# This moves every line.\n")
     steps = project.build()
@@ -239,6 +239,9 @@ def test_a_header_and_the_versions_of_aitbuild_and_torch(tmp_path):
 
     steps = after_edit("aitbuild/_static/cpu/vector_math.h", "#pragma once", "#pragma once\n")
     assert len(kernels(steps)) == 3 and "api.cpp" not in compiled(steps)
+
+    assert after_edit("aitbuild/cli/arguments.py", "import ", "import  ") == []
+    assert kinds(after_edit("aitbuild/frontend/export.py", "import ", "import  ")) == {"export"}
 
     steps = after_edit("aitbuild/__init__.py", f'"{aitbuild.__version__}"', '"99.0.0"')
     assert {"export", "plan", "pack"} <= kinds(steps) and reasons(steps, "plan") == ["aitbuild changed"]

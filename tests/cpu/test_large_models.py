@@ -11,8 +11,8 @@ import yaml
 from torch import nn
 
 import aitbuild
-from aitbuild.frontend import eager
-from aitbuild.frontend.widening import WidenedOnUse
+from aitbuild.frontend.reference import eager
+from aitbuild.frontend.reference.widening import WidenedOnUse
 from aitbuild.ir import halves, interpreter, packing
 from aitbuild.measure.verify import compare_with_reference
 from tests.support import commands
@@ -69,7 +69,7 @@ def test_copies_on_disk_and_memory(tmp_path):
 def everything_is_large(monkeypatch):
     monkeypatch.setattr(eager, "_MOST_BYTES_WIDENED_AT_ONCE", 0)
     monkeypatch.setattr(eager, "_LEAST_WIDENED_ON_USE", 2)
-    monkeypatch.setattr("aitbuild.frontend.widening._PART_ELEMENTS", 300)
+    monkeypatch.setattr("aitbuild.frontend.reference.widening._PART_ELEMENTS", 300)
     monkeypatch.setattr(interpreter, "_LEAST_NARROW", 2)
     monkeypatch.setattr(halves, "_PART_ELEMENTS", 100)
     monkeypatch.setattr(halves, "_MOST_WIDENED_AT_ONCE", 0)

@@ -13,8 +13,8 @@ import safetensors.numpy
 import safetensors.torch
 
 import aitbuild
-from aitbuild.arrays import numpy_type
-from aitbuild.dtypes import BY_NAME
+from aitbuild.formats.arrays import numpy_type
+from aitbuild.formats.dtypes import BY_NAME
 from tests.support.building import Function, build, spec
 from tests.support.lookup import build_lookup, some_inputs, sums
 

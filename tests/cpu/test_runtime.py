@@ -15,8 +15,8 @@ import pytest
 import torch
 
 import aitbuild
-from aitbuild import dtypes
-from aitbuild.files import data_folder
+from aitbuild.formats import dtypes
+from aitbuild.support.files import data_folder
 from tests.support.building import Function, build, spec
 from tests.support.running import Session, describe
 from tests.support.tools import global_symbols

@@ -10,8 +10,8 @@ import transformers
 from torch import nn
 
 import aitbuild
-from aitbuild.frontend import guessing
-from aitbuild.frontend.saved_classes import saved_class
+from aitbuild.frontend import draft_inputs
+from aitbuild.frontend.model.saved_classes import saved_class
 from aitbuild.manifest.project import Project
 from tests.support.checkpoints import edit_config, load, save_bert, write_project
 from tests.support.commands import run
@@ -114,7 +114,7 @@ def test_init_gives_a_timm_classifiers_logits_at_its_own_size(tmp_path):
     network = timm.create_model("resnet10t", num_classes=7).eval()
     safetensors.torch.save_file(network.state_dict(), tmp_path / "model.safetensors")
     (tmp_path / "config.json").write_text(json.dumps(TIMM))
-    draft = guessing.draft(Project.read(write_project(tmp_path, {"huggingface": "."})))
+    draft = draft_inputs.draft(Project.read(write_project(tmp_path, {"huggingface": "."})))
     assert draft.inputs["pixel_values"]["shape"] == ["batch", 3, 40, 48]
     image = torch.randn(2, 3, 40, 48)
     torch.testing.assert_close(load(tmp_path, draft.model)(image).logits, network(image))

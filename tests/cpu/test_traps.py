@@ -8,8 +8,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import aitbuild
-from aitbuild.engine.settings import Settings
 from aitbuild.measure.verify import compare_with_reference
+from aitbuild.pipeline.settings import Settings
 from examples.zoo.models import UNet
 from tests.support.building import Function, build, export, export_named_model, finish, spec
 from tests.support.running import error_of

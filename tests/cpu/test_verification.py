@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import aitbuild
+from aitbuild.formats.comparisons import table
 from aitbuild.measure.recorded import read_recorded
-from aitbuild.measure.report import table
 from aitbuild.measure.verify import compare_with_reference
 from tests.support import planting
 from tests.support.building import Function, build, export, spec

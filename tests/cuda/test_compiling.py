@@ -10,8 +10,8 @@ import torch
 
 import aitbuild
 from aitbuild.cli.main import main
-from aitbuild.engine.machine import obstacle, resolve_target
 from aitbuild.schedule.tilings import Tiling
+from aitbuild.toolchain.machine import obstacle, resolve_target
 from tests.support.building import ROOT, build, spec
 from tests.support.cases import build_case
 from tests.support.choosing import prefer

@@ -5,10 +5,11 @@ import re
 import pytest
 import torch
 
-from aitbuild.engine import probe_steps, profiling, tuning
+from aitbuild.commands import profile, tune
 from aitbuild.engine.events import Listener
-from aitbuild.engine.settings import Settings
 from aitbuild.measure import profiles, tuner
+from aitbuild.pipeline import probe_steps
+from aitbuild.pipeline.settings import Settings
 from aitbuild.schedule.candidates import AttentionBlock, Strip, Team
 from tests.support.activations import check_activations
 from tests.support.building import ROOT, build, spec
@@ -84,7 +85,7 @@ def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
     """The probe's graphs, sessions and copies, under AddressSanitizer."""
     monkeypatch.setattr(Settings, "job", lambda self, real=Settings.job: emulated(real(self)))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")  # for SCons to find the emulating toolchain
-    monkeypatch.setattr(tuning, "_MOST_TRIED", 2)
+    monkeypatch.setattr(tune, "_MOST_TRIED", 2)
     monkeypatch.setattr(tuner, "_MOST_LINES", 2)
     monkeypatch.setattr(profiles, "_SECONDS", 0)
     monkeypatch.setattr(profiles, "_LEAST_LAUNCHES", 6)
@@ -93,10 +94,10 @@ def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
     project.write()
     settings = Settings(tmp_path / "build.yaml")
     device = probe_steps.Device(["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0"])
-    rankings = tuning.tune(settings, device, 600, Listener()).rankings["cuda:sm_80"]
+    rankings = tune.tune(settings, device, 600, Listener()).rankings["cuda:sm_80"]
     assert len(rankings) == 2 and all(row.seconds for ranking in rankings for row in ranking.candidates)
     assert "measured_on: an emulated GPU\n" in (tmp_path / "build.lock").read_text()
-    [profile], _ = profiling.profile(settings, device, [], None, Listener())
+    [profile], _ = profile.profile(settings, device, [], None, Listener())
     assert profile.kernels[0].description.startswith("matmul float16") and profile.kernels[0].launches == 2
 
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import aitbuild
-from aitbuild.engine.doctor import examine
-from aitbuild.engine.requirements import machine_requirements
-from aitbuild.engine.settings import Settings
-from aitbuild.engine.toolchain import OLDEST_CUDA, find_nvcc
+from aitbuild.commands.doctor import examine
+from aitbuild.pipeline.requirements import machine_requirements
+from aitbuild.pipeline.settings import Settings
+from aitbuild.toolchain.compilers import OLDEST_CUDA, find_nvcc
 from tests.support.building import ROOT, Function, build, spec
 from tests.support.machine import needs_nvcc
 from tests.support.tools import disassemble

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from aitbuild import Error, dtypes
+from aitbuild import Error
+from aitbuild.formats import dtypes
 from aitbuild.loader.library import Library, Tensor
 
 SIZES = {dtype.code: dtype.size for dtype in dtypes.BY_NAME.values()}

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import pytest
 
-from aitbuild.dtypes import BY_NAME
-from aitbuild.engine.machine import resolve_target
+from aitbuild.formats.dtypes import BY_NAME
 from aitbuild.passes.layout import row_alignment
 from aitbuild.schedule import tilings
 from aitbuild.schedule.candidates import AttentionBlock, Strip, Team
+from aitbuild.toolchain.machine import resolve_target
 from tests.support.activations import check_activations
 from tests.support.cases import CASES, check_case
 from tests.support.choosing import all_tilings, name_of, prefer

@@ -9,11 +9,11 @@ import pytest
 
 import aitbuild
 from aitbuild.cli.main import main
-from aitbuild.engine.gpu_probe import amd_architectures
-from aitbuild.engine.machine import resolve_target
-from aitbuild.engine.toolchain import find_hipcc, find_toolchain
+from aitbuild.formats.plan import Plan
 from aitbuild.loader.library import Library
-from aitbuild.plan import Plan
+from aitbuild.toolchain.compilers import find_hipcc, find_toolchain
+from aitbuild.toolchain.gpu_probe import amd_architectures
+from aitbuild.toolchain.machine import resolve_target
 from tests.support.building import ROOT, Built, build
 from tests.support.cases import CASES, build_case
 from tests.support.commands import answer

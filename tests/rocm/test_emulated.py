@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import aitbuild
-from aitbuild.engine import tool_steps
+from aitbuild.toolchain import tool_steps
 from tests.support import arithmetic, state
 from tests.support.building import ROOT, Function, build, spec
 from tests.support.cases import CASES, build_case, check_case

@@ -9,13 +9,13 @@ import torch
 import yaml
 
 import aitbuild
-from aitbuild.engine import check_steps, model_steps
-from aitbuild.engine.settings import Settings
-from aitbuild.engine.stages import first_stage, second_stage, tools_for
-from aitbuild.frontend import search
-from aitbuild.frontend.exporting import export_model
-from aitbuild.frontend.loading import LoadedModel, load_model
-from aitbuild.plan import Plan, PlannedKernel
+from aitbuild.formats.plan import Plan, PlannedKernel
+from aitbuild.frontend.export import export_model
+from aitbuild.frontend.model.loading import LoadedModel, load_model
+from aitbuild.frontend.reference import search
+from aitbuild.pipeline import check_steps, plan_step
+from aitbuild.pipeline.settings import Settings
+from aitbuild.pipeline.stages import first_stage, second_stage, tools_for
 from tests.support import emulating
 from tests.support.running import Session
 
@@ -104,7 +104,7 @@ def export_named_model(settings):
 
 def plan(folder, module, inputs, dims=None, target="cpu", precision=None, **keys):
     job = export(folder, module, inputs, dims, target, options={"precision": precision}, **keys)
-    step = model_steps.plan_step(job, job.targets[0].target, {})
+    step = plan_step.plan_step(job, job.targets[0].target, {})
     step.run()
     return Plan.read(step.outputs[0])
 
@@ -133,7 +133,7 @@ def finish(job, as_one_file, is_emulated=False):
     tools_for(job, part, ledger.digests).link_static_folder()
     for stage in (first_stage, second_stage):
         if as_one_file and stage is second_stage:
-            _join_kernels(job.folders.work_for(part.target) / model_steps.PLAN)
+            _join_kernels(job.folders.work_for(part.target) / plan_step.PLAN)
         steps = stage(job, ledger.digests)
         for kind in ("plan", "source", "embed", "pack", "compile", "link", "check", "verify", "metadata", "publish"):
             with ThreadPoolExecutor(1 if kind == "link" else 4) as pool:
@@ -142,7 +142,7 @@ def finish(job, as_one_file, is_emulated=False):
     return Built(
         job.folders.published(part.target)[min(job.project.manifest.options.link)],
         work,
-        Plan.read(work / model_steps.PLAN),
+        Plan.read(work / plan_step.PLAN),
         is_emulated,
     )
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from aitbuild.measure.report import DEFAULT_TOLERANCES
+from aitbuild.formats.comparisons import DEFAULT_TOLERANCES
 from examples.transformer.model import Encoder
 from tests.support.building import Function, build, spec
 from tests.support.running import assert_matches, eager, random_inputs

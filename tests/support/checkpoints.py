@@ -7,9 +7,9 @@ import torch
 import transformers
 import yaml
 
-from aitbuild.engine.settings import Settings
-from aitbuild.frontend.loading import load_model
+from aitbuild.frontend.model.loading import load_model
 from aitbuild.manifest.project import Project
+from aitbuild.pipeline.settings import Settings
 from tests.support.building import export_named_model
 
 SMALL_BERT = {

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from aitbuild.engine.machine import resolve_target
 from aitbuild.schedule import dispatch, tilings
 from aitbuild.schedule.candidates import candidates, parameters_of
+from aitbuild.toolchain.machine import resolve_target
 from tests.support.emulating import PREFIX
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 
 import aitbuild
-from aitbuild import dtypes
-from aitbuild.engine.toolchain import Compiler, Toolchain
+from aitbuild.formats import dtypes
+from aitbuild.toolchain.compilers import Compiler, Toolchain
 
 EMULATOR = Path(__file__).resolve().parents[1] / "emulator"
 PREFIX = "emulated:"  # before a target's name

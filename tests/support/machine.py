@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from aitbuild.engine.machine import obstacle, resolve_target
-from aitbuild.engine.toolchain import find_hipcc, find_nvcc
+from aitbuild.toolchain.compilers import find_hipcc, find_nvcc
+from aitbuild.toolchain.machine import obstacle, resolve_target
 
 CLANG = next(filter(None, map(shutil.which, ("clang++-15", "clang++"))), None)
 

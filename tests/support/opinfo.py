@@ -23,8 +23,8 @@ import torch
 from torch.utils import _pytree as pytree
 
 import aitbuild
-from aitbuild.cores import available_cores
 from aitbuild.frontend.tensors import type_name
+from aitbuild.support.cores import available_cores
 from tests.support.building import ROOT, Function, build, spec
 
 TABLE = ROOT / "docs" / "operator-table.md"

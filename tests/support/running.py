@@ -8,10 +8,10 @@ import pytest
 import torch
 from torch.utils import _pytree as pytree
 
-from aitbuild import dtypes
-from aitbuild.errors import CallError
+from aitbuild.formats import dtypes
 from aitbuild.loader.library import Library, SessionOptions, Tensor
 from aitbuild.measure.comparing import compare
+from aitbuild.support.errors import CallError
 
 GUARD = 256
 POISON = 0xFF  # NaN in every float type

@@ -7,8 +7,8 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-from aitbuild.engine.machine import resolve_target
-from aitbuild.engine.toolchain import find_toolchain
+from aitbuild.toolchain.compilers import find_toolchain
+from aitbuild.toolchain.machine import resolve_target
 from tests.support.building import ROOT
 
 

@@ -7,11 +7,11 @@ import torch
 import transformers
 
 import aitbuild
-from aitbuild.engine.check_steps import REPORT, read_report
-from aitbuild.engine.settings import Settings
 from aitbuild.frontend import samples
-from aitbuild.frontend.calling import FlatModel
-from aitbuild.frontend.loading import load_model
+from aitbuild.frontend.model.calling import FlatModel
+from aitbuild.frontend.model.loading import load_model
+from aitbuild.pipeline.check_steps import REPORT, read_report
+from aitbuild.pipeline.settings import Settings
 from tests.support.building import ROOT, export_named_model, finish
 from tests.support.running import Session, error_of
 

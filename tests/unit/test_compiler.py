@@ -8,9 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from aitbuild import dtypes
-from aitbuild.arrays import MappedArrays
-from aitbuild.engine.machine import resolve_target
+from aitbuild.formats import dtypes
+from aitbuild.formats.arrays import MappedArrays
 from aitbuild.ir.graph import Input, Matmul, Packed, Winograd
 from aitbuild.ir.interpreter import evaluate
 from aitbuild.ir.module import Module, dim_atom
@@ -20,6 +19,7 @@ from aitbuild.passes.precision import Precision
 from aitbuild.schedule.kernels import schedule
 from aitbuild.schedule.memory import largest_bytes, plan_arena
 from aitbuild.schedule.specs import tensors_read, tensors_written
+from aitbuild.toolchain.machine import resolve_target
 from examples.transformer.model import Encoder
 from tests.support.building import Function, export, plan, spec
 from tests.support.cases import CASES

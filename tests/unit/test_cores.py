@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from aitbuild import cores
-from aitbuild.engine.settings import Settings
+from aitbuild.pipeline.settings import Settings
+from aitbuild.support import cores
 
 ROOT = Path(__file__).resolve().parents[2]
 V2 = "30 25 0:26 {root} {top}/unified rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

@@ -2,7 +2,7 @@
 
 from unittest import mock
 
-from aitbuild.engine import machine
+from aitbuild.toolchain import machine
 
 
 def test_the_answer_is_kept_until_the_visible_devices_change(tmp_path, monkeypatch):

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aitbuild
-from aitbuild.engine.settings import Settings
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.target import builtin_targets, read_target
+from aitbuild.pipeline.settings import Settings
 
 MANIFEST = """\
 name: encoder

@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 import aitbuild
-from aitbuild.frontend.decompositions import decompositions
 from aitbuild.frontend.lowering import lowering_of
-from aitbuild.frontend.refusals import reason_against
+from aitbuild.frontend.trace.decompositions import decompositions
+from aitbuild.frontend.trace.refusals import reason_against
 from tests.support.building import Function, export, plan, spec
 
 X = [spec("float32", "n", 8)]

@@ -1,8 +1,8 @@
 import pytest
 
-from aitbuild.frontend.scaled_sizes import scaled_size
+from aitbuild.formats.signature import DimRange
+from aitbuild.frontend.trace.scaled_sizes import scaled_size
 from aitbuild.ir.module import dim_atom
-from aitbuild.signature import DimRange
 
 
 @pytest.mark.parametrize("factor", [0.5, 0.3, 0.7, 1.4, 2.3, 1 / 3, 0.29, 1.001, 2**0.5, 0.123456])

@@ -9,7 +9,7 @@ The importer converts the result to the type that torch gives it.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from aitbuild.dtypes import BOOL, DType
+from aitbuild.formats.dtypes import BOOL, DType
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError
 from aitbuild.ir import ops, scalar, views
 from aitbuild.ir.graph import Node

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from aitbuild.dtypes import FLOAT64, INT64
+from aitbuild.formats.dtypes import FLOAT64, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, Scalar, Value, as_expr
 from aitbuild.frontend.lowering.rounding import fused_multiply_add
 from aitbuild.ir import ops, views

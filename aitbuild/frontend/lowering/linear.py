@@ -2,7 +2,7 @@
 
 import math
 
-from aitbuild.dtypes import BOOL, FLOAT32
+from aitbuild.formats.dtypes import BOOL, FLOAT32
 from aitbuild.frontend.lowering.call import Call, Lowering, Scalar, as_expr, fixed
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import composites, ops, views

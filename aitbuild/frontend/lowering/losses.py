@@ -1,6 +1,6 @@
 """The losses for which torch's decompositions give another result than eager, or leave out its checks."""
 
-from aitbuild.dtypes import BOOL, INT64
+from aitbuild.formats.dtypes import BOOL, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.graph import Node

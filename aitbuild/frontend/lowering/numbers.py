@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from aitbuild.dtypes import BOOL, FLOAT64, INT64, DType
+from aitbuild.formats.dtypes import BOOL, FLOAT64, INT64, DType
 from aitbuild.frontend.lowering.call import Call, Value
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError
 from aitbuild.ir import views

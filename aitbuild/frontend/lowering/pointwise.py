@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from aitbuild import dtypes
-from aitbuild.dtypes import BOOL, DType
+from aitbuild.formats import dtypes
+from aitbuild.formats.dtypes import BOOL, DType
 from aitbuild.frontend.lowering import powers
 from aitbuild.frontend.lowering.call import Call, Lowering, Value
 from aitbuild.frontend.tensors import UnsupportedError, from_torch, to_torch

@@ -2,7 +2,7 @@
 
 import math
 
-from aitbuild.dtypes import FLOAT32
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir.scalar import Expr, apply, constant, where
 
 _LOG10_OF_2_HEAD = 1233 / 4096  # its products with exponents are exact

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from aitbuild.dtypes import BOOL, FLOAT64, INT64
+from aitbuild.formats.dtypes import BOOL, FLOAT64, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, axes_of, fixed, with_axis
 from aitbuild.frontend.lowering.pointwise import power
 from aitbuild.ir import composites, ops, views

@@ -1,6 +1,6 @@
 """Arithmetic whose last bit matters, because a pixel or an integer is chosen by it."""
 
-from aitbuild.dtypes import FLOAT32, FLOAT64
+from aitbuild.formats.dtypes import FLOAT32, FLOAT64
 from aitbuild.ir.scalar import Expr, cast
 
 

@@ -4,7 +4,7 @@ import functools
 import itertools
 from dataclasses import dataclass
 
-from aitbuild.dtypes import BOOL, INT64
+from aitbuild.formats.dtypes import BOOL, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering
 from aitbuild.frontend.lowering.resizing.blending import cubic_weights, one_of, weighted_sum
 from aitbuild.frontend.lowering.rounding import fused_multiply_add

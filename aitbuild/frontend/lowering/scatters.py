@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from aitbuild.dtypes import BOOL, FLOAT64, INT64
+from aitbuild.formats.dtypes import BOOL, FLOAT64, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, Value, fixed, with_axis
 from aitbuild.frontend.lowering.indexing import along, embedding, indexed, is_mask
 from aitbuild.ir import ops, views

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from aitbuild.dtypes import BOOL, FLOAT64, INT32, INT64, DType
+from aitbuild.formats.dtypes import BOOL, FLOAT64, INT32, INT64, DType
 from aitbuild.frontend.lowering.call import Call, Lowering, Value
 from aitbuild.frontend.lowering.pointwise import common_type
 from aitbuild.ir import ops, views

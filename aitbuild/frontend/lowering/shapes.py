@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from aitbuild.dtypes import BOOL, INT64
+from aitbuild.formats.dtypes import BOOL, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, Size, axes_of, fixed
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import ops, views

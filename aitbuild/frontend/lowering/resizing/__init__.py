@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from aitbuild.dtypes import UINT8
+from aitbuild.formats.dtypes import UINT8
 from aitbuild.frontend.lowering.call import Call, Lowering
 from aitbuild.frontend.lowering.resizing import blending, filtering
 from aitbuild.frontend.lowering.resizing.axes import resized_axes

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aitbuild.dtypes import DType
+from aitbuild.formats.dtypes import DType
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE, Index

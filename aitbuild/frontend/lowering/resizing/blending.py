@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 
-from aitbuild.dtypes import INT64, DType
+from aitbuild.formats.dtypes import INT64, DType
 from aitbuild.frontend.lowering.resizing.axes import Axis
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node

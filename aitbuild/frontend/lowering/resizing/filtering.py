@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from aitbuild.dtypes import FLOAT64, INT32, INT64, UINT8, DType
+from aitbuild.formats.dtypes import FLOAT64, INT32, INT64, UINT8, DType
 from aitbuild.frontend.lowering.resizing.axes import Axis, real
 from aitbuild.frontend.lowering.resizing.blending import TapsOf, inner_cubic, outer_cubic
 from aitbuild.ir import ops, views

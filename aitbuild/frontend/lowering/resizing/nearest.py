@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from aitbuild.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
+from aitbuild.formats.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.frontend.lowering.resizing.axes import Axis, resized_axes
 from aitbuild.frontend.lowering.rounding import fused_multiply_add

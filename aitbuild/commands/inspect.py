@@ -1,0 +1,116 @@
+"""`aitbuild inspect`: what the compiler makes of a model. It compiles nothing."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from aitbuild.codegen.planning import metadata_of
+from aitbuild.codegen.program import Launch, Program
+from aitbuild.engine.events import Listener
+from aitbuild.formats import export_files
+from aitbuild.formats.origins import Origin, layers_of, read_origins
+from aitbuild.ir.graph import Input, Node
+from aitbuild.ir.module import describe_size
+from aitbuild.pipeline import plan_step
+from aitbuild.pipeline.settings import Settings
+from aitbuild.pipeline.stage_runner import running_stages
+from aitbuild.pipeline.stages import export_stage
+from aitbuild.schedule import dispatch
+from aitbuild.schedule.candidates import parameters_of
+from aitbuild.schedule.describing import describe
+from aitbuild.schedule.memory import largest_bytes
+from aitbuild.schedule.specs import tensors_read, tensors_written
+
+
+@dataclass(frozen=True)
+class Dispatched:
+    most_rows: int | None
+    kernel: str
+    parameters: dict[str, int | str]
+
+
+@dataclass(frozen=True)
+class LaunchFacts:
+    description: str
+    kernels: list[Dispatched]
+    is_tuned: bool
+    layers: list[str]
+    operators: list[Origin]
+    reason: str  # why it is no part of an earlier one
+    follows: list[int]  # the launches whose results it reads
+    inputs: list[str]
+    outputs: list[str]
+
+
+@dataclass(frozen=True)
+class Block:
+    """A tensor in the arena, with every dim at its max."""
+
+    tensor: str
+    offset: int
+    bytes: int
+    first: int  # the launch that writes it
+    last: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    metadata: dict[str, Any]
+    launches: list[LaunchFacts]
+    blocks: list[Block]
+    profiles: list[dict[str, Any]]  # the last `profile`, if it was of these kernels
+
+
+def inspect(settings: Settings, listener: Listener) -> Inspection:
+    job = settings.job(has_toolchains=False)
+    target = job.only_target("inspect").target
+    with running_stages(job, settings.job_count(), listener) as stages:
+        stages.run(export_stage)
+        program, origins = plan_step.lowered(job, target), read_origins(job.folders.export / export_files.ORIGINS)
+    writers: dict[Node, int] = {}
+    launches = []
+    for number, launch in enumerate(program.launches[-1]):
+        launches.append(_facts(program, launch, origins, writers))
+        writers |= dict.fromkeys(map(program.schedule.home, tensors_written(launch.kernel.spec)), number)
+    dims = program.module.signature.dims
+    blocks = [
+        Block(
+            f"{node.dtype.name} [{', '.join(describe_size(size, dims) for size in node.shape)}]",
+            offset,
+            largest_bytes(node),
+            *program.arena.lifetimes[node],
+        )
+        for node, offset in program.arena.offsets.items()
+    ]
+    names = {kernel.kernel for launch in launches for kernel in launch.kernels}
+    return Inspection(metadata_of(program), launches, blocks, _profiles(job.folders.work_for(target), names))
+
+
+def _facts(program: Program, launch: Launch, origins: Sequence[Origin], writers: dict[Node, int]) -> LaunchFacts:
+    kernel, signature, home = launch.kernel, program.module.signature, program.schedule.home
+    read, written = (dict.fromkeys(map(home, tensors(kernel.spec))) for tensors in (tensors_read, tensors_written))
+    kernels = [
+        Dispatched(most_rows, source.name, parameters_of(candidate) if candidate else {})
+        for (most_rows, source), (_, candidate) in zip(launch.table, dispatch.table(launch.choices), strict=True)
+    ]
+    return LaunchFacts(
+        describe(kernel.spec),
+        kernels,
+        any(choice.locked for choice in launch.choices),
+        layers_of(origins, kernel.origins),
+        [origins[number] for number in kernel.origins],
+        kernel.reason,
+        sorted({writers[node] for node in read if node in writers}),
+        [signature.inputs[node.op.position].name for node in read if isinstance(node.op, Input)],
+        [port.name for port, node in zip(signature.outputs, program.schedule.outputs, strict=True) if node in written],
+    )
+
+
+def _profiles(folder: Path, names: set[str]) -> list[dict[str, Any]]:
+    try:
+        profiles: list[dict[str, Any]] = json.loads((folder / plan_step.PROFILE).read_text())
+        return [profile for profile in profiles if {kernel["name"] for kernel in profile["kernels"]} <= names]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []

@@ -1,0 +1,1 @@
+"""Loading a model and its checkpoint, and calling it with the manifest's inputs."""

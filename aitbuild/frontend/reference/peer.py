@@ -1,0 +1,60 @@
+"""The model in eager PyTorch, on a library's device and in its precision, to be timed beside it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from aitbuild.formats.arrays import Array
+from aitbuild.frontend.model.calling import FlatModel
+from aitbuild.frontend.model.loading import load_model
+from aitbuild.frontend.reference.eager import Eager
+from aitbuild.frontend.tensors import from_array, to_torch
+from aitbuild.frontend.user_errors import running_user_code
+from aitbuild.manifest.project import Project
+from aitbuild.support.cores import available_cores
+from aitbuild.support.errors import Error
+
+
+class Peer:
+    def __init__(self, project: Project, metadata: Mapping[str, Any], threads: int) -> None:
+        self._device = "cpu" if metadata["device"] == "cpu" else "cuda"
+        if self._device == "cuda" and not torch.cuda.is_available():
+            raise Error("this torch cannot use the GPU; the library's runner has a `bench` that needs no torch")
+        torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
+        self._model = FlatModel(load_model(project), project)
+        self._exact = Eager(self._model, state=None, is_timed=self._device == "cpu")
+        self._dtype = torch.float32  # a CPU is many times slower in a half type
+        if self._device == "cuda":
+            self._dtype = to_torch(metadata["precision"])
+            self._model = FlatModel(load_model(project), project).cuda()
+            if self._dtype != torch.float32:
+                self._model.to(self._dtype)
+        self._state = {name: x.clone() for name, x in self._model.model.named_buffers() if name in metadata["state"]}
+
+    def expected(self, arrays: Sequence[Array]) -> list[Array]:
+        with running_user_code("running the model in PyTorch"):
+            return [x.numpy() for x in self._exact.first_call(list(map(from_array, arrays))).outputs]
+
+    def on_device(self, arrays: Sequence[Array]) -> list[torch.Tensor]:
+        return [from_array(array).to(self._device) for array in arrays]
+
+    def call_with(self, tensors: Sequence[torch.Tensor]) -> Callable[[], object]:
+        given = [x.to(self._dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in tensors]
+        if self._device == "cpu":
+            given = self._exact.prepared(tensors)
+
+        def call() -> object:
+            with running_user_code("running the model in PyTorch"), torch.no_grad():
+                return self._model(*given)
+
+        return call
+
+    def reset(self) -> None:
+        for name, first in self._state.items():
+            self._model.model.get_buffer(name).copy_(first)
+        self.wait()
+
+    def wait(self) -> None:
+        if self._device == "cuda":
+            torch.cuda.synchronize()

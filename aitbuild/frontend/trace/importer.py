@@ -1,0 +1,256 @@
+"""An exported program to the IR, one ATen call at a time."""
+
+import operator
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import OutputKind
+from torch.utils import _pytree as pytree
+
+from aitbuild.formats.dtypes import BOOL, MAX_RANK
+from aitbuild.formats.origins import Origin
+from aitbuild.formats.signature import OutputPort, Signature
+from aitbuild.frontend.lowering import lowering_of
+from aitbuild.frontend.lowering.call import Call
+from aitbuild.frontend.lowering.numbers import NUMBER_TYPES, lower_number
+from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large, is_zero
+from aitbuild.frontend.trace.assertions import assertions_in, message_of, with_place
+from aitbuild.frontend.trace.conditions import Conditions
+from aitbuild.frontend.trace.provenance import origin_of
+from aitbuild.frontend.trace.refusals import reason_against, report
+from aitbuild.frontend.trace.sizes import Sizes
+from aitbuild.frontend.trace.tracing import Trace, inputs_of, is_view, needed_for
+from aitbuild.ir import ops, verifier, views
+from aitbuild.ir.graph import Graph, Input, Node, State, Weight, ancestors
+from aitbuild.ir.index import ONE, ZERO, Index, product
+from aitbuild.ir.module import Module, Notes
+from aitbuild.manifest.project import Project
+from aitbuild.manifest.schema import Manifest
+from aitbuild.support.errors import Error
+
+
+@dataclass(frozen=True)
+class Imported:
+    module: Module
+    origins: list[Origin]
+    weights: dict[str, torch.Tensor]
+    state: dict[str, bool]  # the buffers that change, and whether each starts at zero
+    doubtful_sizes: list[dict[str, int]]  # at which verification must show that the trace holds
+
+
+def import_trace(trace: Trace, project: Project, manifest: Manifest, taps: Sequence[torch.fx.Node] = ()) -> Imported:
+    """`taps` become further outputs."""
+    program = trace.program
+    mutated = _mutated(program)
+    placeholders = dict(
+        zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
+    )
+    inputs = inputs_of(program)
+    sizes = Sizes(manifest.dim_ranges(), manifest.input_ports(), [node.meta["val"] for node in inputs])
+    importer = _Importer(program, sizes, inputs, {node: spec.target for node, spec in placeholders.items()})
+    returned = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
+    results = [node for node, spec in returned if spec.kind != OutputKind.TOKEN]  # tokens only order side effects
+    try:
+        (conditions := Conditions(sizes, project)).require_all()
+    except UnsupportedError as error:
+        raise project.error(("dims",), f"the model ties its inputs' sizes together with {error}") from None
+    graph = importer.run([*results[len(mutated) :], *taps], dict(zip(mutated, results, strict=False)))
+    verifier.verify(graph, "import")
+
+    names = [*trace.output_names, *(f"tap/{number}" for number in range(len(taps)))]
+    for name, output in zip(names, graph.results, strict=True):
+        if output.rank > MAX_RANK:
+            raise Error(f"the model's result '{name}' has rank {output.rank}, and the limit is {MAX_RANK}")
+    ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(names, graph.results, strict=True))
+    in_ports = (replace(port, is_mutated=x in mutated) for port, x in zip(manifest.input_ports(), inputs, strict=True))
+    signature = Signature(manifest.dim_ranges(), tuple(in_ports), ports, trace.structure)
+    leaves = [node.op for node in graph.nodes if isinstance(node.op, Weight | State)]
+    weights = {op.name: importer.weights[op.name] for op in leaves if isinstance(op, Weight) or not op.starts_at_zero}
+    state = {op.name: op.starts_at_zero for op in leaves if isinstance(op, State)}
+    notes = Notes(
+        layers=[origin.layer for origin in importer.origins],
+        float32_origins=[number for number, place in enumerate(importer.places) if place in trace.float32_places],
+        large_weights=[name for name, tensor in weights.items() if is_large(tensor)],
+    )
+    module = Module(graph, signature, notes, tuple(dict.fromkeys(conditions.left_to_run)))
+    return Imported(module, importer.origins, weights, state, conditions.doubtful)
+
+
+class _Importer:
+    def __init__(
+        self, program: ExportedProgram, sizes: Sizes, inputs: list[torch.fx.Node], names: dict[torch.fx.Node, Any]
+    ) -> None:
+        self._program = program
+        self._sizes = sizes
+        self._inputs = inputs
+        self._names = names
+        self._state: dict[str, Any] = {**program.state_dict, **program.constants}
+        self._changed: set[torch.fx.Node] = set()
+        self._values: dict[torch.fx.Node, Any] = {}
+        self._distinct_weights: dict[tuple[Any, ...], Node] = {}
+        self._origin_numbers: dict[Node, int] = {}
+        self._assertions = assertions_in(program.graph, sizes)
+        self._requirements: list[tuple[Node, str]] = []  # of the operator that is being lowered
+        self.origins: list[Origin] = []
+        self.places: list[str] = []  # the stack trace of each origin
+        self.weights: dict[str, torch.Tensor] = {}
+
+    def run(self, results: list[Any], changes: dict[torch.fx.Node, Any]) -> Graph:
+        self._changed = set(changes)
+        refused: dict[str, list[Origin]] = defaultdict(list)
+        checks: list[Node] = []
+        for node in needed_for(self._program.graph, [*results, *changes, *changes.values(), *self._assertions]):
+            origin = origin_of(node)
+            try:
+                self._values[node] = self._value(node)
+            except UnsupportedError as error:
+                refused[f"{origin.operator}: {error}"].append(origin)
+                self._values[node] = self._stand_in(node.meta.get("val"))
+            except _UnknownOperandError:
+                self._values[node] = self._stand_in(node.meta.get("val"))
+            value = self._values[node]
+            made = [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, Node)]
+            own_checks = [ops.check(holds, with_place(message, origin)) for holds, message in self._requirements]
+            self._requirements.clear()
+            checks += own_checks
+            is_weight = node.op == "placeholder" and node not in self._inputs  # which takes its first reader's origin
+            if not is_weight and (fresh := ancestors(made + own_checks, self._origin_numbers)):
+                self._origin_numbers |= dict.fromkeys(fresh, len(self.origins))
+                self.places.append(node.meta.get("stack_trace", ""))
+                self.origins.append(origin)
+        if refused:
+            raise Error(report(refused))
+        assignments = (self._assignment(self._values[old], self._values[new]) for old, new in changes.items())
+        return Graph((*(self._values[result] for result in results), *checks, *assignments), self._origin_numbers)
+
+    def _assignment(self, target: Node, value: Node) -> Node:
+        if value.shape != target.shape:
+            name = target.op.name.removeprefix("model.") if isinstance(target.op, State) else "an input"
+            raise Error(f"the model changes the shape of {name}; give it its largest size, and write into it")
+        return ops.assign(target, value)
+
+    def _value(self, node: torch.fx.Node) -> Any:
+        example: Any = node.meta.get("val")
+        if node in self._inputs:
+            return Node(Input(self._inputs.index(node)), (), self._sizes.shape(example), from_torch(example.dtype))
+        if node.op == "placeholder":
+            return self._names[node] and self._weight(node)
+        if node.target is operator.getitem:
+            results, position = self._argument(node.args)
+            if position >= len(results):
+                raise UnsupportedError("a result that is only meant for training")
+            return results[position]
+        if node in self._assertions:
+            condition = Call((), BOOL).converted(self._argument(node.args[0]))
+            return self._requirements.append((condition, message_of(node)))
+        if self._sizes.depends_on_data(example):
+            call = Call((), NUMBER_TYPES[type(example)], requirements=self._requirements)
+            return lower_number(call, node.target, self._argument(node.args))
+        if isinstance(example, torch.SymInt):
+            return self._sizes.size(example)
+        if isinstance(example, torch.SymFloat):
+            return self._sizes.real(example)
+        if isinstance(example, int | float):
+            return example
+        if (lowering := lowering_of(node.target)) is None:
+            return self._constant(node)
+        examples = example if isinstance(example, tuple | list) else [example]
+        arguments = self._arguments(node)
+        shape, dtype = self._sizes.shape(examples[0]), from_torch(examples[0].dtype)
+        call = Call(shape, dtype, node.name, lambda: self._storage(node), self._requirements)
+        made = lowering(call, *arguments)
+        results = list(map(self._conformed, [made] if isinstance(made, Node) else made, examples))
+        return results if examples is example else results[0]
+
+    def _constant(self, node: Any) -> Node:
+        """An operator that needs no tensor and no dim, such as `triu_indices`, needs no kernel either."""
+        is_plain = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
+        is_fixed = is_plain and not node.all_input_nodes and torch.Tag.nondeterministic_seeded not in node.target.tags
+        if not is_fixed or not isinstance(node.meta.get("val"), torch.Tensor):
+            raise UnsupportedError(reason_against(node.target))
+        tensor = self.weights[node.name] = node.target(*node.args, **node.kwargs)
+        return Node(Weight(node.name), (), self._sizes.shape(tensor), from_torch(tensor.dtype))
+
+    def _arguments(self, node: torch.fx.Node) -> list[Any]:
+        """Every argument of the operator's schema, in order, with defaults filled in."""
+        schema = node.target._schema.arguments  # type: ignore[union-attr]
+        rest = (node.kwargs.get(argument.name, argument.default_value) for argument in schema[len(node.args) :])
+        given = [*node.args, *rest]
+        for argument, value in zip(schema, given, strict=True):
+            examples = [x.meta.get("val") for x in pytree.tree_leaves(value) if isinstance(x, torch.fx.Node)]
+            if not re.search("Tensor|number", str(argument.type)) and any(map(self._sizes.depends_on_data, examples)):
+                raise UnsupportedError(DATA_DEPENDENT)
+        return [self._argument(value) for value in given]
+
+    def _storage(self, node: Any) -> tuple[Node, Index]:
+        """The memory under an operator's first argument, as a vector, from a tensor that fills it."""
+        start = self._sizes.size(node.args[0].meta["val"].storage_offset())
+        node = node.args[0]
+        while is_view(node):
+            node = node.args[0]
+        example = node.meta["val"]
+        if isinstance(example, torch.Tensor) and self._sizes.size(example.storage_offset()) is ZERO:
+            strides = [self._sizes.size(stride) for stride in example.stride()]
+            order = sorted(range(example.dim()), key=lambda axis: -strides[axis].high)
+            x = views.permute(self._argument(node), order)
+            if all(x.shape[n] is ONE or strides[axis] is product(x.shape[n + 1 :]) for n, axis in enumerate(order)):
+                return views.reshape(x, [x.size]), start
+        raise UnsupportedError("strides into a tensor that is not dense")
+
+    def _argument(self, value: Any) -> Any:
+        if isinstance(value, torch.fx.Node):
+            if self._values.get(value) is None:
+                raise _UnknownOperandError
+            return self._values[value]
+        return [self._argument(item) for item in value] if isinstance(value, list | tuple) else value
+
+    def _conformed(self, result: Node, example: torch.Tensor) -> Node:
+        """Equal sizes can be spelt differently, so every value takes torch's spelling."""
+        return ops.stored_as(views.reshape(result, self._sizes.shape(example)), from_torch(example.dtype))
+
+    def _weight(self, node: torch.fx.Node) -> Node:
+        target = self._names[node]
+        tensor = self._state[target]
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided or tensor.is_meta:
+            raise UnsupportedError(f"{target.removeprefix('model.')} is not a plain dense tensor with data")
+        if node in self._changed:
+            self.weights[target] = tensor
+            return Node(State(target, is_zero(tensor)), (), self._sizes.shape(tensor), from_torch(tensor.dtype))
+        identity = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)  # tied weights are one weight
+        if identity not in self._distinct_weights:
+            self.weights[target] = tensor
+            self._distinct_weights[identity] = Node(
+                Weight(target), (), self._sizes.shape(tensor), from_torch(tensor.dtype)
+            )
+        return self._distinct_weights[identity]
+
+    def _stand_in(self, example: Any) -> Any:
+        """Lets the import go on after a refusal, so that one report has them all."""
+        if isinstance(example, tuple | list):
+            return [self._stand_in(part) for part in example]
+        try:
+            is_tensor = isinstance(example, torch.Tensor)
+            return Node(Weight(""), (), self._sizes.shape(example), from_torch(example.dtype)) if is_tensor else None
+        except UnsupportedError:
+            return None
+
+
+class _UnknownOperandError(Exception):
+    """An operand comes from an operator that has been refused already."""
+
+
+def _mutated(program: ExportedProgram) -> list[torch.fx.Node]:
+    """The placeholders whose new values come before the results."""
+    signature, placeholders = program.graph_signature, program.graph.find_nodes(op="placeholder")
+    by_name = {spec.target or node.name: node for node, spec in zip(placeholders, signature.input_specs, strict=True)}
+    changes = [spec for spec in signature.output_specs if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN)]
+    for spec in changes:
+        if spec.kind == OutputKind.PARAMETER_MUTATION:
+            name = str(spec.target).removeprefix("model.")
+            raise Error(f"the model changes the parameter {name}; only inputs and registered buffers may change")
+    return [by_name[str(spec.target)] for spec in changes]

@@ -1,0 +1,1 @@
+"""This machine and its compilers: finding them, and the steps that run them."""
