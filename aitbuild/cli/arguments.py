@@ -46,7 +46,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     program = "aitbuild" if command == "build" else f"aitbuild {command}"
     description, examples = _COMMANDS[command]
     others = [f"  {name:10}{text}" for name, (text, _) in _COMMANDS.items() if name != "build"]
-    epilog = ["other commands, each with its own --help:", *others, ""] * (command == "build")
+    epilog = ["other commands, each with its own --help:", *others, ""] if command == "build" else []
     parser = argparse.ArgumentParser(
         prog=program,
         description=description,

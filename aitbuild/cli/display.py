@@ -18,7 +18,8 @@ def describe(run: StepRun, explain: bool) -> str:
     line += " (cached)" if run.is_cached else f" ({run.seconds:.1f} s)" if run.seconds else ""
     if explain:
         line += f"\n          because {some(run.reasons, _MOST_SHOWN, '; ')}"
-        line += f"\n          for {some(run.layers, _MOST_SHOWN, '; ')}" * bool(run.layers)
+        if run.layers:
+            line += f"\n          for {some(run.layers, _MOST_SHOWN, '; ')}"
     return line
 
 

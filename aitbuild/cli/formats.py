@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 
 def some(items: Sequence[str], most: int = 3, separator: str = ", ") -> str:
-    return separator.join([*items[:most], *[f"and {len(items) - most} more"] * (len(items) > most)])
+    return separator.join([*items[:most], f"and {len(items) - most} more"] if len(items) > most else items)
 
 
 def duration(seconds: float) -> str:

@@ -141,7 +141,7 @@ def _init(args: Namespace, display: Display) -> Result:
     if draft.printed:
         display.note(quoted(draft.printed))
     display.result(f"wrote {args.output}:\n\n{args.output.read_text()}")
-    command = shlex.join(["aitbuild", *[str(args.output)] * (args.output != Path("build.yaml"))])
+    command = "aitbuild" if args.output == Path("build.yaml") else shlex.join(["aitbuild", str(args.output)])
     if draft.failure:
         display.result(f"The inputs could not be worked out; {draft.failure}")
         display.result(f"Mend them, or wrap a model that takes more than tensors in a module. Then run: {command}")

@@ -22,16 +22,17 @@ def as_text(found: Inspection) -> str:
     for same in alike.values():
         first, operators = same[0], Counter(origin.operator.removeprefix("aten.") for origin in same[0].operators)
         lines += [
-            f"\n{len(same)} x {first.description}" + ", tuned" * first.is_tuned,
-            f"    layers     {formats.some(first.layers, 6)}" + ", in the first" * (len(same) > 1),
+            f"\n{len(same)} x {first.description}{', tuned' if first.is_tuned else ''}",
+            f"    layers     {formats.some(first.layers, 6)}{', in the first' if len(same) > 1 else ''}",
             f"    operators  {', '.join(f'{n} {name}' if n > 1 else name for name, n in operators.items())}",
             f"    not fused  {first.reason}",
         ]
         for kernel in first.kernels:
-            reach = f", up to {kernel.most_rows} rows" * bool(kernel.most_rows)
+            reach = f", up to {kernel.most_rows} rows" if kernel.most_rows else ""
             lines.append(f"    code       {kernel.kernel} {formats.parameters(kernel.parameters)}{reach}".rstrip())
     largest = sorted(Counter((block.bytes, block.tensor) for block in found.blocks).items(), reverse=True)[:5]
-    lines += ["\nThe largest tensors in the workspace, with every dim at its max:"] * bool(largest)
+    if largest:
+        lines.append("\nThe largest tensors in the workspace, with every dim at its max:")
     lines += [f"    {formats.byte_count(size):>8}  {count} x {tensor}" for (size, tensor), count in largest]
     return "\n".join(lines)
 
@@ -68,9 +69,11 @@ def _summary(found: Inspection) -> str:
 def _signature(found: Inspection) -> Iterator[tuple[str, str, str]]:
     signature = Signature.from_json(found.metadata["signature"])
     for port in signature.inputs:
-        yield "input", port.name, f"{port.dtype} [{', '.join(map(str, port.shape))}]" + ", changed" * port.is_mutated
+        form = f"{port.dtype} [{', '.join(map(str, port.shape))}]"
+        yield "input", port.name, f"{form}, changed" if port.is_mutated else form
     for output, shape in zip(signature.outputs, found.metadata["output_shapes"], strict=True):
         yield "output", output.name, f"{output.dtype} [{', '.join(shape)}]"
     for dim in signature.dims:
-        yield "dim", dim.name, f"{dim.min} to {dim.max}" + f", a multiple of {dim.multiple_of}" * (dim.multiple_of > 1)
+        step = f", a multiple of {dim.multiple_of}" if dim.multiple_of > 1 else ""
+        yield "dim", dim.name, f"{dim.min} to {dim.max}{step}"
     yield from (("state", name, "") for name in found.metadata["state"])

@@ -13,12 +13,16 @@ from aitbuild.measure.profiles import Profile
 from aitbuild.measure.tuner import Ranking
 
 
+def _remark(is_chosen: bool, is_default: bool) -> str:
+    return ", ".join(word for word, holds in (("chosen", is_chosen), ("untuned", is_default)) if holds)
+
+
 def ranking_text(target: str, ranking: Ranking) -> str:
     rows = [
         (
             duration(x.seconds) if x.seconds else "-",
             parameters(x.parameters),
-            x.failure or ", ".join(["chosen"] * (x.parameters == ranking.winner) + ["untuned"] * x.is_default),
+            x.failure or _remark(is_chosen=x.parameters == ranking.winner, is_default=x.is_default),
         )
         for x in ranking.candidates
     ]
@@ -54,8 +58,11 @@ def finding_text(finding: Finding | None) -> str:
         )
     origin = finding.origin
     lines = [f"on inputs of {finding.inputs}, {f'{origin.operator} ' if origin else ''}{finding.problem}"]
-    lines += [str(origin)] * bool(origin) + [finding.advice]
-    lines += [f"try options.keep_float32: {json.dumps(finding.keep_float32)}"] * bool(finding.keep_float32)
+    if origin:
+        lines.append(str(origin))
+    lines.append(finding.advice)
+    if finding.keep_float32:
+        lines.append(f"try options.keep_float32: {json.dumps(finding.keep_float32)}")
     return "\n  ".join(lines)
 
 

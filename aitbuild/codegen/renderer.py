@@ -38,7 +38,7 @@ def literal(value: scalar.Number, dtype: DType) -> str:
     if math.isfinite(value):
         digits = repr(float(value)) if dtype.size == 8 else f"{float(f'{value:.9g}')!r}f"
         return f"({digits})" if digits.startswith("-") else digits
-    return f"{c_type(dtype)}({'AIT_NAN' if math.isnan(value) else '-' * (value < 0) + 'AIT_INFINITY'})"
+    return f"{c_type(dtype)}({'AIT_NAN' if math.isnan(value) else '-AIT_INFINITY' if value < 0 else 'AIT_INFINITY'})"
 
 
 class Symbols:

@@ -29,7 +29,7 @@ class Origin:
         return any(module == pattern or fnmatchcase(module, pattern) for module in self.modules)
 
     def __str__(self) -> str:
-        return f"in {self.layer}" + f", {self.file}:{self.line}: {self.code}" * bool(self.file)
+        return f"in {self.layer}, {self.file}:{self.line}: {self.code}" if self.file else f"in {self.layer}"
 
 
 @dataclass(frozen=True)

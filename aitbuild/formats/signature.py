@@ -29,7 +29,8 @@ class Extent:
     def __str__(self) -> str:
         if self.dim is None:
             return str(self.offset)
-        return f"{self.scale}*" * (self.scale != 1) + self.dim + f"{self.offset:+}" * (self.offset != 0)
+        scaled = self.dim if self.scale == 1 else f"{self.scale}*{self.dim}"
+        return f"{scaled}{self.offset:+}" if self.offset else scaled
 
 
 @dataclass(frozen=True)

@@ -114,11 +114,15 @@ def _input_names(module: nn.Module) -> list[str]:
     ):  # a Hugging Face model needs none of its inputs
         is_both = {"input_ids", "pixel_values"} <= parameters.keys()
         names = ["input_ids", "pixel_values"] if is_both else [main]
-        names += ["attention_mask"] * ("input_ids" in names and "attention_mask" in parameters)
+        if "input_ids" in names and "attention_mask" in parameters:
+            names.append("attention_mask")
         kinds = getattr(getattr(module, "config", None), "type_vocab_size", 0)  # which tell a pair's two texts apart
-        names += ["token_type_ids"] * (isinstance(kinds, int) and kinds > 1 and "token_type_ids" in parameters)
+        if isinstance(kinds, int) and kinds > 1 and "token_type_ids" in parameters:
+            names.append("token_type_ids")
         has_decoder = getattr(getattr(module, "config", None), "is_encoder_decoder", False)
-        return names + ["decoder_input_ids"] * (has_decoder and "decoder_input_ids" in parameters)
+        if has_decoder and "decoder_input_ids" in parameters:
+            names.append("decoder_input_ids")
+        return names
     plain = [x for x in parameters.values() if x.kind not in (x.VAR_POSITIONAL, x.VAR_KEYWORD)]
     return [x.name for x in plain if x.default is x.empty] or [x.name for x in plain[:1]] or ["x"]
 
@@ -132,7 +136,8 @@ def _from_config(module: nn.Module, project: Project) -> Iterator[_Guess]:
     vision = getattr(config, "vision_config", config)
     size: Any
     size, channels = getattr(vision, "image_size", None), getattr(vision, "num_channels", 3)
-    for height, width in [*_processed_size(project), *[(size, size)] * isinstance(size, int)]:
+    square = [(size, size)] if isinstance(size, int) else []
+    for height, width in [*_processed_size(project), *square]:
         yield _Guess("float32", (_BATCH, channels, ("height", height), ("width", width)))
     match getattr(config, "pretrained_cfg", None) or getattr(module, "pretrained_cfg", None):  # as timm has it
         case {"input_size": [channels, height, width]}:

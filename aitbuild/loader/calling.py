@@ -40,7 +40,7 @@ class BaseModel(ABC):
         names = [port.name for port in self.signature.inputs]
         rest = names[len(args) :]
         if len(args) > len(names) or kwargs.keys() != set(rest):
-            given = [f"{len(args)} by position"] * bool(args) + list(kwargs)
+            given = [f"{len(args)} by position", *kwargs] if args else list(kwargs)
             raise Error(f"the model takes {', '.join(names)}; it was given {', '.join(given) or 'nothing'}")
         return [*args, *(kwargs[name] for name in rest)]
 

@@ -27,13 +27,9 @@ def resolve(folder: Path, text: str) -> Path:
 
 def contradictions(data: Any) -> Iterator[Problem]:
     inputs, dims = _mapping(data, "inputs"), _mapping(data, "dims")
-    if (
-        isinstance(data, dict)
-        and not inputs
-        and _mapping(data, "model")
-        and not _mapping(data, "model").get("exported")
-    ):
-        yield from [(("inputs",), "this is required, unless the model is `exported`")] * _has_no_misspelling(data)
+    model = _mapping(data, "model")
+    if model and not model.get("exported") and not inputs and _has_no_misspelling(data):
+        yield ("inputs",), "this is required, unless the model is `exported`"
     least, most, used = {}, {}, set()
     for name, dim in dims.items():
         with contextlib.suppress(ValueError):
@@ -52,7 +48,8 @@ def contradictions(data: Any) -> Iterator[Problem]:
             if size.dim is not None and size.dim not in dims:
                 is_whole = False
                 hint = suggestion(size.dim, dims) or f"; add `dims: {{{size.dim}: {{max: ...}}}}`"
-                yield from [(key, f"'{size.dim}' is not declared under dims{hint}")] * _has_no_misspelling(data)
+                if _has_no_misspelling(data):
+                    yield key, f"'{size.dim}' is not declared under dims{hint}"
             elif size.dim in least and size.size(least) < 1:
                 yield key, f"{size} is {size.size(least)} when {size.dim} is at its min"
         with contextlib.suppress(ValueError, KeyError):

@@ -38,7 +38,8 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
 def suggestion(word: str, known: Iterable[str]) -> str:
     if hint := did_you_mean(word, choices := list(known)):
         return hint
-    return f"; expected one of: {', '.join(choices[:30])}{', ...' * (len(choices) > 30)}" if choices else ""
+    shown = [*choices[:30], "..."] if len(choices) > 30 else choices
+    return f"; expected one of: {', '.join(shown)}" if choices else ""
 
 
 @dataclass
@@ -117,7 +118,8 @@ def _problems(schema: type[BaseModel], details: Sequence[Mapping[str, Any]]) -> 
             case "extra_forbidden":
                 yield key, f"unknown key{_hint_for(schema, key)}"
             case "missing":
-                yield from [(key, "this is required")] * (key not in misspelt)
+                if key not in misspelt:
+                    yield key, "this is required"
             case "model_type" | "dict_type":
                 yield key, "expected a mapping of keys to values"
             case "value_error":

@@ -47,7 +47,8 @@ def manifest_text(name: str, draft: Draft) -> str:
     if draft.dims:
         lines += ["", "dims:  # chosen at run time; memory is planned for `max`, and speed for `typical`"]
         lines += [f"  {_line(key, value)}" for key, value in draft.dims.items()]
-    lines += ["", f"{_line('outputs', draft.outputs)}  # the results to keep"] * bool(draft.outputs)
+    if draft.outputs:
+        lines += ["", f"{_line('outputs', draft.outputs)}  # the results to keep"]
     return "\n".join([*lines, "", _ENDING])
 
 

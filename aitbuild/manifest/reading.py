@@ -92,7 +92,7 @@ class Reader:
 
     def _convert(self, loader: _Loader, node: yaml.Node, key: Key) -> Any:
         self.places.setdefault(key, self._at(node.start_mark))
-        self._spend(node, len(key), 1 + isinstance(node.value, str) * len(node.value) // 100)
+        self._spend(node, len(key), 1 + len(node.value) // 100 if isinstance(node.value, str) else 1)
         if isinstance(node, yaml.SequenceNode):
             return [self._convert(loader, item, (*key, number)) for number, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):

@@ -56,7 +56,7 @@ def extent(value: Any) -> Extent:
         size = None
     if isinstance(size, int | float) and 0 <= size <= MAX_SIZE and size % 1 == 0:
         return Extent(None, 0, int(size))
-    hint = "; a size that varies is the name of one of the dims" * (size == -1 or value in (None, "?", "*"))
+    hint = "; a size that varies is the name of one of the dims" if size == -1 or value in (None, "?", "*") else ""
     raise ValueError(f"expected a size, the name of a dim, or a form such as 2*seq or seq+1, not {value!r:.80}{hint}")
 
 

@@ -53,7 +53,7 @@ def _parsed(text: str, dims: Mapping[str, DimRange]) -> dict[str, int]:
             raise UsageError(f"--dims {text}: the model has no dim '{name}'{suggestion(name, dims)}")
         dim = dims[name]
         if not (size.isascii() and size.isdigit()) or int(size) not in range(dim.min, dim.max + 1, dim.multiple_of):
-            step = f", a multiple of {dim.multiple_of}" * (dim.multiple_of > 1)
+            step = f", a multiple of {dim.multiple_of}" if dim.multiple_of > 1 else ""
             raise UsageError(f"--dims {text}: {name} is from {dim.min} to {dim.max}{step}")
         sizes[name] = int(size)
     return sizes

@@ -74,7 +74,9 @@ def _in_turns(contenders: Sequence[Contender], wait: Callable[[], None], calls: 
                 start = time.perf_counter()
                 call()
                 wait()
-                times += [time.perf_counter() - start] * (number >= 0)  # the first one warms up
-                if number >= 0 and time.monotonic() > deadline:
+                if number < 0:  # the first one warms up
+                    continue
+                times.append(time.perf_counter() - start)
+                if time.monotonic() > deadline:
                     break
     return [Latency(len(times), {f"p{n}": float(np.percentile(times, n)) for n in _PERCENTILES}) for times in samples]

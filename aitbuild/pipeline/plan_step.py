@@ -20,11 +20,7 @@ PROFILE = "profile.json"
 
 def lowered(job: Job, target: NamedTarget) -> "Program":
     """From the graph that the export left."""
-    from aitbuild.codegen.program import (
-        Request,
-        Variant,
-        lower,
-    )
+    from aitbuild.codegen.program import Request, Variant, lower  # slow to import
     from aitbuild.ir.module import Module
 
     manifest = job.project.manifest

@@ -103,7 +103,8 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) ->
     if "static" in manifest.options.link:
         made["static"] = tools.link_static(name, objects)
     yield (main := tools.compile_generated("runner.cpp", plan.files["runner.cpp"], is_kernel=False))
-    parts = (main, tools.compile_runtime(RUNNER, is_kernel=False), made[min(manifest.options.link)])
+    library = made["shared" if "shared" in manifest.options.link else "static"]
+    parts = (main, tools.compile_runtime(RUNNER, is_kernel=False), library)
     made["runner"] = tools.link_program(f"{name}-run", [x.outputs[0] for x in parts], tools.toolchain.runtime_libraries)
     yield from (step for role, step in made.items() if role != "weights")
     files = {role: step.outputs[0] for role, step in made.items()}

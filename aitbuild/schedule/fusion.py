@@ -262,6 +262,6 @@ def _possible_points(node: Node, group: Group) -> Iterator[Point]:
 
 
 def _cost(value: Expr) -> int:
-    return sum(
-        COST[part.primitive] if isinstance(part, Apply) else 2 * isinstance(part, Load | Guard) for part in walk(value)
-    )
+    parts = list(walk(value))
+    accesses = [part for part in parts if isinstance(part, Load | Guard)]
+    return sum(COST[part.primitive] for part in parts if isinstance(part, Apply)) + 2 * len(accesses)

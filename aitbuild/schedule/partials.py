@@ -7,7 +7,7 @@ dependence on the tiling or the threads, every run gives the same bits.
 from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import views
 from aitbuild.ir.graph import Convolution, Matmul, Node, Reduce, Winograd
-from aitbuild.ir.index import ONE, ceil_div, product
+from aitbuild.ir.index import ONE, ZERO, ceil_div, product
 from aitbuild.ir.scalar import Expr
 from aitbuild.ir.shapes import Point, Shape, coords, flatten
 from aitbuild.manifest.target import CpuTarget, Target
@@ -24,7 +24,7 @@ def split_reduction(node: Node, group: Group, point: Point, value: Expr, target:
     *batch, row, column = coords(group.shape)
     batches, (piece_rows, piece_columns) = product(outer), _piece(anchor, target)
     stored: Shape
-    kept = flatten(tuple(i * (axis not in op.axes) for axis, i in enumerate(point)), node.shape)
+    kept = flatten(tuple(ZERO if axis in op.axes else i for axis, i in enumerate(point)), node.shape)
     if node.size is ONE or (node.size is batches * rows and kept is flatten((*batch, row), (*outer, rows))):
         lines = batches * rows if node.size is ONE else ONE
         along_row, stored = True, (node.size, lines * ceil_div(columns, piece_columns))

@@ -34,7 +34,8 @@ def patches_of(op: Convolution, image: Node, domain: Domain) -> tuple[Rows, Patc
         margins = [(first + i, margin) for i, place in enumerate(places) for margin in (place, extent - 1 - place)]
         misses = [_bit_if_negative(bit, margin) for bit, margin in margins if not is_nonnegative(margin)]
         outside += misses
-        bits += [apply("left_shift", 1, cast(from_index(number + first), INT32))] * bool(misses)
+        if misses:
+            bits.append(apply("left_shift", 1, cast(from_index(number + first), INT32)))
         first += slide.size
     rows = Rows(source, domain.batch.as_index * channels, channels)
     return rows, Patches(int(channels), taps, corner, _union(outside), reach, _union(bits), _axes_for_tma(op, image))

@@ -147,10 +147,10 @@ def _cycles(tiling: Tiling, target: GpuTarget, *problem: int) -> float:
     loading = (tiling.rows + tiling.columns / tiling.cluster) * _STEP * 2 / _BYTES_PER_CYCLE
     if unit != "wgmma":
         return waves * (steps * (arithmetic + 2 * loading) + 1400 + area / 6)
-    loop = steps * (max(arithmetic, loading, 190) + 20 * (tiling.cluster > 1))
+    loop = steps * (max(arithmetic, loading, 190) + (20 if tiling.cluster > 1 else 0))
     epilogue = area / 9 / math.sqrt(tiling.bands)
     if tiling.is_persistent:
         later = max(loop, (loop + epilogue) / 2) if tiling.teams > 1 else loop + epilogue
         return 500 + loop + epilogue + (waves - 1) * later
     cold = 30 * max(steps - tiling.stages, 0)  # weights that could not be loaded early
-    return waves * (loop + cold + epilogue + 900 * (tiling.splits > 1)) + 1000 * (waves - 1)
+    return waves * (loop + cold + epilogue + (900 if tiling.splits > 1 else 0)) + 1000 * (waves - 1)

@@ -115,10 +115,8 @@ def _joined(text: str) -> NamedTarget:
     specs = [read_target(builtin[name]) for name in names]
     if widths := [spec.panel_width for spec in specs if isinstance(spec, CpuTarget)]:
         specs = [spec.model_copy(update={"least_panel_width": max(widths)}) for spec in specs]
-    members = tuple(map(NamedTarget, names, specs))
-    return NamedTarget(
-        stem + "+".join(name.removeprefix(stem) for name in names), specs[0], None, members * (len(names) > 1)
-    )
+    members = tuple(map(NamedTarget, names, specs)) if len(names) > 1 else ()
+    return NamedTarget(stem + "+".join(name.removeprefix(stem) for name in names), specs[0], None, members)
 
 
 def obstacle(target: Target) -> str | None:

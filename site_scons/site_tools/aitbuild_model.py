@@ -24,7 +24,7 @@ def _model(env: Any, name: str, manifest: Any, static: bool = False, options: Se
     folder, source = env.Dir(env["AITBUILD_DIR"]), env.File(manifest).srcnode()
     prefix = folder.Dir(name)
     library, header = prefix.File(f"lib/lib{name}.{'a' if static else 'so'}"), prefix.File(f"include/{name}.h")
-    needs = [prefix.File(f"lib/lib{name}.needs")] * static
+    needs = [prefix.File(f"lib/lib{name}.needs")] if static else []
     command = [
         env["AITBUILD"],
         source.path,

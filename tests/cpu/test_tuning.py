@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 import aitbuild
-from aitbuild.commands import tune
+from aitbuild.commands import tune as tuning
 from aitbuild.measure import tuner
 from tests.support.commands import answer, run
 from tests.support.projects import UserProject, compiled, kernels
@@ -24,7 +24,7 @@ MATMUL = "matmul float32 depth=8 columns=8 reads=1 writes=1"
 @pytest.fixture(scope="module", autouse=True)
 def few_candidates():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(tune, "_MOST_TRIED", 6)
+        patch.setattr(tuning, "_MOST_TRIED", 6)
         yield
 
 
@@ -129,7 +129,7 @@ def test_wrong_crashing_hanging_and_broken_candidates_are_left_out(project, monk
     }
     spoilt = {}
 
-    def cases_of(program, real=tune.cases_of):
+    def cases_of(program, real=tuning.cases_of):
         cases, sources = real(program)
         [case] = [case for case in cases if case.place == (MATMUL, "rows 1-8")]
         for (failure, code), name in zip(planted.items(), list(case.tried)[1:], strict=False):
@@ -137,7 +137,7 @@ def test_wrong_crashing_hanging_and_broken_candidates_are_left_out(project, monk
             sources[name], spoilt[failure] = sources[name].replace(call, code), case.tried[name]
         return [case], sources
 
-    monkeypatch.setattr(tune, "cases_of", cases_of)
+    monkeypatch.setattr(tuning, "cases_of", cases_of)
     report = run(project.folder, "tune", "--cache-dir", project.cache, "--timeout", "1")
     assert report.count("left out ") == 4
     again = tune(project, "--timeout", "1")
@@ -151,7 +151,7 @@ def test_wrong_crashing_hanging_and_broken_candidates_are_left_out(project, monk
 
 
 def test_a_faster_candidate_wins(project, monkeypatch):
-    def cases_of(program, real=tune.cases_of):
+    def cases_of(program, real=tuning.cases_of):
         cases, sources = real(program)
         [case] = [case for case in cases if case.place == (MATMUL, "rows 1-8")]
         call = "  return ait::matmul(context, op);"
@@ -161,7 +161,7 @@ def test_a_faster_candidate_wins(project, monkeypatch):
             )
         return [replace(case, tried=dict(list(case.tried.items())[:3]))], sources
 
-    monkeypatch.setattr(tune, "cases_of", cases_of)
+    monkeypatch.setattr(tuning, "cases_of", cases_of)
     [ranking] = tune(project)["rankings"]["cpu"]
     assert ranking["winner"] == {"rows": 144, "columns": 256, "depth": 128} == ranking["candidates"][0]["parameters"]
 

@@ -97,8 +97,8 @@ def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
     rankings = tune.tune(settings, device, 600, Listener()).rankings["cuda:sm_80"]
     assert len(rankings) == 2 and all(row.seconds for ranking in rankings for row in ranking.candidates)
     assert "measured_on: an emulated GPU\n" in (tmp_path / "build.lock").read_text()
-    [profile], _ = profile.profile(settings, device, [], None, Listener())
-    assert profile.kernels[0].description.startswith("matmul float16") and profile.kernels[0].launches == 2
+    [found], _ = profile.profile(settings, device, [], None, Listener())
+    assert found.kernels[0].description.startswith("matmul float16") and found.kernels[0].launches == 2
 
 
 def test_float32_modules_between_half_ones(tmp_path):

@@ -69,7 +69,7 @@ def _layer(name: str, cell: str, x: Node, first: list[Node], weights: list[Node]
     """Weights and states have the direction as their first axis."""
     input_weight, hidden_weight, *rest = weights
     input_bias, hidden_bias = rest[:2] if has_biases else (None, None)
-    projection = rest[2 * has_biases :]
+    projection = rest[2:] if has_biases else rest
     (length, batch, features), (directions, gates, _) = x.shape, input_weight.shape
     every_direction = views.reshape(input_weight, (directions * gates, features))
     inputs = _linear(x, every_direction, input_bias and views.reshape(input_bias, [directions * gates]))

@@ -21,9 +21,11 @@ def load_checkpoint(model: torch.nn.Module, project: Project, name: str) -> None
         raise project.error(_KEY, str(error)) from None
     state = _without_wrappers(saved, model.state_dict().keys())
     if problems := list(_mismatches(model.state_dict(keep_vars=True), state)):
-        more = [f"and {len(problems) - _SHOWN} more"] * (len(problems) > _SHOWN)
-        more += [f"the file has: {', '.join(map(str, list(state)[:3]))}, ..."] * (len(problems) > _SHOWN)
-        raise project.error(_KEY, "\n  ".join([f"{name} does not fit the model:", *problems[:_SHOWN], *more]))
+        lines = [f"{name} does not fit the model:", *problems[:_SHOWN]]
+        if len(problems) > _SHOWN:
+            lines.append(f"and {len(problems) - _SHOWN} more")
+            lines.append(f"the file has: {', '.join(map(str, list(state)[:3]))}, ...")
+        raise project.error(_KEY, "\n  ".join(lines))
     with ReleasingCopiedPages(state):
         model.load_state_dict(state, strict=False)
 

@@ -36,5 +36,6 @@ def report(refused: dict[str, list[Origin]]) -> str:
         by_line: dict[tuple[str, int], list[Origin]] = defaultdict(list)
         for origin in origins:
             by_line[origin.file, origin.line].append(origin)
-        lines += [f"    {same[0]}" + f" (and {len(same) - 1} more)" * (len(same) > 1) for same in by_line.values()]
+        for first, *others in by_line.values():
+            lines.append(f"    {first} (and {len(others)} more)" if others else f"    {first}")
     return "\n".join(lines)
