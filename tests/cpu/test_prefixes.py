@@ -1,16 +1,14 @@
 """A build replaces, and `clean` removes, only what a build published."""
 
 import shutil
-import subprocess
 
 import pytest
 
 import aitbuild
-from tests.support.building import ROOT
 from tests.support.projects import UserProject
+from tests.support.release import unpack_release
 
 pytestmark = pytest.mark.slow
-RELEASE = "aa79504"
 
 
 @pytest.fixture
@@ -80,12 +78,7 @@ def test_a_prefix_that_is_shared_with_the_user(project):
 
 
 def test_a_prefix_and_a_build_folder_that_the_release_made(project, tmp_path):
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True)
-    if archive.returncode:
-        pytest.skip("this checkout does not have the released commit")
-    (tmp_path / "release").mkdir()
-    subprocess.run(["tar", "-xC", tmp_path / "release"], input=archive.stdout, check=True)
-    project.environment["PYTHONPATH"] = str(tmp_path / "release")
+    project.environment = unpack_release(tmp_path / "release")
     project.build("--prefix", "out", "--set", "options.link=[shared, static]", "--set", "options.weights=external")
     project.environment = {}
     released = files_in(project.folder / "out")
