@@ -174,5 +174,5 @@ def test_aarch64_is_built_here_and_verified_elsewhere(tmp_path, capsys):
     assert main(options) == 0 and main(["verify", *options]) == 1
     assert "--via reaches another machine" in capsys.readouterr().err
     assert main(["verify", *options, "--via", "qemu-aarch64 -L /usr/aarch64-linux-gnu"]) == 0
-    assert capsys.readouterr().out.count(" ok") == 9
+    assert capsys.readouterr().out.count(" ok") == 8
     assert "--sysroot=/" in next(tmp_path.rglob("compile_commands.json")).read_text()

@@ -24,7 +24,6 @@ def test_a_new_checkpoint_in_a_hugging_face_folder_is_only_loaded(tmp_path):
         "load",
         "check",
         "pack",
-        "embed",
         "link",
         "verify",
         "publish",

@@ -42,7 +42,7 @@ def test_compile_commands_give_the_same_objects(project, tmp_path):
     entries = json.loads((project.work / "targets/cpu/compile_commands.json").read_text())
     for number, entry in enumerate(entries):
         subprocess.run([*entry["arguments"], "-o", tmp_path / f"{number}.o"], cwd=entry["directory"], check=True)
-    built = {path.read_bytes() for path in project.work.rglob("*.o") if path.name != "weights.o"}
+    built = {path.read_bytes() for path in project.work.rglob("*.o") if not path.name.endswith("weights.o")}
     assert {path.read_bytes() for path in tmp_path.glob("*.o")} == built
 
 
