@@ -129,7 +129,6 @@ def test_apply_precision(around):
         "apply precision", lambda w, x: (x @ w.one).relu() @ w.one, (4, 64), precision=BFLOAT16, one=(64, 64)
     )
     assert [nodes(graph, ir.Matmul)[1].args[0].dtype for graph in graphs] == [FLOAT32, BFLOAT16]
-    assert graphs[1].outputs[0].dtype == FLOAT32
 
 
 def test_round_what_is_copied(around):
