@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from aitbuild.loader import elf
+from aitbuild.support.memory_files import create_memory_file, descriptors_folder
 
 _MAP_FIXED = 0x10
-_MFD_CLOEXEC = 1
 
 
 class _Place(ctypes.Structure):
@@ -32,9 +32,7 @@ class Image:
     """`symbol` is any of the library's functions. A failure is an OSError."""
 
     def __init__(self, path: Path, file: BinaryIO, symbol: str) -> None:
-        self._copy = _libc.memfd_create(os.fsencode(path.name)[:200], _MFD_CLOEXEC)  # not every Python has it in os
-        if self._copy < 0:
-            raise _last_error()
+        self._copy = create_memory_file(path.name)
         try:
             weights = elf.weight_pages(path, file)
             _copy_around(weights, file.fileno(), self._copy)
@@ -64,7 +62,7 @@ def _copy_around(hole: elf.Pages, source: int, copy: int) -> None:
 
 def _open(copy: int, original: Path | None) -> ctypes.CDLL:
     """An `original` is opened meanwhile, to bring in the libraries that it finds relative to its own folder."""
-    folder = f"/proc/{os.readlink('/proc/self')}/fd"  # with the number, so that a debugger finds it too
+    folder = descriptors_folder()
     while _is_loaded(f"{folder}/{copy}"):  # dlopen would give that earlier library again
         folder += "/."
     opened = ctypes.CDLL(str(original.absolute())) if original else None
@@ -90,8 +88,4 @@ def _map_over(pages: elf.Pages, source: int, function: object) -> None:
     _libc.dladdr(function, ctypes.byref(place))
     address, flags = place.base + pages.address, mmap.MAP_PRIVATE | _MAP_FIXED
     if _libc.mmap(address, pages.size, mmap.PROT_READ, flags, source, pages.offset) != address:
-        raise _last_error()
-
-
-def _last_error() -> OSError:
-    return OSError(os.strerror(ctypes.get_errno()))
+        raise OSError(os.strerror(ctypes.get_errno()))

@@ -12,6 +12,7 @@ from typing import IO
 
 from aitbuild.engine.observer import log
 from aitbuild.support.files import data_folder
+from aitbuild.support.memory_files import create_memory_file, descriptors_folder
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def observing() -> Iterator[Observer]:
 
     Both files are in memory. So a full disk loses no record, and no folder's name has to suit LD_PRELOAD.
     """
-    with open(os.memfd_create("log"), "r+b") as records, open(os.memfd_create("observer"), "wb") as library:
+    with open(create_memory_file("log"), "r+b") as records, open(create_memory_file("observer"), "wb") as library:
         variables = {log.VARIABLE: _path_of(records)}
         if code := _compile():
             library.write(code)
@@ -42,7 +43,7 @@ def observing() -> Iterator[Observer]:
 
 
 def _path_of(file: IO[bytes]) -> str:
-    return f"/proc/{os.readlink('/proc/self')}/fd/{file.fileno()}"
+    return f"{descriptors_folder()}/{file.fileno()}"
 
 
 def _compile() -> bytes | None:
@@ -50,20 +51,9 @@ def _compile() -> bytes | None:
     source = data_folder("static") / "observer/observer.c"
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "observer.so")
+        arguments = ["-w", "-shared", "-fPIC", "-x", "c", str(source), "-o", str(output), "-ldl"]
         for compiler in filter(None, ("cc", "c++", os.environ.get("CXX"))):
-            command = [
-                *shlex.split(compiler),
-                "-w",
-                "-shared",
-                "-fPIC",
-                "-x",
-                "c",
-                str(source),
-                "-o",
-                str(output),
-                "-ldl",
-            ]
             with contextlib.suppress(OSError, subprocess.CalledProcessError):
-                subprocess.run(command, capture_output=True, check=True)
+                subprocess.run([*shlex.split(compiler), *arguments], capture_output=True, check=True)
                 return output.read_bytes()
     return None
