@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -224,7 +225,7 @@ def _find_cxx(command: Command, environment: str) -> Compiler:
         package = f"Debian's g++-{cross[1].replace('_', '-')}-linux-gnu" if cross else "g++ 11 or later"
         raise Error(f"the C++ compiler '{command[0]}' was not found: install {package}, or set CXX")
     command = (os.path.abspath(found) if os.sep in command[0] else command[0], *command[1:])
-    description = _ask((*command, "-###", "-pipe", "-x", "c++", "-c", os.devnull, "-o", os.devnull))
+    description = _describe_cxx(command)
     names = [
         found,
         *(shlex.split(line)[0] for line in description.splitlines() if line.startswith(" ") and line.strip()),
@@ -233,10 +234,19 @@ def _find_cxx(command: Command, environment: str) -> Compiler:
     return Compiler(command, description + environment, tuple(Path(path) for path in map(shutil.which, names) if path))
 
 
-def _ask(command: Command, **variables: str) -> str:
+def _describe_cxx(command: Command) -> str:
+    """What it would run. The output is a scratch file, since a compiler cache replaces it, even if it is /dev/null."""
+    with tempfile.TemporaryDirectory() as name:
+        scratch = os.path.realpath(name)
+        Path(scratch, "empty.o").touch()
+        question = ("-###", "-pipe", "-x", "c++", "-c", os.devnull, "-o", "empty.o")
+        return _ask((*command, *question), scratch).replace(scratch, ".")
+
+
+def _ask(command: Command, folder: str = "/", **variables: str) -> str:
     environment = os.environ | {"LC_ALL": "C", "MAKEFLAGS": ""} | variables  # gcc would quote make's job slots
     try:
-        answer = subprocess.run(command, capture_output=True, cwd="/", env=environment, check=False)
+        answer = subprocess.run(command, capture_output=True, cwd=folder, env=environment, check=False)
     except OSError as error:
         raise Error(f"cannot run {command[0]}: {error.strerror}") from None
     text = (answer.stdout + answer.stderr).decode(errors="replace")
