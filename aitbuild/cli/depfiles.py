@@ -14,8 +14,9 @@ def stamping(path: Path | None) -> Iterator[None]:
     """A stamp appears when the build has succeeded, with the time of its start: an edit during it is then newer."""
     with contextlib.ExitStack() as stack:
         if path is not None:
+            temporary = stack.enter_context(replacing(path))
             path.unlink(missing_ok=True)
-            stack.enter_context(replacing(path)).touch()
+            temporary.touch()
         yield
 
 

@@ -22,6 +22,8 @@ def data_folder(name: Literal["targets", "static", "site_scons"]) -> Path:
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A temporary path that takes the place of `path` if the block succeeds."""
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        raise Error(f"cannot write {path}: it is a device, a pipe or a socket, and a file would take its place")
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{os.getpid()}-{threading.get_native_id()}.tmp")
     try:
