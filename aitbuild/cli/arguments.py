@@ -83,6 +83,7 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
     if command in ("tune", "profile", "bench"):
         add("--threads", type=_positive(int), default=0, metavar="N", help="on a CPU; default: the cores available")
     if command in ("profile", "bench"):
+        add("--function", action="append", default=[], metavar="NAME", help="default: every function")
         add("--dims", action="append", default=[], metavar="NAME=SIZE,...", help="default: the typical sizes")
     if command == "verify":
         add("--full", action="store_true", help="also at each typical size and each range's end; needs torch")

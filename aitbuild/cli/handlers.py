@@ -93,7 +93,7 @@ def _bench(args: Namespace, display: Display) -> Result:
     from aitbuild.cli.measurements import race_text
     from aitbuild.commands.bench import bench
 
-    races = bench(_settings(args), args.threads, args.dims, args.calls, display)
+    races = bench(_settings(args), args.threads, args.function, args.dims, args.calls, display)
     display.result("\n".join(map(race_text, races)))
     return {"latencies": list(map(asdict, races))}
 
@@ -104,7 +104,7 @@ def _profile(args: Namespace, display: Display) -> Result:
     from aitbuild.pipeline.probe_steps import Device
 
     device = Device(args.via, args.threads)
-    profiles, trace = profile(_settings(args), device, args.dims, args.trace, display)
+    profiles, trace = profile(_settings(args), device, args.function, args.dims, args.trace, display)
     display.result("\n".join(["", *map(profile_text, profiles), f"trace, for Perfetto: {_shown(trace)}"]))
     return {"profiles": list(map(asdict, profiles)), "trace": trace}
 

@@ -8,8 +8,9 @@ from tabulate import tabulate
 
 from aitbuild.cli import formats
 from aitbuild.commands.inspect import Inspection, LaunchFacts
-from aitbuild.formats.signature import Signature
-from aitbuild.measure.inputs import sizes_text
+from aitbuild.formats.metadata import functions_of
+from aitbuild.formats.signature import FORWARD
+from aitbuild.measure.inputs import call_text
 from aitbuild.support.files import data_folder
 
 
@@ -18,15 +19,22 @@ def as_text(found: Inspection) -> str:
     alike: dict[tuple[str, ...], list[LaunchFacts]] = {}
     for launch in found.launches:
         alike.setdefault(tuple(kernel.kernel for kernel in launch.kernels), []).append(launch)
-    lines = [f"{found.metadata['name']}: {_summary(found)}", "", tabulate(list(_signature(found)), tablefmt="plain")]
+    lines = [
+        f"{found.metadata['name']}: {_summary(found)}",
+        "",
+        tabulate(list(_signature(found)), tablefmt="plain", disable_numparse=True),
+    ]
     for same in alike.values():
         first, operators = same[0], Counter(origin.operator.removeprefix("aten.") for origin in same[0].operators)
-        lines += [
-            f"\n{len(same)} x {first.description}{', tuned' if first.is_tuned else ''}",
-            f"    layers     {formats.some(first.layers, 6)}{', in the first' if len(same) > 1 else ''}",
-            f"    operators  {', '.join(f'{n} {name}' if n > 1 else name for name, n in operators.items())}",
-            f"    not fused  {first.reason}",
-        ]
+        lines.append(f"\n{len(same)} x {first.description}{', tuned' if first.is_tuned else ''}")
+        if operators:  # a kernel that copies the state has none
+            lines += [
+                f"    layers     {formats.some(first.layers, 6)}{', in the first' if len(same) > 1 else ''}",
+                f"    operators  {', '.join(f'{n} {name}' if n > 1 else name for name, n in operators.items())}",
+            ]
+        lines.append(f"    not fused  {first.reason}")
+        if len(found.metadata["functions"]) > 1:
+            lines.append(f"    functions  {', '.join(dict.fromkeys(launch.function for launch in same))}")
         for kernel in first.kernels:
             reach = f", up to {kernel.most_rows} rows" if kernel.most_rows else ""
             lines.append(f"    code       {kernel.kernel} {formats.parameters(kernel.parameters)}{reach}".rstrip())
@@ -41,7 +49,7 @@ def as_page(found: Inspection) -> str:
     loader = jinja2.FileSystemLoader(data_folder("static") / "pages")
     pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     pages.filters.update(some=formats.some, duration=formats.duration, rate=formats.rate, bytes=formats.byte_count)
-    pages.filters.update(parameters=formats.parameters, sizes=sizes_text, kind=_kind)
+    pages.filters.update(parameters=formats.parameters, call=call_text, kind=_kind)
     numbered = reversed(list(enumerate(found.launches)))
     return pages.get_template("inspect.html.j2").render(
         meta=found.metadata,
@@ -67,13 +75,17 @@ def _summary(found: Inspection) -> str:
 
 
 def _signature(found: Inspection) -> Iterator[tuple[str, str, str]]:
-    signature = Signature.from_json(found.metadata["signature"])
-    for port in signature.inputs:
-        form = f"{port.dtype} [{', '.join(map(str, port.shape))}]"
-        yield "input", port.name, f"{form}, changed" if port.is_mutated else form
-    for output, shape in zip(signature.outputs, found.metadata["output_shapes"], strict=True):
-        yield "output", output.name, f"{output.dtype} [{', '.join(shape)}]"
-    for dim in signature.dims:
+    functions = functions_of(found.metadata)
+    for function in functions:
+        if [x.name for x in functions] != [FORWARD]:
+            yield "function", function.name, f"{sum(x.function == function.name for x in found.launches)} launches"
+        for port in function.signature.inputs:
+            form = f"{port.dtype} [{', '.join(map(str, port.shape))}]"
+            yield "input", port.name, f"{form}, changed" if port.is_mutated else form
+        yield from (("constant", name, value) for name, value in function.constants.items())
+        for output, shape in zip(function.signature.outputs, function.output_shapes, strict=True):
+            yield "output", output.name, f"{output.dtype} [{', '.join(shape)}]"
+    for dim in dict.fromkeys(dim for function in functions for dim in function.signature.dims):
         step = f", a multiple of {dim.multiple_of}" if dim.multiple_of > 1 else ""
         yield "dim", dim.name, f"{dim.min} to {dim.max}{step}"
     yield from (("state", name, "") for name in found.metadata["state"])

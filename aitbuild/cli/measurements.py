@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from aitbuild.cli.formats import duration, parameters, rate, some
+from aitbuild.formats.signature import FORWARD
 from aitbuild.measure.diagnosis import Finding
-from aitbuild.measure.inputs import sizes_text
+from aitbuild.measure.inputs import call_text, sizes_text
 from aitbuild.measure.latency import Race
 from aitbuild.measure.profiles import Profile
 from aitbuild.measure.tuner import Ranking
@@ -39,21 +40,24 @@ def profile_text(profile: Profile) -> str:
         for x in profile.kernels
     ]
     table = _table(rows, ("time", "share", "launches", "FLOP/s", "bytes/s", "kernel", "layers"), "rrrrrll")
-    return f"{duration(profile.seconds)} at {sizes_text(profile.sizes)}, on {profile.device}\n{table}\n"
+    call = call_text(profile.function, profile.sizes)
+    call = call if profile.function == FORWARD else f"for {call}"
+    return f"{duration(profile.seconds)} {call}, on {profile.device}\n{table}\n"
 
 
 def race_text(race: Race) -> str:
     contenders = {"aitbuild": race.aitbuild, "eager PyTorch": race.eager}
     rows = [(name, *map(duration, x.seconds.values()), str(x.calls)) for name, x in contenders.items()]
     ratio = race.eager.seconds["p50"] / race.aitbuild.seconds["p50"]
-    heading = f"At {sizes_text(race.sizes)}: {ratio:.2f} times eager's speed, with a relative error of {race.error:.1e}"
+    call = f"At {sizes_text(race.sizes)}" if race.function == FORWARD else call_text(race.function, race.sizes)
+    heading = f"{call}: {ratio:.2f} times eager's speed, with a relative error of {race.error:.1e}"
     return f"{heading}\n{_table(rows, ('', *race.eager.seconds, 'calls'), 'lrrrr')}\n"
 
 
 def finding_text(finding: Finding | None) -> str:
     if finding is None:
         return (
-            "no layer departs from eager PyTorch in a first call, or gives NaN or infinity\n"
+            "no layer departs from eager PyTorch, or gives NaN or infinity\n"
             "  the largest sizes were not tried; to look at one, give its inputs as verify.inputs"
         )
     origin = finding.origin

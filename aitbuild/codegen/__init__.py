@@ -1,1 +1,1 @@
-"""C++ text for kernels and for the host file. The skeletons that it fills in are in static/."""
+"""Expressions and templates as C++ text. The skeletons that the text fills in are in static/."""

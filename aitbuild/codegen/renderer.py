@@ -44,7 +44,8 @@ def literal(value: scalar.Number, dtype: DType) -> str:
 class Symbols:
     """A kernel's parameters, named in order of first use, so that equal layers give equal text."""
 
-    def __init__(self, accumulator: str = "", blends: bool = False) -> None:
+    def __init__(self, accumulator: str = "", blends: bool = False, narrows_indices: bool = False) -> None:
+        self.narrows_indices = narrows_indices  # to 32 bits, where that is safe
         self.blends = blends  # whether a choice that is the same throughout a loop is made with a mask
         self.accumulator = accumulator  # how an epilogue reads the anchor's result
         self.reads: dict[Node, str] = {}

@@ -13,15 +13,17 @@ from aitbuild.support.children import call_in_child
 from aitbuild.support.errors import Error
 
 
-def bench(settings: Settings, threads: int, dims: Sequence[str], calls: int, listener: Listener) -> list[latency.Race]:
+def bench(
+    settings: Settings, threads: int, functions: Sequence[str], dims: Sequence[str], calls: int, listener: Listener
+) -> list[latency.Race]:
     job = settings.job()
     target, project = job.only_target("bench").target, job.project
     if target.obstacle:
         raise Error(f"cannot bench {target.name} here: {target.obstacle}; its runner has a `bench` of its own")
     run_build(settings, listener)
-    signature = Module.read(job.folders.export / export_files.GRAPH).signature
-    all_sizes = inputs.chosen_sizes(signature.dims, project.manifest, dims)
+    module = Module.read(job.folders.export / export_files.GRAPH)
+    timed = inputs.chosen_calls(module.functions, project.manifest, functions, dims)
     library = job.folders.work_for(target) / job.folders.published(target)["shared"].name
     reference = job.folders.export / export_files.REFERENCE
-    race = partial(latency.race, project, library, reference, all_sizes, calls, threads)
+    race = partial(latency.race, project, library, reference, timed, calls, threads)
     return call_in_child(race, doing="timing the model", folder=project.folder)

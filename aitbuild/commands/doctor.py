@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from aitbuild import __version__
+from aitbuild.backends.sources import sources_for
 from aitbuild.engine.cache import Cache
 from aitbuild.manifest.target import builtin_targets
 from aitbuild.support.cores import available_cores
@@ -20,12 +21,6 @@ from aitbuild.support.files import data_folder
 from aitbuild.toolchain.compilers import Compiler, Toolchain, find_toolchain
 from aitbuild.toolchain.machine import NamedTarget, resolve_target
 
-_GPU_TRIAL = '#include "gpu/device.h"\n__global__ void trial() {}\n'
-_TRIALS = {  # a source's name and text
-    "cpu": ("trial.cpp", '#include "cpu/context.h"\n'),
-    "cuda": ("trial.cu", _GPU_TRIAL),
-    "rocm": ("trial.hip", _GPU_TRIAL),
-}
 _MOST_QUOTED_CHARACTERS = 500
 
 
@@ -80,10 +75,11 @@ def _examine_tools(target: NamedTarget) -> tuple[dict[str, str], str | None]:
 
 def _try_building(toolchain: Toolchain) -> None:
     """With a build's own command lines. A compiler that is there may still lack a flag, a header or a library."""
-    source, text = _TRIALS[toolchain.target.kind]
+    sources = sources_for(toolchain.target)
+    source = f"trial.{sources.kernel_suffix}"
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "static").symlink_to(data_folder("static"))
-        Path(folder, source).write_text(text)
+        Path(folder, source).write_text(sources.trial_kernel)
         Path(folder, "sources").mkdir()
         Path(folder, "sources/exports.map").write_text("{ local: *; };\n")
         compiling = (*toolchain.kernel_command(source), "-o", "trial.o")

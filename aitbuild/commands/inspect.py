@@ -6,22 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from aitbuild.codegen.planning import metadata_of
-from aitbuild.codegen.program import Launch, Program
 from aitbuild.engine.events import Listener
 from aitbuild.formats import export_files
 from aitbuild.formats.origins import Origin, layers_of, read_origins
 from aitbuild.ir.graph import Input, Node
 from aitbuild.ir.module import describe_size
+from aitbuild.library.planning import metadata_of
+from aitbuild.library.program import Launch, ScheduledFunction
 from aitbuild.pipeline import plan_step
 from aitbuild.pipeline.settings import Settings
 from aitbuild.pipeline.stage_runner import running_stages
 from aitbuild.pipeline.stages import export_stage
 from aitbuild.schedule import dispatch
-from aitbuild.schedule.candidates import parameters_of
-from aitbuild.schedule.describing import describe
-from aitbuild.schedule.memory import largest_bytes
-from aitbuild.schedule.specs import tensors_read, tensors_written
+from aitbuild.schedule.memory import bytes_in_arena
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,7 @@ class LaunchFacts:
     follows: list[int]  # the launches whose results it reads
     inputs: list[str]
     outputs: list[str]
+    function: str
 
 
 @dataclass(frozen=True)
@@ -69,34 +67,35 @@ def inspect(settings: Settings, listener: Listener) -> Inspection:
     with running_stages(job, settings.job_count(), listener) as stages:
         stages.run(export_stage)
         program, origins = plan_step.lowered(job, target), read_origins(job.folders.export / export_files.ORIGINS)
-    writers: dict[Node, int] = {}
-    launches = []
-    for number, launch in enumerate(program.launches[-1]):
-        launches.append(_facts(program, launch, origins, writers))
-        writers |= dict.fromkeys(map(program.schedule.home, tensors_written(launch.kernel.spec)), number)
-    dims = program.module.signature.dims
-    blocks = [
-        Block(
-            f"{node.dtype.name} [{', '.join(describe_size(size, dims) for size in node.shape)}]",
-            offset,
-            largest_bytes(node),
-            *program.arena.lifetimes[node],
-        )
-        for node, offset in program.arena.offsets.items()
-    ]
+    launches: list[LaunchFacts] = []
+    blocks = [_block(node, program.functions[0], 0, max(len(program.launches(0)) - 1, 0)) for node in program.states]
+    for function in program.functions:
+        start, writers = len(launches), dict[Node, int]()
+        for launch in function.launches[-1]:
+            launches.append(_facts(function, launch, origins, writers))
+            writers |= dict.fromkeys(map(function.schedule.home, launch.kernel.spec.written), len(launches) - 1)
+        scratch = {node: lifetime for node, lifetime in function.arena.lifetimes.items() if node not in program.states}
+        blocks += [_block(node, function, start + first, start + last) for node, (first, last) in scratch.items()]
     names = {kernel.kernel for launch in launches for kernel in launch.kernels}
     return Inspection(metadata_of(program), launches, blocks, _profiles(job.folders.work_for(target), names))
 
 
-def _facts(program: Program, launch: Launch, origins: Sequence[Origin], writers: dict[Node, int]) -> LaunchFacts:
-    kernel, signature, home = launch.kernel, program.module.signature, program.schedule.home
-    read, written = (dict.fromkeys(map(home, tensors(kernel.spec))) for tensors in (tensors_read, tensors_written))
+def _block(node: Node, function: ScheduledFunction, first: int, last: int) -> Block:
+    shape = ", ".join(describe_size(size, function.signature.dims) for size in node.shape)
+    return Block(f"{node.dtype.name} [{shape}]", function.arena.offsets[node], bytes_in_arena(node), first, last)
+
+
+def _facts(
+    function: ScheduledFunction, launch: Launch, origins: Sequence[Origin], writers: dict[Node, int]
+) -> LaunchFacts:
+    kernel, signature, home = launch.kernel, function.signature, function.schedule.home
+    read, written = (dict.fromkeys(map(home, tensors)) for tensors in (kernel.spec.read, kernel.spec.written))
     kernels = [
-        Dispatched(most_rows, source.name, parameters_of(candidate) if candidate else {})
+        Dispatched(most_rows, source.name, candidate.parameters if candidate else {})
         for (most_rows, source), (_, candidate) in zip(launch.table, dispatch.table(launch.choices), strict=True)
     ]
     return LaunchFacts(
-        describe(kernel.spec),
+        kernel.spec.description,
         kernels,
         any(choice.locked for choice in launch.choices),
         layers_of(origins, kernel.origins),
@@ -104,13 +103,14 @@ def _facts(program: Program, launch: Launch, origins: Sequence[Origin], writers:
         kernel.reason,
         sorted({writers[node] for node in read if node in writers}),
         [signature.inputs[node.op.position].name for node in read if isinstance(node.op, Input)],
-        [port.name for port, node in zip(signature.outputs, program.schedule.outputs, strict=True) if node in written],
+        [port.name for port, node in zip(signature.outputs, function.schedule.outputs, strict=True) if node in written],
+        function.source.name,
     )
 
 
 def _profiles(folder: Path, names: set[str]) -> list[dict[str, Any]]:
     try:
         profiles: list[dict[str, Any]] = json.loads((folder / plan_step.PROFILE).read_text())
-        return [profile for profile in profiles if {kernel["name"] for kernel in profile["kernels"]} <= names]
+        return [x for x in profiles if "function" in x and {kernel["name"] for kernel in x["kernels"]} <= names]
     except (OSError, ValueError, KeyError, TypeError):
         return []

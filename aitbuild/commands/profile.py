@@ -18,7 +18,12 @@ from aitbuild.support.files import write_text
 
 
 def profile(
-    settings: Settings, device: Device, dims: Sequence[str], trace: Path | None, listener: Listener
+    settings: Settings,
+    device: Device,
+    functions: Sequence[str],
+    dims: Sequence[str],
+    trace: Path | None,
+    listener: Listener,
 ) -> tuple[list[profiles.Profile], Path]:
     job = probing_job(settings.job(), device, "profile")
     part = job.only_target("profile")
@@ -26,10 +31,10 @@ def profile(
     with running_stages(job, settings.job_count(), listener) as stages:
         stages.run(first_stage)
         program = plan_step.lowered(job, part.target)
-        all_sizes = inputs.chosen_sizes(program.module.signature.dims, job.project.manifest, dims)
+        timed = inputs.chosen_calls(program.module.functions, job.project.manifest, functions, dims)
         origins = read_origins(job.folders.export / export_files.ORIGINS)
         with contextlib.closing(Probe(build_probe(stages, part, program, {}), device.via, device.threads)) as probe:
-            found = [profiles.measure(probe, sizes, origins) for sizes in all_sizes]
+            found = [profiles.measure(probe, call, origins) for call in timed]
         write_text(folder / plan_step.PROFILE, profiles.to_json(found))
         write_text(trace := trace or folder / "trace.json", profiles.to_trace(found))
     return found, trace

@@ -4,8 +4,8 @@ import contextlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from aitbuild.codegen.program import Program
 from aitbuild.engine.events import Listener, StepRun
+from aitbuild.library.program import Program
 from aitbuild.manifest.lock import Lock, Parameters, Place
 from aitbuild.measure.probe import Probe
 from aitbuild.measure.timings import Timings
@@ -16,7 +16,6 @@ from aitbuild.pipeline.probe_steps import Device, build_probe, probing_job
 from aitbuild.pipeline.settings import Settings
 from aitbuild.pipeline.stage_runner import StageRunner, running_stages
 from aitbuild.pipeline.stages import first_stage
-from aitbuild.schedule.candidates import parameters_of
 
 _MOST_TRIED = 14  # for one kernel at one size, in the cost model's order
 
@@ -71,7 +70,7 @@ def cases_of(program: Program) -> tuple[list[Case], dict[str, str]]:
     """One for each entry that the lock file needs, from the fewest rows up; and their candidates' sources."""
     cases: dict[Place, tuple[int, Case]] = {}
     sources: dict[str, str] = {}
-    for number, launch in enumerate(program.launches[0]):
+    for number, (_, launch) in enumerate(program.launches(0)):
         for choice in launch.choices:
             if choice.is_typical and choice.place not in cases:
                 tried: dict[str, Parameters] = {}
@@ -79,6 +78,6 @@ def cases_of(program: Program) -> tuple[list[Case], dict[str, str]]:
                     if len(tried) < _MOST_TRIED:
                         source = launch.generated.write(candidate)  # two may give the same one
                         sources[source.name] = source.text
-                        tried.setdefault(source.name, parameters_of(candidate))
+                        tried.setdefault(source.name, candidate.parameters)
                 cases[choice.place] = choice.last_row, Case(choice.place, number, choice.sizes, tried)
     return [case for _, case in sorted(cases.values(), key=lambda pair: pair[0])], sources

@@ -7,4 +7,4 @@ WEIGHTS = "weights.safetensors"
 REFERENCE = "reference.safetensors"
 LOADING = "loading.json"
 ALL = (GRAPH, ORIGINS, TRACE, WEIGHTS, REFERENCE, LOADING)
-TAPS = "taps.json"  # only for `diagnose`
+WATCHES = "watches.json"  # only for `diagnose`

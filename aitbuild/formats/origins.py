@@ -15,10 +15,11 @@ class Origin:
     file: str
     line: int
     code: str
+    method: str = "forward"  # of the model, that was called
 
     @property
     def layer(self) -> str:
-        return self.module or "the model's forward"
+        return self.module or f"the model's {self.method}"
 
     @property
     def modules(self) -> list[str]:
@@ -33,20 +34,21 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Tap:
+class Watch:
     """An operator whose result `diagnose` looks at."""
 
     origin: Origin
-    sources: list[int]  # the taps that it reads
-    feeds_a_result: bool = False
+    sources: list[int]  # the watched operators that it reads
+    feeds_a_result: bool = False  # or the state
 
 
-def taps_to_json(taps: Iterable[Tap]) -> str:
-    return json.dumps([astuple(tap) for tap in taps])
+def watches_to_json(by_function: Iterable[Iterable[Watch]]) -> str:
+    return json.dumps([[astuple(watch) for watch in watches] for watches in by_function])
 
 
-def read_taps(path: Path) -> list[Tap]:
-    return [Tap(Origin(*origin), *rest) for origin, *rest in json.loads(path.read_text())]
+def read_watches(path: Path) -> list[list[Watch]]:
+    """Of each function."""
+    return [[Watch(Origin(*origin), *rest) for origin, *rest in rows] for rows in json.loads(path.read_text())]
 
 
 def origins_to_json(origins: Iterable[Origin]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 METADATA_FORMAT = 1
+FORWARD = "forward"  # the one function of a manifest that lists none
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ import torch
 from torch import nn
 
 from aitbuild.frontend import samples
-from aitbuild.frontend.model.calling import items_of
 from aitbuild.frontend.model.exported_programs import inputs_of
 from aitbuild.frontend.model.loading import hub_location, import_transformers, load_model
 from aitbuild.frontend.model.saved_classes import saved_class
@@ -25,6 +24,7 @@ from aitbuild.manifest.drafting import Draft
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import InputSpec
 from aitbuild.support.errors import Error
+from aitbuild.support.nesting import items_of
 
 _MOST_ATTEMPTS = 300
 _IMAGE_SIZES = (224, 32, 28, 64, 128, 96, 256, 16, 8, 48, 112, 160, 299, 384, 512)

@@ -17,7 +17,9 @@ from aitbuild.support.children import collecting_output
 from aitbuild.support.errors import Error
 
 
-def export(project: Project, folder: Path, may_reuse_trace: bool, has_taps: bool) -> tuple[LoadingReport, bool]:
+def export(
+    project: Project, folder: Path, may_reuse_trace: bool, watches_operators: bool
+) -> tuple[LoadingReport, bool]:
     """Also returns whether the last trace was reused. The caller knows the report's checkpoints."""
     gc.set_threshold(200_000, 20, 100)  # importing torch makes millions of objects, and none is garbage
     hooks = PythonHooks()
@@ -31,7 +33,7 @@ def export(project: Project, folder: Path, may_reuse_trace: bool, has_taps: bool
             loaded = load_model(project, hooks.reading_checkpoint)
         hooks.begin(Phase.TRACING)
         random = loaded.random_weights()
-        is_reused = export_model(loaded, project, folder, may_reuse_trace and not has_taps, has_taps)
+        is_reused = export_model(loaded, project, folder, may_reuse_trace and not watches_operators, watches_operators)
     hooks.finish()
     with safetensors.safe_open(folder / export_files.WEIGHTS, framework="numpy") as file:
         shipped = set(file.keys())
@@ -40,9 +42,9 @@ def export(project: Project, folder: Path, may_reuse_trace: bool, has_taps: bool
 
 
 def record_full_reference(project: Project, path: Path, graph: Path | None) -> None:
-    from aitbuild.frontend.export import record_all_sizes
+    from aitbuild.frontend.export import export_all_sizes
 
-    record_all_sizes(project, path, graph)
+    export_all_sizes(project, path, graph)
 
 
 def draft(project: Project) -> Draft:

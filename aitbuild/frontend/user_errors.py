@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from aitbuild.manifest.functions import DeclaredFunction
 from aitbuild.support.errors import Error
 from aitbuild.support.files import PACKAGE
 
@@ -18,6 +19,17 @@ _MACHINERY = (PACKAGE, Path(torch.__file__).resolve().parent, Path(contextlib.__
 @functools.cache
 def is_users(filename: str) -> bool:
     return not filename.startswith("<") and not any(map(Path(filename).resolve().is_relative_to, _MACHINERY))
+
+
+@contextlib.contextmanager
+def in_function(declared: DeclaredFunction) -> Iterator[None]:
+    """Adds its name to an error, where the manifest lists functions."""
+    try:
+        yield
+    except Error as error:
+        if not declared.key or f"functions.{declared.name}." in str(error):
+            raise
+        raise type(error)(f"{error}\n  in the function '{declared.name}'") from None
 
 
 @contextlib.contextmanager

@@ -2,24 +2,51 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import ClassVar
 
 from aitbuild.formats.dtypes import DType
 from aitbuild.ir.index import Dim, Index, product
 from aitbuild.ir.interning import Interned
-from aitbuild.ir.scalar import Const, Expr
+from aitbuild.ir.scalar import Const, Expr, walk
 from aitbuild.ir.shapes import Point, Shape
+
+
+class Region(Dim):
+    """The body of a loop. In an index expression it stands for the number of the step."""
+
+    steps: Index
+    parent: Region | None  # the region that holds the loop
+
+    @cached_property
+    def chain(self) -> tuple[Region, ...]:
+        """The regions that hold it, from the outermost, and then itself."""
+        return (*self.parent.chain, self) if self.parent else (self,)
 
 
 class Op(Interned):
     """Index expressions in an op are written in terms of `coords(node.shape)`."""
 
+    operands: ClassVar[tuple[str, ...]] = ()  # the names of its first arguments
+    noun: ClassVar[str] = "an operator"  # for messages
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return ()
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        """Those from whose steps its result differs, even if its arguments do not."""
+        return tuple({atom: None for value in self.indices for atom in value.atoms if isinstance(atom, Region)})
+
 
 class Input(Op):
     position: int
+    function: str = ""
 
 
 class Weight(Op):
@@ -46,6 +73,10 @@ class Map(Op):
 
     expr: Expr
 
+    @cached_property
+    def indices(self) -> tuple[Index, ...]:
+        return tuple(value for part in walk(self.expr) for value in part.indices)
+
 
 class View(Op):
     """The argument's element at `source`, or `fill` where one of the `mask` expressions is negative."""
@@ -54,6 +85,10 @@ class View(Op):
     inverse: Point | None  # if the view only rearranges: where the argument's general point lands
     mask: tuple[Index, ...]
     fill: Const | None
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return self.source + self.mask
 
 
 class Concat(Op):
@@ -70,6 +105,9 @@ class Gather(Op):
 class Scatter(Op):
     """The first argument, with the second's elements combined into it in order, at places that the others choose."""
 
+    operands = ("base", "updates")
+    noun = "a scatter"
+
     kind: str  # "set", or one of REDUCTIONS
     axes: tuple[int | None, ...]  # for each axis of the node: the second argument's axis that it follows, or None
     wraps: bool
@@ -78,6 +116,9 @@ class Scatter(Op):
 class Scan(Op):
     """At each position along the axis, the reduction of the elements up to and including it."""
 
+    operands = ("values",)
+    noun = "a scan"
+
     kind: str  # "logsumexp", or one of REDUCTIONS
     axis: int
 
@@ -85,8 +126,15 @@ class Scan(Op):
 class Sort(Op):
     """The positions that put each row in order. Ties keep theirs, and NaN is the greatest value."""
 
+    operands = ("keys",)
+    noun = "a sort"
+
     descending: bool
     count: Index  # only this many of each row are defined
+
+    @property
+    def indices(self) -> tuple[Index, ...]:
+        return (self.count,)
 
 
 class Reduce(Op):
@@ -96,12 +144,24 @@ class Reduce(Op):
     axes: tuple[int, ...]
 
 
+class Pieces(Op):
+    """A reduction that a matmul's epilogue has begun. The scheduler adds these: see schedule/partials.py."""
+
+    kind: str  # one of REDUCTIONS
+
+
 class Matmul(Op):
     """[..., M, K] by [..., K, N]. Both have the node's rank; a batch axis of size 1 is broadcast."""
+
+    operands = ("a", "b")
+    noun = "a matmul"
 
 
 class Attention(Op):
     """softmax(Q K^T * scale + bias) V for Q, K, V and bias; a row with no finite score gives zeros."""
+
+    operands = ("query", "key", "value", "bias")
+    noun = "attention"
 
     scale: float
 
@@ -125,28 +185,52 @@ class Convolution(Op):
     """An image [batch, *space, groups, channels] by [groups, taps * channels, N] gives [groups, pixels, N].
 
     A depthwise one has one group and keeps the channels apart: its weights are [1, taps, channels].
+    A tap is one position of the filter.
     """
+
+    operands = ("image", "weights")
+    noun = "a convolution"
 
     slides: tuple[Slide, ...]
     space: Shape  # of the result
     is_depthwise: bool
 
+    @property
+    def terms(self) -> int:
+        """How many weights join one input channel to one output channel."""
+        return math.prod(slide.size for slide in self.slides)
 
-class Winograd(Convolution):
-    """A plain 3x3 one whose weights are 16 terms in place of 9 taps: see winograd.py."""
+
+class Carried(Op):
+    """Inside a loop: the argument in the first step, and then what the step before passed on."""
+
+    region: Region
+    number: int
+
+    @cached_property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.region,)
 
 
-class Earlier(Op):
-    """Inside a loop: one of its carried values at each step so far, as [steps + 1, ...]. The argument is the first."""
+class Loop(Op):
+    """Runs its region's steps. It has no elements, and is read only by `Final` and `Stacked`.
 
-    step: Dim
+    The arguments are its `Carried` nodes, then what a step passes on for each, then the values that it collects.
+    """
+
+    region: Region
+    carried: int  # how many values
+
+
+class Final(Op):
+    """After the loop that is its argument: what the last step passed on for one of the carried values."""
+
     number: int
 
 
-class History(Op):
-    """After a loop: all of an `Earlier`. The arguments are the loop's `Earlier` nodes, then the next value of each."""
+class Stacked(Op):
+    """After the loop that is its argument: one of the collected values at every step, as [steps, ...]."""
 
-    step: Dim
     number: int
 
 
@@ -171,6 +255,13 @@ class Node:
     args: tuple[Node, ...]
     shape: Shape
     dtype: DType  # how the tensor is stored, if it is; rounding that the model asks for is a Cast
+    region: Region | None = field(init=False)  # the innermost loop from whose steps its value differs
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "region", _region_of(self.op, self.args))
+
+    def operand(self, name: str) -> Node:
+        return self.args[self.op.operands.index(name)]
 
     @property
     def rank(self) -> int:
@@ -187,6 +278,13 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<{type(self.op).__name__} {self.dtype}{list(self.shape)}>"
+
+
+def _region_of(op: Op, args: tuple[Node, ...]) -> Region | None:
+    if isinstance(op, Loop):
+        return op.region.parent
+    regions = [*op.regions, *(arg.region for arg in args if arg.region)]
+    return max(regions, key=lambda region: len(region.chain)) if regions else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -244,10 +342,15 @@ def with_args(node: Node, args: tuple[Node, ...]) -> Node:
     return node if args == node.args else Node(node.op, args, node.shape, node.dtype)
 
 
-def rewrite(graph: Graph, rule: Callable[[Node, Node], Node], heirs: Mapping[Node, Node] | None = None) -> Graph:
+def with_operands(node: Node, **operands: Node) -> Node:
+    named = tuple(operands.get(name, node.operand(name)) for name in node.op.operands)
+    return with_args(node, named + node.args[len(named) :])
+
+
+def rewrite(graph: Graph, rule: Callable[[Node, Node], Node], provenance: Mapping[Node, Node] | None = None) -> Graph:
     """Replace each node by `rule(old, new)`, where `new` is `old` on the replaced arguments.
 
-    Equal nodes are merged, and new ones take the origin of the node that they replace, or that `heirs` names.
+    Equal nodes are merged, and new ones take the origin of the node that they replace, or that `provenance` names.
     """
     unique: dict[tuple[Op, tuple[Node, ...], Shape, DType], Node] = {}
     merged: dict[Node, Node] = {}
@@ -259,8 +362,8 @@ def rewrite(graph: Graph, rule: Callable[[Node, Node], Node], heirs: Mapping[Nod
             node = with_args(fresh, tuple(merged[arg] for arg in fresh.args))
             node = unique.setdefault((node.op, node.args, node.shape, node.dtype), node)
             merged[fresh] = merged[node] = node
-            forebear = fresh if fresh in graph.origins else (heirs or {}).get(fresh, old)
-            if forebear in graph.origins:
-                origins.setdefault(node, graph.origins[forebear])
+            source = fresh if fresh in graph.origins else (provenance or {}).get(fresh, old)
+            if source in graph.origins:
+                origins.setdefault(node, graph.origins[source])
         replaced[old] = merged[result]
     return Graph(tuple(replaced[output] for output in graph.outputs), origins)

@@ -20,7 +20,7 @@ from aitbuild.ir.graph import Node, ancestors
 from aitbuild.ir.halves import product_with_half, widened
 from aitbuild.ir.index import Atom, Coord, Dim, Index
 from aitbuild.ir.shapes import flatten
-from aitbuild.ir.winograd import winograd_in_matmuls
+from aitbuild.ir.winograd import Winograd, winograd_in_matmuls
 from aitbuild.support.errors import Error
 
 _LEAST_NARROW = 1 << 18  # elements
@@ -65,6 +65,10 @@ _COMBINERS: dict[str, np.ufunc] = {
     "min": np.minimum,
     "logsumexp": np.logaddexp,
 }
+_DEFINITIONS: dict[type[ir.Op], Callable[[Node], Node]] = {  # of the ops that are computed through simpler ones
+    ir.Convolution: convolution_by_patches,
+    Winograd: winograd_in_matmuls,
+}
 _INDEX_OPERATORS = {"div": np.floor_divide, "mod": np.remainder, "min": np.minimum, "max": np.maximum}
 
 
@@ -96,11 +100,11 @@ def evaluate_unrounded(
     nodes = ancestors(roots, known or ())
     waiting = Counter([*roots, *(arg for node in nodes for arg in node.args)])
     values = dict(known or {})
-    inside = loops.bodies(nodes)
     with np.errstate(all="ignore"):
-        for node in (node for node in nodes if node not in inside):
-            if isinstance(node.op, ir.History):
-                _run_loop(node, [x for x, step in inside.items() if step is node.op.step], values, dims or {})
+        for node in (node for node in nodes if node.region is None):
+            if isinstance(node.op, ir.Loop):
+                values[node] = _run_loop(node, nodes, values, dims or {})
+                continue
             result = leaf(node) if isinstance(node.op, ir.LEAVES) else _compute(node, values, dims or {})
             if _stays_narrow(node, result):
                 values[node] = result
@@ -120,14 +124,29 @@ def evaluate_at_sizes(expr: scalar.Expr, dims: Mapping[Dim, Any]) -> Array:
         return _scalar(expr, [], lambda size: size.evaluate(atoms, _INDEX_OPERATORS), {})
 
 
-def _run_loop(history: Node, body: list[Node], values: dict[Node, Array], dims: Mapping[Atom, int]) -> None:
-    assert isinstance(history.op, ir.History)
-    for step in range(history.shape[0].evaluate(dims) - 1):
+def _run_loop(loop: Node, nodes: Sequence[Node], values: dict[Node, Array], dims: Mapping[Atom, int]) -> Any:
+    """Gives the final values and the stacked ones."""
+
+    def held(node: Node, value: Any) -> Array:
+        return np.asarray(value, numpy_type(node.dtype.arithmetic))
+
+    parts = loops.Parts.of(loop)
+    body = [node for node in nodes if node.region is parts.region and not isinstance(node.op, ir.Carried)]
+    steps = parts.region.steps.evaluate(dims)
+    carried = [held(node, values[node.args[0]]) for node in parts.carried]
+    stacked = [held(x, np.zeros([steps, *(size.evaluate(dims) for size in x.shape)])) for x in parts.collected]
+    for step in range(steps):
+        values.update(zip(parts.carried, carried, strict=True))
+        inside = {**dims, parts.region: step}
         for node in body:
-            result = _compute(node, values, {**dims, history.op.step: step})
-            values[node] = np.asarray(result, numpy_type(node.dtype.arithmetic))
-        for earlier, following in loops.carried(history):
-            values[earlier][step + 1] = values[following]
+            if isinstance(node.op, ir.Loop):
+                values[node] = _run_loop(node, nodes, values, inside)
+            else:
+                values[node] = held(node, _compute(node, values, inside))
+        carried = [held(node, values[node]) for node in parts.following]
+        for array, node in zip(stacked, parts.collected, strict=True):
+            array[step] = values[node]
+    return carried, stacked
 
 
 def _stays_narrow(node: Node, value: Any) -> bool:
@@ -169,8 +188,9 @@ def _overflows(value: Array) -> Any:
 
 
 def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int]) -> Any:
-    if isinstance(node.op, ir.History):
-        return values[node.args[node.op.number]]
+    if isinstance(node.op, ir.Final | ir.Stacked):
+        finals, stacked = values[node.args[0]]
+        return (finals if isinstance(node.op, ir.Final) else stacked)[node.op.number]
     args = _operands(node, values)
     shape = tuple(size.evaluate(dims) for size in node.shape)
     grid = np.indices(shape, sparse=True)
@@ -206,8 +226,6 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             return shape[-1] - 1 - np.argsort(args[0][..., ::-1], kind="stable")[..., ::-1]
         case ir.Sort():
             return np.argsort(args[0], kind="stable")
-        case ir.Earlier():
-            return np.broadcast_to(args[0], shape).copy()
         case ir.Assign():
             return args[1]
         case ir.Check():
@@ -222,10 +240,9 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             return _COMBINERS[op.kind].reduce(args[0], op.axes, keepdims=True, initial=start)
         case ir.Reduce():
             return getattr(np, op.kind)(args[0], axis=op.axes, keepdims=True)
-        case ir.Convolution():
+        case _ if type(op) in _DEFINITIONS:
             operands = tuple(Node(ir.Input(number), (), x.shape, x.dtype) for number, x in enumerate(node.args))
-            define = winograd_in_matmuls if isinstance(op, ir.Winograd) else convolution_by_patches
-            definition = define(Node(op, operands, node.shape, node.dtype.arithmetic))
+            definition = _DEFINITIONS[type(op)](Node(op, operands, node.shape, node.dtype.arithmetic))
             return evaluate([definition], lambda operand: args[operands.index(operand)], dims)[0]
         case ir.Matmul():
             return product_with_half(*args) if _is_narrow(node.args[1], args[1]) else args[0] @ args[1]

@@ -1,41 +1,69 @@
-"""Loops that carry values from step to step. The body's nodes lie in the same graph as all others."""
+"""Loops that carry values from step to step.
 
-from collections.abc import Callable, Iterable, Sequence
+A loop's body is a region of the same graph as all other nodes, so every pass applies to it. Each node knows its region.
+One that is the same in every step lies outside, and so is computed once.
+"""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import views
-from aitbuild.ir.graph import Earlier, History, Node, View
-from aitbuild.ir.index import Dim, Index
+from aitbuild.ir.graph import Carried, Final, Graph, Loop, Node, Region, Stacked
+from aitbuild.ir.index import Index
+
+# Takes the region and the carried values. Gives their next values, and the values to collect.
+Body = Callable[[Region, list[Node]], tuple[Sequence[Node], Sequence[Node]]]
+
+
+@dataclass(frozen=True)
+class Parts:
+    """The arguments of a `Loop` node."""
+
+    region: Region
+    carried: Sequence[Node]
+    following: Sequence[Node]
+    collected: Sequence[Node]
+
+    @staticmethod
+    def of(loop: Node) -> "Parts":
+        assert isinstance(loop.op, Loop)
+        count = loop.op.carried
+        return Parts(loop.op.region, loop.args[:count], loop.args[count : 2 * count], loop.args[2 * count :])
+
+    def as_node(self) -> Node:
+        args = (*self.carried, *self.following, *self.collected)
+        return Node(Loop(self.region, len(self.carried)), args, (), FLOAT32)
 
 
 def loop(
-    name: str, steps: Index, initial: Sequence[Node], body: Callable[[Index, list[Node]], Sequence[Node]]
-) -> list[Node]:
-    """Each carried value before the first step and after every step. `body` may use the step in views only."""
-    step = Dim(name, 0, max(steps.high - 1, 0))
-    earlier = [Node(Earlier(step, number), (x,), (steps + 1, *x.shape), x.dtype) for number, x in enumerate(initial)]
-    following = body(step.as_index, [at_step(x, step.as_index) for x in earlier])
-    return [Node(History(step, number), (*earlier, *following), x.shape, x.dtype) for number, x in enumerate(earlier)]
+    name: str, steps: Index, initial: Sequence[Node], body: Body, parent: Region | None = None
+) -> tuple[list[Node], list[Node]]:
+    """Gives each carried value after the last step, and each collected value at every step."""
+    region = Region(name, 0, max(steps.high - 1, 0), steps, parent)
+    carried = [Node(Carried(region, number), (x,), x.shape, x.dtype) for number, x in enumerate(initial)]
+    following, collected = body(region, carried)
+    node = Parts(region, carried, following, collected).as_node()
+    stacked = [Node(Stacked(number), (node,), (steps, *x.shape), x.dtype) for number, x in enumerate(collected)]
+    return [final(node, number) for number in range(len(carried))], stacked
+
+
+def final(loop: Node, number: int) -> Node:
+    carried = loop.args[number]
+    return Node(Final(number), (loop,), carried.shape, carried.dtype)
 
 
 def at_step(sequence: Node, step: Index) -> Node:
     return views.reshape(views.narrow(sequence, 0, step, 1), sequence.shape[1:])
 
 
-def carried(history: Node) -> list[tuple[Node, Node]]:
-    """Each of the loop's `Earlier` nodes, with its next value."""
-    count = len(history.args) // 2
-    return list(zip(history.args[:count], history.args[count:], strict=True))
+def nodes_by_region(graph: Graph) -> dict[Region | None, list[Node]]:
+    """In the graph's order. A loop's own node lies in the region around its body."""
+    found: dict[Region | None, list[Node]] = {None: []}
+    for node in graph.nodes:
+        found.setdefault(node.region, []).append(node)
+    return found
 
 
-def bodies(nodes: Iterable[Node]) -> dict[Node, Dim]:
-    """The nodes that differ from step to step, in the order given, each with its loop's step."""
-    nodes = list(nodes)
-    steps = {node.op.step for node in nodes if isinstance(node.op, Earlier)}
-    inside: dict[Node, Dim] = {}
-    for node in nodes if steps else ():
-        found = [x.op.step if isinstance(x.op, Earlier) else inside.get(x) for x in node.args]
-        if isinstance(node.op, View):
-            found += [atom for value in node.op.source for atom in value.atoms if isinstance(atom, Dim)]
-        if (step := next((x for x in found if x in steps), None)) and not isinstance(node.op, History):
-            inside[node] = step
-    return inside
+def regions_around(node: Node) -> tuple[Region, ...]:
+    return node.region.chain if node.region else ()

@@ -1,14 +1,17 @@
-"""An exported model: its graph and its signature, as the frontend hands them on."""
+"""An exported model: its functions' graphs and signatures, as the frontend hands them on."""
 
+import itertools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from aitbuild.formats.signature import DimRange, Extent, Signature
 from aitbuild.ir import ops, serial
-from aitbuild.ir.graph import Graph, Map
+from aitbuild.ir.graph import Assign, Graph, Map, Node, State, ancestors
 from aitbuild.ir.index import Atom, Binary, Dim, Index, const
 from aitbuild.ir.scalar import Expr
 
@@ -31,14 +34,47 @@ class Notes:
 
 
 @dataclass(frozen=True)
-class Module:
+class Function:
+    name: str
     graph: Graph
     signature: Signature
-    notes: Notes = field(default_factory=Notes)
     conditions: tuple[SizeCondition, ...] = ()
+    constants: Mapping[str, str] = field(default_factory=dict)  # the arguments that it was traced with, in JSON
+    parameters: tuple[str, ...] = ()  # the names of a Python call's arguments, by position
 
     def atoms_at(self, sizes: Mapping[str, int]) -> dict[Atom, int]:
         return {dim_atom(dim): sizes[dim.name] // dim.multiple_of for dim in self.signature.dims}
+
+    def atoms_for(self, shapes: Iterable[Sequence[int]]) -> dict[Atom, int]:
+        """The dims of a call whose inputs have these shapes."""
+        return self.atoms_at(self.signature.sizes_from(shapes))
+
+    @cached_property
+    def changed_state(self) -> set[Node]:
+        return {node.args[0] for node in self.graph.assignments if isinstance(node.args[0].op, State)}
+
+    @cached_property
+    def read_state(self) -> set[Node]:
+        values = (node.args[1] if isinstance(node.op, Assign) else node for node in self.graph.outputs)
+        return {node for node in ancestors(values) if isinstance(node.op, State)}
+
+
+@dataclass(frozen=True)
+class Module:
+    """Its functions' graphs share the nodes of weights and of state, and one table of origins."""
+
+    functions: tuple[Function, ...]
+    notes: Notes = field(default_factory=Notes)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """All functions as one graph, which is how passes see them."""
+        outputs = tuple(node for function in self.functions for node in function.graph.outputs)
+        return Graph(outputs, self.functions[0].graph.origins)
+
+    def split(self, joined: Graph) -> list[Graph]:
+        """Each function's part of what passes have made of `graph`."""
+        return _split(joined, [len(function.graph.outputs) for function in self.functions])
 
     def precision(self, option: str | None) -> str:
         """The lowest in the model or the manifest's options."""
@@ -46,24 +82,39 @@ class Module:
         return next((name for name in ("bfloat16", "float16") if name in used), "float32")
 
     def to_json(self) -> str:
-        conditions = Graph(tuple(ops.generate((), x.holds, x.holds.dtype) for x in self.conditions), {})
-        return json.dumps(
-            {
-                "signature": asdict(self.signature),
-                "graph": serial.encode(self.graph),
-                "notes": asdict(self.notes),
-                "conditions": serial.encode(conditions),
-                "messages": [condition.message for condition in self.conditions],
-            }
-        )
+        functions = [_function_to_json(function) for function in self.functions]
+        return json.dumps({"functions": functions, "graph": serial.encode(self.graph), "notes": asdict(self.notes)})
 
     @staticmethod
     def read(path: Path) -> "Module":
         data = json.loads(path.read_text())
-        tests = [node.op.expr for node in serial.decode(data["conditions"]).outputs if isinstance(node.op, Map)]
-        conditions = tuple(map(SizeCondition, tests, data["messages"]))
-        signature = Signature.from_json(data["signature"])
-        return Module(serial.decode(data["graph"]), signature, Notes(**data["notes"]), conditions)
+        graphs = _split(serial.decode(data["graph"]), [function["outputs"] for function in data["functions"]])
+        return Module(tuple(map(_function_from_json, data["functions"], graphs)), Notes(**data["notes"]))
+
+
+def _split(joined: Graph, counts: Sequence[int]) -> list[Graph]:
+    edges = itertools.pairwise([0, *itertools.accumulate(counts)])
+    return [Graph(joined.outputs[start:end], joined.origins) for start, end in edges]
+
+
+def _function_to_json(function: Function) -> dict[str, Any]:
+    conditions = Graph(tuple(ops.generate((), x.holds, x.holds.dtype) for x in function.conditions), {})
+    return {
+        "name": function.name,
+        "outputs": len(function.graph.outputs),
+        "signature": asdict(function.signature),
+        "conditions": serial.encode(conditions),
+        "messages": [condition.message for condition in function.conditions],
+        "constants": function.constants,
+        "parameters": function.parameters,
+    }
+
+
+def _function_from_json(data: Mapping[str, Any], graph: Graph) -> Function:
+    tests = [node.op.expr for node in serial.decode(data["conditions"]).outputs if isinstance(node.op, Map)]
+    conditions = tuple(map(SizeCondition, tests, data["messages"]))
+    signature = Signature.from_json(data["signature"])
+    return Function(data["name"], graph, signature, conditions, data["constants"], tuple(data["parameters"]))
 
 
 def dim_atom(dim: DimRange) -> Dim:

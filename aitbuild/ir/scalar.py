@@ -336,7 +336,7 @@ def _fold_indices(primitive: str, args: tuple[Expr, ...]) -> Expr | None:
         result: Index = getattr(operator, primitive)(*known)
         return from_index(result) if max(map(abs, result.interval)) < 2**31 else None
     if primitive in ("less", "less_equal"):
-        margin = known[1] - known[0] - (primitive == "less")
+        margin = known[1] - known[0] - (1 if primitive == "less" else 0)
         if is_nonnegative(margin) or is_nonnegative(-1 - margin):
             return constant(is_nonnegative(margin), BOOL)
     if primitive in ("equal", "not_equal") and (difference := known[1] - known[0]).is_const:

@@ -4,12 +4,12 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from aitbuild.formats import dtypes
-from aitbuild.ir import graph, index, scalar
+from aitbuild.ir import graph, index, scalar, winograd
 from aitbuild.ir.graph import Graph
 
 _CLASSES = {
     name: value
-    for module in (dtypes, index, scalar, graph)
+    for module in (dtypes, index, scalar, graph, winograd)
     for name, value in vars(module).items()
     if isinstance(value, type) and is_dataclass(value)
 }
@@ -26,7 +26,10 @@ def encode(source: Graph) -> dict[str, Any]:
         if not is_dataclass(value):
             return value
         if value not in numbers:
-            row = [type(value).__name__, *(reference(getattr(value, field.name)) for field in fields(value))]
+            row = [
+                type(value).__name__,
+                *(reference(getattr(value, field.name)) for field in fields(value) if field.init),
+            ]
             numbers[value] = len(objects)
             objects.append(row)
         return {"#": numbers[value]}

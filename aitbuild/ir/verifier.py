@@ -1,15 +1,15 @@
 """Checks that a graph is well formed. It runs after the frontend and after every pass."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import graph as ir
 from aitbuild.ir.graph import Graph, Node
-from aitbuild.ir.index import ONE, const, product, total
-from aitbuild.ir.loops import carried
+from aitbuild.ir.index import ONE, product, total
+from aitbuild.ir.loops import Parts, regions_around
 from aitbuild.ir.scalar import Operand, coords_of, walk
 from aitbuild.ir.shapes import binding, broadcast_shape, coords
 from aitbuild.ir.views import replace_axis
-from aitbuild.ir.winograd import tile_windows
 
 
 class MalformedGraphError(Exception):
@@ -17,7 +17,14 @@ class MalformedGraphError(Exception):
 
 
 def verify(graph: Graph, after: str) -> None:
-    for node in graph.nodes:
+    verify_nodes(graph.nodes, after)
+    for node in graph.outputs:
+        if node.region is not None:
+            raise MalformedGraphError(f"after {after}: the output {node} lies inside a loop")
+
+
+def verify_nodes(nodes: Iterable[Node], after: str) -> None:
+    for node in nodes:
         for rule, holds in _rules(node):
             if not holds:
                 raise MalformedGraphError(f"after {after}: {node} of {list(node.args)} breaks the rule: {rule}")
@@ -27,6 +34,11 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
     args, shape = node.args, node.shape
     own = binding(shape, coords(shape)).keys()
     yield "sizes depend on dims alone", not any(size.positions for size in shape)
+    in_scope = node.op.region.chain if isinstance(node.op, ir.Loop) else regions_around(node)
+    used = (*node.op.regions, *(arg.region for arg in args if arg.region))
+    yield "a value leaves a loop only as its result", all(region in in_scope for region in used)
+    reads_loop = any(isinstance(arg.op, ir.Loop) for arg in args)
+    yield "a loop is read by its results alone", reads_loop == isinstance(node.op, ir.Final | ir.Stacked)
     match op := node.op:
         case ir.Map():
             operands = [leaf for leaf in walk(op.expr) if isinstance(leaf, Operand)]
@@ -54,22 +66,31 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
             yield "indices are integers", all(x.shape == updates.shape and x.dtype.kind == "int" for x in indices)
         case ir.Scan() | ir.Sort() | ir.Assign() | ir.Check():
             yield "arguments have the node's shape", all(arg.shape == shape for arg in args)
-        case ir.Earlier():
-            yield "the first value is one step", args[0].shape == shape[1:]
-        case ir.History():
-            pairs = carried(node)
-            yield "each next value is one step", all(x.shape[1:] == following.shape for x, following in pairs)
-            yield "it is stored as in the loop", (shape, node.dtype) == (args[op.number].shape, args[op.number].dtype)
+        case ir.Carried():
+            yield "the first value has the node's shape", args[0].shape == shape
+            yield "the first value comes from outside the loop", args[0].region is not op.region
+        case ir.Loop():
+            parts = Parts.of(node)
+            listed = [x.op for x in parts.carried]
+            yield "it lists its carried values", listed == [ir.Carried(op.region, n) for n in range(op.carried)]
+            yield "a step keeps their shapes", [x.shape for x in parts.carried] == [x.shape for x in parts.following]
+        case ir.Final():
+            carried = Parts.of(args[0]).carried[op.number]
+            yield "it is stored as in the loop", (shape, node.dtype) == (carried.shape, carried.dtype)
+        case ir.Stacked():
+            parts = Parts.of(args[0])
+            yield "it has every step", shape == (parts.region.steps, *parts.collected[op.number].shape)
         case ir.Convolution():
             image, weights = args
-            window = (tile_windows(op) if isinstance(op, ir.Winograd) else op).slides
-            depth = product(const(slide.size) for slide in window) * (1 if op.is_depthwise else image.shape[-1])
+            depth = (ONE if op.is_depthwise else image.shape[-1]) * op.terms
             yield "one slide for each axis", len(op.slides) == len(op.space) == image.rank - 3
             yield "weights fit", weights.shape == (image.shape[-2], depth, shape[2])
             yield "one row for each pixel", shape[:2] == (image.shape[-2], image.shape[0] * product(op.space))
         case ir.Reduce():
             reduced = tuple(ONE if axis in op.axes else size for axis, size in enumerate(args[0].shape))
             yield "reduced axes have size 1", shape == reduced and op.kind in ir.REDUCTIONS
+        case ir.Pieces():
+            yield "pieces are float32, of a known reduction", node.dtype == FLOAT32 and op.kind in ir.REDUCTIONS
         case ir.Matmul():
             a, b = args
             yield "inner sizes agree", a.rank == b.rank and a.shape[-1] is b.shape[-2]

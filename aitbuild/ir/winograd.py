@@ -10,11 +10,19 @@ import operator
 
 from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import ops, views
-from aitbuild.ir.graph import Convolution, Node, Slide, Winograd
+from aitbuild.ir.graph import Convolution, Node, Slide
 from aitbuild.ir.index import ONE, ZERO, Index, ceil_div, combine, const, product
 from aitbuild.ir.scalar import Expr, apply, constant, from_index, where
 from aitbuild.ir.shapes import as_shape, coords, flatten
 from aitbuild.ir.windows import clamped
+
+
+class Winograd(Convolution):
+    """A plain 3x3 convolution whose weights are 16 terms in place of 9 taps."""
+
+    @property
+    def terms(self) -> int:
+        return 16
 
 
 def as_winograd(node: Node) -> Node:

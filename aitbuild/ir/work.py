@@ -1,11 +1,12 @@
 """A rough measure of what one call of a graph costs, by which verification chooses its sizes."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from aitbuild.ir.graph import LEAVES, Attention, Convolution, Earlier, Graph, Input, Matmul, Node, View, Weight
+from aitbuild.ir.graph import LEAVES, Attention, Convolution, Graph, Input, Loop, Matmul, Node, View, Weight
 from aitbuild.ir.index import Atom
-from aitbuild.ir.loops import bodies
+from aitbuild.ir.loops import regions_around
 
 _PER_ELEMENT = 20  # writing an element to memory takes as long as this many of a matmul's operations
 _LEAST_ROOM = 1 << 20
@@ -21,12 +22,11 @@ class Work:
 
 
 def work_of(graph: Graph, dims: Mapping[Atom, int]) -> Work:
-    lengths = {x.op.step: x.shape[0].evaluate(dims) for x in graph.nodes if isinstance(x.op, Earlier)}
-    steps = {node: lengths[step] for node, step in bodies(graph.nodes).items()}
     operations = largest = 0
-    for node in (node for node in graph.nodes if not isinstance(node.op, (View, *LEAVES))):
+    for node in (node for node in graph.nodes if not isinstance(node.op, (View, Loop, *LEAVES))):
         elements, terms = _elements_and_terms(node, dims)
-        operations += elements * (2 * terms + _PER_ELEMENT) * steps.get(node, 1)
+        steps = math.prod(region.steps.evaluate(dims) for region in regions_around(node))
+        operations += elements * (2 * terms + _PER_ELEMENT) * steps
         largest = max(largest, elements)
     ports = [*(node for node in graph.nodes if isinstance(node.op, Input)), *graph.results]
     return Work(operations, largest, sum(node.size.evaluate(dims) * node.dtype.arithmetic.size for node in ports))

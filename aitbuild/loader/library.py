@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from aitbuild.formats.dtypes import MAX_RANK
+from aitbuild.formats.metadata import has_functions, memory_of
 from aitbuild.loader.elf import model_name
 from aitbuild.loader.image import Image
 from aitbuild.loader.overwriting import OverwriteWatch
@@ -27,6 +28,21 @@ class SessionOptions(ctypes.Structure):
     _fields_ = (("struct_size", c_size_t), ("threads", c_int32))
 
 
+class ModelInfo(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("abi_version", c_int32),
+        ("texts", c_char_p * 3),
+        ("counts", c_int32 * 3),
+        ("arrays", c_void_p * 3),
+        ("weight_bytes", c_int64),
+        ("state_bytes", c_int64),
+        ("function_count", c_int32),
+        ("functions", c_void_p),
+        ("saved_state_bytes", c_int64),
+    )
+
+
 _TENSORS = (POINTER(Tensor), c_int32)
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "model_create": (c_int32, POINTER(ModelOptions), POINTER(c_void_p)),
@@ -43,6 +59,12 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "last_error": (c_char_p,),
     "metadata": (c_char_p,),
 }
+_STATE_FUNCTIONS: dict[str, tuple[Any, ...]] = {  # which release 0.1.0 lacks
+    "info": (POINTER(ModelInfo),),
+    "session_copy": (c_int32, c_void_p, c_void_p, c_void_p),
+    "session_save": (c_int32, c_void_p, c_void_p, c_size_t, c_void_p),
+    "session_restore": (c_int32, c_void_p, c_char_p, c_size_t, c_void_p),
+}
 
 # Models of the same file share one library, for as long as any of them lives.
 _loaded: "weakref.WeakValueDictionary[tuple[object, ...], Library]" = weakref.WeakValueDictionary()
@@ -57,17 +79,17 @@ class Library:
             try:
                 image = Image(path, file, f"{name}_session_create")
                 weakref.finalize(self, image.close).atexit = False
-                self.functions: dict[str, Any] = {x: image.handle[f"{name}_{x}"] for x in _FUNCTIONS}
+                self.functions: dict[str, Any] = _declared(image, name, _FUNCTIONS)
+                self.metadata: dict[str, Any] = json.loads(self.functions["metadata"]())
+                if has_functions(self.metadata):
+                    self.functions |= _declared(image, name, _STATE_FUNCTIONS | _entry_points(self.metadata))
                 self.watch = OverwriteWatch(path, file.fileno())
             except (OSError, AttributeError) as error:
                 raise Error(f"cannot load {path}: {error}") from None
-        for function, (result, *parameters) in _FUNCTIONS.items():
-            self.functions[function].restype, self.functions[function].argtypes = result, parameters
-        self.metadata: dict[str, Any] = json.loads(self.functions["metadata"]())
         # The private copy cannot find the file beside the library by itself.
         is_external = self.metadata["weights"] == "external"
         self.external_weights = path.resolve().with_name(f"{name}.weights") if is_external else None
-        if self.metadata["device"] != "cpu":
+        if memory_of(self.metadata).is_on_gpu:
             _gpu_libraries.append(self)
 
     @staticmethod
@@ -85,11 +107,26 @@ class Library:
         options = ModelOptions(ctypes.sizeof(ModelOptions), device, None if path is None else os.fsencode(path))
         self.call("model_create", options, model)
 
+    def prefix_of(self, function: int) -> str:
+        """Of the names of that function's `run` and `output_shapes`."""
+        return f"{self.metadata['functions'][function]['name']}_" if function else ""
+
     def call(self, function: str, *args: Any) -> None:
         if status := self.functions[function](*args):
             error = CallError(self.functions["last_error"]().decode(errors="replace"))
             error.status = status
             raise error
+
+
+def _entry_points(metadata: dict[str, Any]) -> dict[str, tuple[Any, ...]]:
+    return {f"{x['name']}_{verb}": _FUNCTIONS[verb] for x in metadata["functions"] for verb in ("output_shapes", "run")}
+
+
+def _declared(image: Image, name: str, prototypes: dict[str, tuple[Any, ...]]) -> dict[str, Any]:
+    functions = {function: image.handle[f"{name}_{function}"] for function in prototypes}
+    for function, (result, *parameters) in prototypes.items():
+        functions[function].restype, functions[function].argtypes = result, parameters
+    return functions
 
 
 def _open(path: Path) -> BinaryIO:

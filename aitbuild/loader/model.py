@@ -5,11 +5,12 @@ import ctypes
 import sys
 import weakref
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from aitbuild.formats import dtypes
+from aitbuild.formats.metadata import memory_of
 from aitbuild.loader.buffers import Buffers, NumpyBuffers, TorchBuffers, is_torch_tensor
-from aitbuild.loader.calling import BaseModel
+from aitbuild.loader.calling import BaseModel, as_bytes
 from aitbuild.loader.library import Library, SessionOptions, Tensor
 from aitbuild.loader.overwriting import OverwriteWatch
 from aitbuild.support.errors import Error
@@ -18,49 +19,61 @@ from aitbuild.support.files import PathLike
 
 def load(library: PathLike, *, threads: int = 0, device: int = 0, weights: PathLike | None = None) -> "Model":
     """Load a shared library that aitbuild built. `threads` is for a CPU (0: all cores), `device` for a GPU."""
-    return Model(Library.shared(Path(library)), threads, device, weights)
+    return Model(_Weights(Library.shared(Path(library)), device, weights), threads)
+
+
+class _Weights:
+    """The C API's model, which sessions share."""
+
+    def __init__(self, library: Library, device: int, weights: PathLike | None) -> None:
+        self.library, self.handle = library, ctypes.c_void_p()
+        self.gpu = device if memory_of(library.metadata).is_on_gpu else None
+        weakref.finalize(self, _destroy, library, "model_destroy", self.handle).atexit = False
+        path = library.external_weights if weights is None else Path(weights)
+        library.create_model(self.handle, device, path)
+        self.watch = _watch_weights(library, path) if self.gpu is None else None  # a GPU has its own copy
 
 
 class Model(BaseModel):
     """Call it with torch tensors or with NumPy arrays. It has one session, so calls take turns."""
 
-    def __init__(self, library: Library, threads: int, device: int, weights: PathLike | None = None) -> None:
-        super().__init__(library.metadata)
-        self._library = library
-        self._gpu = None if library.metadata["device"] == "cpu" else device
+    def __init__(self, weights: _Weights, threads: int) -> None:
+        super().__init__(weights.library.metadata)
+        self._weights, self._threads = weights, threads
+        self._library, self._model, self._gpu = weights.library, weights.handle, weights.gpu
         self._stream: Any = None  # of the last call with torch tensors on a GPU
-        self._model, self._session = ctypes.c_void_p(), ctypes.c_void_p()
-        weakref.finalize(self, _destroy, library, self._model, self._session).atexit = False
-        path = library.external_weights if weights is None else Path(weights)
-        library.create_model(self._model, device, path)
-        self._watch = _watch_weights(library, path) if self._gpu is None else None  # a GPU has its own copy
-        library.call(
-            "session_create", self._model, SessionOptions(ctypes.sizeof(SessionOptions), threads), self._session
-        )
+        self._session = ctypes.c_void_p()
+        weakref.finalize(self, _destroy, self._library, "session_destroy", self._session).atexit = False
+        self._check_weights()
+        options = SessionOptions(ctypes.sizeof(SessionOptions), threads)
+        self._library.call("session_create", self._model, options, self._session)
 
-    def run_flat(self, values: list[Any]) -> list[Any]:
+    def run_flat(self, values: list[Any], function: int = 0) -> list[Any]:
+        signature, prefix = self.described[function].signature, self._library.prefix_of(function)
         uses_torch = any(map(is_torch_tensor, values))
         on_gpu = self._gpu is not None
-        is_amd = self.metadata["device"] == "rocm"
+        is_amd = memory_of(self.metadata).is_amd
         buffers: Buffers = (
             TorchBuffers(self._gpu, is_amd) if uses_torch else NumpyBuffers(self._library, self._model, on_gpu)
         )
         with self._lock, contextlib.closing(buffers):
             self._check_weights()
             inputs = (Tensor * len(values))()
-            for tensor, port, value in zip(inputs, self.signature.inputs, values, strict=True):
+            for tensor, port, value in zip(inputs, signature.inputs, values, strict=True):
                 tensor.data, dtype, shape = buffers.input(port, value)
                 if dtype != port.dtype:
                     raise Error(f"input '{port.name}' must be {port.dtype}, not {dtype}")
                 tensor.dtype, tensor.rank = dtypes.BY_NAME[dtype].code, len(shape)
                 tensor.shape = tuple(shape[: dtypes.MAX_RANK])
-            outputs = (Tensor * len(self.signature.outputs))()
-            self._library.call("output_shapes", self._model, inputs, len(inputs), outputs, len(outputs))
-            for tensor, output in zip(outputs, self.signature.outputs, strict=True):
+            outputs = (Tensor * len(signature.outputs))()
+            self._library.call(f"{prefix}output_shapes", self._model, inputs, len(inputs), outputs, len(outputs))
+            for tensor, output in zip(outputs, signature.outputs, strict=True):
                 tensor.data = buffers.output(output.dtype, tensor.shape[: tensor.rank])
             if on_gpu:
                 self._follow_last_call(uses_torch)
-            self._library.call("run", self._session, inputs, len(inputs), outputs, len(outputs), buffers.stream)
+            self._library.call(
+                f"{prefix}run", self._session, inputs, len(inputs), outputs, len(outputs), buffers.stream
+            )
             if buffers.is_synchronous:
                 self._library.call("session_check", self._session, buffers.stream)
             return buffers.results()
@@ -77,9 +90,37 @@ class Model(BaseModel):
             self._wait_for_torch()
             self._library.call("session_reset", self._session)
 
+    def new_session(self) -> Self:
+        return type(self)(self._weights, self._threads)
+
+    def copy_state(self, source: BaseModel) -> None:
+        if not isinstance(source, Model) or source._library is not self._library:
+            return super().copy_state(source)
+        self._require_saving()
+        with contextlib.ExitStack() as locks:
+            for model in sorted({self, source}, key=id):  # in one order, so that two threads cannot block each other
+                locks.enter_context(model._lock)
+                model._wait_for_torch()
+            self._library.call("session_copy", self._session, source._session, None)
+
+    def save_state(self) -> bytes:
+        self._require_saving()
+        saved = ctypes.create_string_buffer(self._library.functions["info"]().contents.saved_state_bytes)
+        with self._lock:
+            self._wait_for_torch()
+            self._library.call("session_save", self._session, saved, len(saved), None)
+        return saved.raw
+
+    def restore_state(self, saved: bytes) -> None:
+        self._require_saving()
+        saved = as_bytes(saved)
+        with self._lock:
+            self._wait_for_torch()
+            self._library.call("session_restore", self._session, saved, len(saved), None)
+
     def _check_weights(self) -> None:
-        if self._watch:
-            self._watch.check()
+        if self._weights.watch:
+            self._weights.watch.check()
 
     def _wait_for_torch(self) -> None:
         if self._stream is not None:
@@ -107,6 +148,5 @@ def _watch_weights(library: Library, path: Path | None) -> OverwriteWatch:
         raise Error(f"{path} was removed or emptied while it was being loaded") from None
 
 
-def _destroy(library: Library, model: ctypes.c_void_p, session: ctypes.c_void_p) -> None:
-    library.functions["session_destroy"](session)
-    library.functions["model_destroy"](model)
+def _destroy(library: Library, function: str, handle: ctypes.c_void_p) -> None:
+    library.functions[function](handle)

@@ -26,21 +26,22 @@ def resolve(folder: Path, text: str) -> Path:
 
 
 def contradictions(data: Any) -> Iterator[Problem]:
-    inputs, dims = _mapping(data, "inputs"), _mapping(data, "dims")
-    model = _mapping(data, "model")
-    if model and not model.get("exported") and not inputs and _has_no_misspelling(data):
-        yield ("inputs",), "this is required, unless the model is `exported`"
+    sections, dims = _function_sections(data), _mapping(data, "dims")
+    inputs = {(*at, "inputs", name): x for at, own in sections.items() for name, x in _mapping(own, "inputs").items()}
+    yield from _misplaced_keys(data)
+    for at, section in sections.items():
+        yield from _clashing_arguments(at, section)
     least, most, used = {}, {}, set()
     for name, dim in dims.items():
         with contextlib.suppress(ValueError):
             least[name], most[name] = (sizes := DimSpec.model_validate(dim).range(name)).min, sizes.max
     is_whole = True
-    for name, spec in inputs.items():
+    for at, spec in inputs.items():
         shape = spec.get("shape") if isinstance(spec, dict) else None
         is_whole &= isinstance(shape, list)
         for axis, text in enumerate(shape if isinstance(shape, list) else ()):
             try:
-                size, key = extent(text), ("inputs", name, "shape", axis)
+                size, key = extent(text), (*at, "shape", axis)
             except ValueError:
                 is_whole = False
                 continue
@@ -53,7 +54,7 @@ def contradictions(data: Any) -> Iterator[Problem]:
             elif size.dim in least and size.size(least) < 1:
                 yield key, f"{size} is {size.size(least)} when {size.dim} is at its min"
         with contextlib.suppress(ValueError, KeyError):
-            yield from _too_large(name, InputSpec.model_validate(spec), least, most)
+            yield from _too_large(at, InputSpec.model_validate(spec), least, most)
     yield from ((("dims", name), "no input has this dim") for name in dims if inputs and is_whole and name not in used)
 
 
@@ -65,8 +66,10 @@ def missing_files(data: Any, folder: Path) -> Iterator[Problem]:
         ("model", "exported"): model.get("exported"),
         ("model", "weights"): model.get("weights"),
         **{("model", "depends", n): text for n, text in enumerate(listed(model.get("depends")))},
-        **{("verify", "inputs", n): text for n, text in enumerate(listed(_mapping(data, "verify").get("inputs")))},
     }
+    for at, section in _function_sections(data).items():
+        samples = listed(_mapping(section, "verify").get("inputs"))
+        named |= {(*at, "verify", "inputs", n): text for n, text in enumerate(samples)}
     for key, text in named.items():
         if isinstance(text, str) and not os.path.exists(path := resolve(folder, text)):
             neighbours = (
@@ -83,26 +86,53 @@ def unknown_targets(data: Any, folder: Path) -> Iterator[Problem]:
             yield ("target", number), unknown_target(text)
 
 
-def _too_large(name: str, spec: InputSpec, least: dict[str, int], most: dict[str, int]) -> Iterator[Problem]:
+def _function_sections(data: Any) -> dict[Key, Any]:
+    """The parts of the manifest that declare inputs, by their keys."""
+    return {(): data, **{("functions", name): section for name, section in _mapping(data, "functions").items()}}
+
+
+def _misplaced_keys(data: Any) -> Iterator[Problem]:
+    model, functions = _mapping(data, "model"), _mapping(data, "functions")
+    if model.get("exported"):
+        for name in (name for name in ("functions", "constants") if data.get(name)):
+            yield (name,), "an exported model has one entry point with fixed arguments; name its code in model.source"
+    elif model and not functions and not _mapping(data, "inputs") and _has_no_misspelling(data):
+        yield ("inputs",), "this is required, unless there are `functions` or the model is `exported`"
+    if functions:
+        given: dict[Key, Any] = {(name,): data.get(name) for name in ("inputs", "constants", "outputs")}
+        given["verify", "inputs"] = _mapping(data, "verify").get("inputs")
+        yield from ((key, "with `functions`, this goes under each function") for key in given if given[key])
+
+
+def _clashing_arguments(at: Key, section: Any) -> Iterator[Problem]:
+    inputs = _mapping(section, "inputs")
+    for name in _mapping(section, "constants"):
+        for other in (x for x in inputs if f"{x}.".startswith(f"{name}.") or name.startswith(f"{x}.")):
+            yield (*at, "constants", name), f"the input '{other}' gives this argument too"
+
+
+def _too_large(key: Key, spec: InputSpec, least: dict[str, int], most: dict[str, int]) -> Iterator[Problem]:
     smallest, largest = (
         math.prod(size.size(sizes) for size in spec.shape) * dtypes.BY_NAME[spec.dtype].size for sizes in (least, most)
     )
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if smallest > memory // 2:  # PyTorch is given a copy
         yield (
-            ("inputs", name),
+            key,
             f"at its smallest it has {Decimal(smallest):.1e} bytes, too many to trace with this machine's memory",
         )
     elif largest > _MOST_BYTES:
         yield (
-            ("inputs", name),
+            key,
             f"at its largest it has {Decimal(largest):.1e} bytes, over the limit of 1 TB; lower a max under dims",
         )
 
 
 def _has_no_misspelling(data: dict[str, Any]) -> bool:
-    """Of `inputs` or `dims`, which is reported already and would explain the rest."""
-    return not any(closest(key, Manifest.model_fields) in {"inputs", "dims"} - {key} for key in list(data)[:20])
+    """Of `inputs`, `dims` or `functions`, which is reported already and would explain the rest."""
+    return not any(
+        closest(key, Manifest.model_fields) in {"inputs", "dims", "functions"} - {key} for key in list(data)[:20]
+    )
 
 
 def _mapping(data: Any, key: str) -> dict[str, Any]:

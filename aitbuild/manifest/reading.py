@@ -78,7 +78,10 @@ class Reader:
         """Before any node is made: libyaml builds them by recursion."""
         depth = 0
         for count, event in enumerate(yaml.parse(text, _Loader)):
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
             if depth > _MAX_DEPTH or count > 2 * self.most_values:
                 raise UsageError(f"{self._at(event.start_mark)}: {self._limits}")
 

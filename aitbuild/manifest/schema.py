@@ -1,13 +1,12 @@
 """The manifest's keys."""
 
 import re
-from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from aitbuild.formats import dtypes
-from aitbuild.formats.signature import DimRange, InputPort
+from aitbuild.formats.signature import DimRange
 from aitbuild.manifest.document import Schema
 from aitbuild.manifest.reading import Key
 from aitbuild.manifest.values import ONE_OR_MORE, Axis, Identifier, Real, Size, Texts, TypeName, choice, number
@@ -15,7 +14,8 @@ from aitbuild.manifest.values import ONE_OR_MORE, Axis, Identifier, Real, Size, 
 
 def is_text(key: Key) -> bool:
     """Only the model's own arguments follow YAML's rules, by which `no` is false and a revision may be a number."""
-    return key[:2] != ("model", "args")
+    in_function = key[2:] if key[:1] == ("functions",) else key
+    return key[:2] != ("model", "args") and in_function[:1] != ("constants",)
 
 
 class _Section(Schema):
@@ -117,10 +117,13 @@ class Options(_Section):
     sysroot: str | None = None
 
 
-class VerifySpec(_Section):
+class SamplesSpec(_Section):
     inputs: Texts = Field(
         default=[], description="safetensors files, each with one call's inputs, in place of random ones"
     )
+
+
+class VerifySpec(SamplesSpec):
     tolerance: Annotated[Real, Field(ge=0)] | None = Field(default=None, description="The largest relative error")
 
 
@@ -130,7 +133,38 @@ def _not_reserved(name: str) -> str:
     return name
 
 
+def _method_path(path: str) -> str:
+    if not re.fullmatch(r"[^.\s()]+(\.[^.\s()]+)*", path):
+        raise ValueError(f"expected a method or a submodule, such as decoder.step, not '{path:.80}'")
+    return path
+
+
 _Result = Annotated[str, WithJsonSchema({"type": ["string", "integer"]})]
+_Inputs = Annotated[
+    dict[str, InputSpec],
+    Field(description="By the names of the parameters, or else in order. A key such as cond.text is a path into one"),
+]
+_Constants = Annotated[dict[str, Any], Field(description="The arguments that are not tensors, with their values")]
+_Outputs = Annotated[
+    Annotated[list[_Result], Field(min_length=1), *ONE_OR_MORE] | None,
+    Field(description="The results to keep; by default, all"),
+]
+
+
+class FunctionSpec(_Section):
+    method: Annotated[str, AfterValidator(_method_path)] | None = Field(
+        default=None, description="A method or a submodule, such as decoder.step; by default, the function's name"
+    )
+    inputs: _Inputs = {}
+    constants: _Constants = {}
+    outputs: _Outputs = None
+    verify: SamplesSpec = Field(default_factory=SamplesSpec)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, data: Any) -> Any:
+        """A function with no inputs needs no keys."""
+        return {} if data is None else data
 
 
 class Manifest(_Section):
@@ -139,27 +173,15 @@ class Manifest(_Section):
         description="It names the files and prefixes every symbol"
     )
     model: ModelSpec
-    inputs: dict[str, InputSpec] = Field(
-        default={}, description="By the names of forward's parameters, or else in order"
-    )
+    inputs: _Inputs = {}
+    constants: _Constants = {}
     dims: dict[Identifier, DimSpec] = Field(default={}, description="The sizes that are chosen at run time")
-    outputs: Annotated[list[_Result], Field(min_length=1), *ONE_OR_MORE] | None = Field(
-        default=None, description="The results to keep; by default, all"
+    outputs: _Outputs = None
+    functions: dict[Identifier, FunctionSpec] = Field(
+        default={}, description="In place of inputs, constants, outputs and verify.inputs, for several entry points"
     )
     target: Annotated[list[str], Field(min_length=1), *ONE_OR_MORE] = Field(
         default=["auto"], description="Such as auto, cpu, cuda:sm_90 or rocm:gfx908, or a target file"
     )
     options: Options = Field(default_factory=Options)
     verify: VerifySpec = Field(default_factory=VerifySpec)
-
-    def dim_ranges(self) -> tuple[DimRange, ...]:
-        return tuple(dim.range(name) for name, dim in self.dims.items())
-
-    def typical_sizes(self, otherwise: Mapping[str, int]) -> list[dict[str, int]]:
-        """Every dim's first typical size, then its second, and so on. `otherwise` has a size for each dim."""
-        choices = {name: (name in self.dims and self.dims[name].typical) or [size] for name, size in otherwise.items()}
-        steps = range(max(map(len, choices.values()), default=1))
-        return [{name: sizes[min(step, len(sizes) - 1)] for name, sizes in choices.items()} for step in steps]
-
-    def input_ports(self) -> tuple[InputPort, ...]:
-        return tuple(InputPort(name, spec.dtype, tuple(spec.shape)) for name, spec in self.inputs.items())

@@ -4,10 +4,13 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from aitbuild.manifest.document import Document, Schema, suggestion
 from aitbuild.support.files import data_folder
+
+_Rate = Annotated[FiniteFloat, Field(ge=0.001)]
+_Cycles = Annotated[FiniteFloat, Field(ge=0)]
 
 
 class CpuTarget(Schema):
@@ -26,6 +29,33 @@ class CpuTarget(Schema):
         return max(self.vector_bytes // 4 * self.tile_vectors, self.least_panel_width)
 
 
+class Costs(Schema):
+    """What one multiprocessor's work costs. These only rank a matmul's tilings where no lock file does.
+
+    The defaults are fitted to an H200's times on transformers and ResNet, but MFMA's, which is an MI100's stated peak.
+    """
+
+    float_products_per_cycle: _Rate = 64
+    mma_products_per_cycle: _Rate = 1200
+    wgmma_products_per_cycle: _Rate = 2000
+    mfma_products_per_cycle: _Rate = 512
+    bytes_per_cycle: _Rate = 80  # that it loads
+    results_per_cycle: _Rate = 6  # that an epilogue stores
+    tile_cycles: _Cycles = 1400  # to start a tile
+    # The rest are wgmma's.
+    wgmma_results_per_cycle: _Rate = 9
+    step_cycles: _Cycles = 190  # the least that one step of the main loop takes
+    cluster_cycles: _Cycles = 20  # added to a step where blocks share a load
+    cold_step_cycles: _Cycles = 30  # added to a step whose weights were not loaded ahead
+    split_k_cycles: _Cycles = 900  # to add up a tile's parts
+    wave_cycles: _Cycles = 1000  # between two waves of blocks
+    persistent_cycles: _Cycles = 500  # to start a block that takes many tiles
+    large_cluster_share: Annotated[_Rate, Field(le=1)] = 0.9  # of the multiprocessors that clusters of 4 can use
+
+    def products_per_cycle(self, unit: str) -> float:
+        return float(getattr(self, f"{unit}_products_per_cycle"))
+
+
 class CudaTarget(Schema):
     format: Literal[1]
     kind: Literal["cuda"]
@@ -37,10 +67,7 @@ class CudaTarget(Schema):
     cutlass: bool = False  # whether tuning tries its kernels too; options.cutlass sets this
     shared_memory_bytes: int = Field(ge=96 * 1024)  # the most that one block can have
     multiprocessors: int = Field(ge=1)  # of a typical card; this only guides the choice of tiles
-
-    @property
-    def wave_width(self) -> int:
-        return 32
+    costs: Costs = Field(default_factory=Costs)
 
     @property
     def uses_ptx(self) -> bool:
@@ -56,12 +83,17 @@ class RocmTarget(Schema):
     wave_width: Literal[64]
     shared_memory_bytes: int = Field(ge=64 * 1024)  # LDS
     multiprocessors: int = Field(ge=1)
+    costs: Costs = Field(default_factory=Costs)
 
 
 AUTOMATIC = ("auto", "cpu", "cuda", "rocm")  # names that mean the best that this machine runs
 GpuTarget = CudaTarget | RocmTarget
 Target = CpuTarget | GpuTarget
 _KINDS: dict[str, type[Target]] = {"cpu": CpuTarget, "cuda": CudaTarget, "rocm": RocmTarget}
+
+
+def with_cutlass(target: Target) -> Target:
+    return target.model_copy(update={"cutlass": True}) if isinstance(target, CudaTarget) else target
 
 
 def builtin_targets() -> dict[str, Path]:

@@ -9,10 +9,10 @@ import numpy as np
 from aitbuild.formats.arrays import Array
 from aitbuild.formats.comparisons import Comparison
 from aitbuild.ir.graph import Weight
-from aitbuild.ir.module import Module
+from aitbuild.ir.module import Function, Module
 from aitbuild.ir.work import work_of
 from aitbuild.measure.noise import NoiseFinder
-from aitbuild.measure.recorded import Case, cases_in, chains_of
+from aitbuild.measure.recorded import Case, cases_in, chains_of, functions_in
 from aitbuild.measure.slack import SlackFinder
 from aitbuild.measure.verify import compare_case
 
@@ -35,7 +35,7 @@ def _check(
     module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float, noisy: set[str]
 ) -> GraphCheck:
     """The float results that `noisy` names may also differ by their own rounding noise."""
-    finder, cases = SlackFinder(module, weights, tolerance), cases_in(recorded, module.signature)
+    finder, cases = SlackFinder(module, weights, tolerance), cases_in(recorded, module.functions)
     noise = NoiseFinder(module, weights)
     comparisons: list[Comparison] = []
     slack: dict[str, Array] = {}
@@ -54,18 +54,24 @@ def _check(
 
 
 def _quick(cases: Sequence[Case], module: Module) -> list[Case]:
-    """The last small case, in which no size is at its minimum, and as many others as take a moment."""
-    chains, reading = chains_of(cases), _weights_read(module)
-    last_small = [chain for chain in chains if not chain[0].is_large][-1]
-    chosen, left = [last_small], _MOST_OPERATIONS
-    for chain in (chain for chain in chains if chain is not last_small):
-        dims = module.atoms_at(module.signature.sizes_from(array.shape for array in chain[0].inputs))
-        if (cost := len(chain) * (work_of(module.graph, dims).operations + reading)) <= left:
-            chosen.append(chain)
+    """For each set of functions its last small case, in which no size is at its minimum; and others that are quick."""
+    chains, reading = chains_of(cases), [_weights_read(function) for function in module.functions]
+    small = (chain for chain in chains if not chain[0].is_large)
+    chosen = {chain[0].number: chain for chain in {functions_in(chain): chain for chain in small}.values()}
+    left = _MOST_OPERATIONS
+
+    def cost_of(case: Case) -> int:
+        function = module.functions[case.function]
+        work = work_of(function.graph, function.atoms_for(array.shape for array in case.inputs))
+        return work.operations + reading[case.function]
+
+    for chain in (chain for chain in chains if chain[0].number not in chosen):
+        if (cost := sum(map(cost_of, chain))) <= left:
+            chosen[chain[0].number] = chain
             left -= cost
-    return sorted((case for chain in chosen for case in chain), key=lambda case: case.number)
+    return [case for number in sorted(chosen) for case in chosen[number]]
 
 
-def _weights_read(module: Module) -> int:
+def _weights_read(function: Function) -> int:
     """As operations: a small case spends most of its time on that."""
-    return 50 * sum(int(node.size) for node in module.graph.nodes if isinstance(node.op, Weight))
+    return 50 * sum(int(node.size) for node in function.graph.nodes if isinstance(node.op, Weight))

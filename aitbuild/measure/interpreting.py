@@ -1,6 +1,6 @@
 """Runs a model's graph with NumPy, as a session would run its library."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from aitbuild.formats.arrays import Array, MappedArrays
 from aitbuild.ir.graph import Input, Node, State, Weight
 from aitbuild.ir.interpreter import evaluate
-from aitbuild.ir.module import Module
+from aitbuild.ir.module import Function, Module
 from aitbuild.measure.recorded import Case
 
 
@@ -16,8 +16,7 @@ class Interpreted:
     def __init__(self, module: Module, weights: Path) -> None:
         self._module, self._weights = module, MappedArrays(weights)
         self._state: dict[Node, Array] = {}
-        by_position = {x.args[0].op.position: x for x in module.graph.assignments if isinstance(x.args[0].op, Input)}
-        self.results: Sequence[Node] = [*module.graph.results, *(by_position[n] for n in sorted(by_position))]
+        self.results = list(map(_results_of, module.functions))
 
     def run(
         self,
@@ -26,8 +25,8 @@ class Interpreted:
         known: Mapping[Node, Array] | None = None,
     ) -> list[Array]:
         """In the order of the case's expected values. The model's checks are left to the library."""
-        graph = self._module.graph
-        dims = self._module.atoms_at(self._module.signature.sizes_from(array.shape for array in case.inputs))
+        function = self._module.functions[case.function]
+        graph, dims = function.graph, function.atoms_for(array.shape for array in case.inputs)
         before = self._state if case.continues else {}
 
         def leaf(node: Node) -> Array:
@@ -42,5 +41,14 @@ class Interpreted:
 
         roots = [*graph.results, *graph.assignments]
         values = dict(zip(roots, evaluate(roots, leaf, dims, adjust, known), strict=True))
-        self._state = {node.args[0]: values[node] for node in graph.assignments}
-        return [values[node] for node in self.results]
+        self._state = before | {
+            state: values[x] for x in graph.assignments if isinstance((state := x.args[0]).op, State)
+        }
+        return [values[node] for node in self.results[case.function]]
+
+
+def _results_of(function: Function) -> list[Node]:
+    """Its outputs, and then the inputs that it changes."""
+    graph = function.graph
+    by_position = {x.args[0].op.position: x for x in graph.assignments if isinstance(x.args[0].op, Input)}
+    return [*graph.results, *(by_position[n] for n in sorted(by_position))]

@@ -4,6 +4,7 @@ A case that is too large is condensed. Of a result it keeps a sample, and of a p
 KEY/shape then has the whole tensor's shape.
 """
 
+import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from aitbuild.formats.arrays import Array
 from aitbuild.ir.module import Module
 from aitbuild.ir.work import PERIOD, room_for_references
 from aitbuild.measure.comparing import fill_limit
-from aitbuild.measure.recorded import Case, cases_in, chains_of, sample
+from aitbuild.measure.recorded import Case, cases_in, chains_of, functions_in, sample
 
 Kept = dict[str, Array]  # one case's arrays, by their keys within it
 
@@ -21,7 +22,7 @@ _MOST_LARGE_BYTES = 2**22
 
 def for_publishing(module: Module, recorded: Mapping[str, Array]) -> dict[str, Array]:
     """The cases that fit, numbered anew, with each result's fill limit for the runner."""
-    chains = chains_of(cases_in(recorded, module.signature))
+    chains = _in_turns(chains_of(cases_in(recorded, module.functions)))
     room, large_room = room_for_references(module.graph), _MOST_LARGE_BYTES
     kept: list[Kept] = []
     for chain in chains:
@@ -35,9 +36,20 @@ def for_publishing(module: Module, recorded: Mapping[str, Array]) -> dict[str, A
         if _bytes(arrays) <= room:
             kept += arrays
             room -= _bytes(arrays)
-    if not kept:  # the user's own samples are that large
-        kept = [min((_arrays_of(chain[0], condenses=True) for chain in chains), key=lambda case: _bytes([case]))]
+    called = {int(case.get("function", 0)) for case in kept}
+    for function in sorted({*range(len(module.functions))} - called):  # the user's own samples are that large
+        firsts = (_arrays_of(chain[0], condenses=True) for chain in chains if chain[0].function == function)
+        kept.append(min(firsts, key=lambda case: _bytes([case])))
     return {f"{number}/{key}": array for number, case in enumerate(kept) for key, array in _with_fills(case).items()}
+
+
+def _in_turns(chains: Sequence[list[Case]]) -> list[list[Case]]:
+    """The first chain of each set of functions, then the second of each, and so on. So none takes all the room."""
+    by_functions: dict[frozenset[int], list[list[Case]]] = {}
+    for chain in chains:
+        by_functions.setdefault(functions_in(chain), []).append(chain)
+    turns = itertools.zip_longest(*by_functions.values())
+    return [chain for turn in turns for chain in turn if chain]
 
 
 def _arrays_of(case: Case, condenses: bool) -> Kept:
@@ -54,6 +66,8 @@ def _arrays_of(case: Case, condenses: bool) -> Kept:
             arrays = {name: sample(array) for name, array in arrays.items()}
             arrays[f"{key}/shape"] = np.array(expected.value.shape, np.int64)
         kept |= arrays
+    if case.function or not any(key.startswith("output/") for key in kept):
+        kept["function"] = np.array(case.function, np.int64)
     marks = {"continues": case.continues, "large": case.is_large}
     return kept | {mark: np.empty(0, np.float32) for mark, is_set in marks.items() if is_set}
 

@@ -1,7 +1,7 @@
 """A library's latency beside eager PyTorch's, on the same inputs, once its result has been checked."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from aitbuild.formats.comparisons import tolerance_for
 from aitbuild.loader.model import load
 from aitbuild.manifest.project import Project
 from aitbuild.measure.comparing import compare
-from aitbuild.measure.inputs import Inputs, sizes_text
+from aitbuild.measure.inputs import Inputs, TimedCall, call_text
 from aitbuild.support.errors import Error
 
 Contender = tuple[Callable[[], None], Callable[[], object]]  # what resets its state, and what calls it
@@ -33,10 +33,11 @@ class Race:
     error: float  # relative, against eager in float32
     aitbuild: Latency
     eager: Latency
+    function: str
 
 
 def race(
-    project: Project, library: Path, reference: Path, all_sizes: Sequence[Mapping[str, int]], calls: int, threads: int
+    project: Project, library: Path, reference: Path, timed: Sequence[TimedCall], calls: int, threads: int
 ) -> list[Race]:
     """It runs in a child process, since it imports torch."""
     from aitbuild.frontend.reference.peer import Peer
@@ -44,21 +45,26 @@ def race(
     ours = load(library, threads=threads)
     tolerance = tolerance_for(ours.metadata["precision"], project.manifest.verify.tolerance)
     peer = Peer(project, ours.metadata, threads)
-    inputs = Inputs(ours.signature, reference)
+    inputs = Inputs(ours.described, reference)
     races = []
-    for sizes in all_sizes:
-        arrays = list(inputs.at(sizes).values())
+    for call in timed:
+        arrays, name = list(inputs.at(call).values()), ours.described[call.function].name
         ours.reset()
-        results = zip(ours.run_flat([x.copy() for x in arrays]), peer.expected(arrays), strict=True)
-        error = max(compare(got, wanted, wanted.dtype.kind == "f").error for got, wanted in results)
+        results = zip(
+            ours.run_flat([x.copy() for x in arrays], call.function), peer.expected(call.function, arrays), strict=True
+        )
+        error = max((compare(got, wanted, wanted.dtype.kind == "f").error for got, wanted in results), default=0.0)
         if error > tolerance:
-            raise Error(f"at {sizes_text(sizes)} the library is {error:.1e} from eager PyTorch, so it is not timed")
+            raise Error(
+                f"{call_text(name, call.sizes)} the library is {error:.1e} from eager PyTorch, so it is not timed"
+            )
         tensors = peer.on_device(arrays)
         contenders: list[Contender] = [
-            (ours.reset, partial(ours.run_flat, tensors)),
-            (peer.reset, peer.call_with(tensors)),
+            (ours.reset, partial(ours.run_flat, tensors, call.function)),
+            (peer.reset, peer.call_with(call.function, tensors)),
         ]
-        races.append(Race(dict(sizes), error, *_in_turns(contenders, peer.wait, calls)))
+        own, eager = _in_turns(contenders, peer.wait, calls)
+        races.append(Race(call.sizes, error, own, eager, name))
     return races
 
 

@@ -11,16 +11,17 @@ import safetensors.numpy
 
 from aitbuild.ir.graph import Input, Node
 from aitbuild.ir.module import dim_atom
+from aitbuild.kernels.common.spec import Sizes
 from aitbuild.loader.channel import DEFAULT_TIMEOUT, Channel
-from aitbuild.measure.inputs import Inputs
-from aitbuild.schedule.kernels import Kernel
-from aitbuild.schedule.specs import Sizes
+from aitbuild.measure.inputs import Inputs, TimedCall
+from aitbuild.schedule.tree import Kernel
 
 
 @dataclass(frozen=True)
 class Site:
     """One of the schedule's launches."""
 
+    function: int
     kernel: Kernel
     tensors: Sequence[Node]  # in the order of its pointers, those that it reads first
     read_count: int
@@ -56,6 +57,7 @@ class Probe:
     def __init__(self, program: ProbeProgram, via: Sequence[str], threads: int) -> None:
         self.program, self._via, self._threads = program, via, threads
         self._numbers = {name: number for number, name in enumerate(program.kernels)}
+        self._function = 0
         self._sizes: Sizes | None = None
         self._sites: list[Site] = []
         self._start()
@@ -73,13 +75,15 @@ class Probe:
     def close(self) -> None:
         self._channel.close()
 
-    def prepare(self, sizes: Sizes) -> tuple[list[Site], list[Line]]:
-        """Gives the model inputs of these sizes. Returns the launches of a call, and the script that makes it."""
-        if sizes != self._sizes:
-            dims = self.program.inputs.signature.dims
-            arrays = self.program.inputs.at({dim.name: sizes[dim_atom(dim)] * dim.multiple_of for dim in dims})
-            numbers = np.frombuffer(self._ask("prepare", safetensors.numpy.save(arrays)), "<i8")
-            self._sizes, self._sites = sizes, [self.program.sites[number] for number in numbers]
+    def prepare(self, function: int, sizes: Sizes) -> tuple[list[Site], list[Line]]:
+        """Gives a function inputs of these sizes. Returns the launches of a call, and the script that makes it."""
+        if (function, sizes) != (self._function, self._sizes):
+            dims = self.program.inputs.functions[function].signature.dims
+            call = TimedCall(function, {dim.name: sizes[dim_atom(dim)] * dim.multiple_of for dim in dims})
+            body = _words(function) + safetensors.numpy.save(self.program.inputs.at(call))
+            numbers = np.frombuffer(self._ask("prepare", body), "<i8")
+            self._function, self._sizes = function, sizes
+            self._sites = [self.program.sites[number] for number in numbers]
         return self._sites, [Line(position, site.name_for(sizes)) for position, site in enumerate(self._sites)]
 
     def time(self, script: Iterable[Line], runs: int = 1, timeout: float | None = None) -> tuple[float, list[float]]:

@@ -5,17 +5,16 @@ import math
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import TypeVar
 
 from aitbuild.formats.origins import Origin, layers_of
 from aitbuild.ir.graph import Packed
 from aitbuild.ir.module import dim_atom
-from aitbuild.measure.inputs import sizes_text
+from aitbuild.kernels.common.spec import Sizes
+from aitbuild.measure.inputs import TimedCall, call_text
 from aitbuild.measure.probe import Line, Probe
-from aitbuild.schedule.describing import bytes_moved, describe, operations
-from aitbuild.schedule.specs import Sizes
 
 T = TypeVar("T")
 
@@ -50,31 +49,33 @@ class Profile:
     seconds: float  # of a whole call
     kernels: list[KernelTime]  # the costliest first
     timeline: list[Span]
+    function: str
 
 
-def measure(probe: Probe, sizes: Mapping[str, int], origins: Sequence[Origin]) -> Profile:
-    units: Sizes = {dim_atom(x): sizes[x.name] // x.multiple_of for x in probe.program.inputs.signature.dims}
-    sites, script = probe.prepare(units)
+def measure(probe: Probe, call: TimedCall, origins: Sequence[Origin]) -> Profile:
+    function = probe.program.inputs.functions[call.function]
+    units: Sizes = {dim_atom(x): call.sizes[x.name] // x.multiple_of for x in function.signature.dims}
+    sites, script = probe.prepare(call.function, units)
     total, times = (_by_clock if probe.program.is_host else by_omission)(probe, script)
-    moved = [bytes_moved(site.kernel.spec, units) for site in sites]
+    moved = [site.kernel.spec.bytes_moved(units) for site in sites]
     positions = defaultdict(list)
     for line in script:
         positions[line.kernel].append(line.position)
     kernels = [
         KernelTime(
             name,
-            describe(sites[same[0]].kernel.spec),
+            sites[same[0]].kernel.spec.description,
             layers_of(origins, (number for i in same for number in sites[i].kernel.origins)),
             len(same),
             sum(times[i] for i in same),
-            sum(operations(sites[i].kernel.spec, units) for i in same),
+            sum(sites[i].kernel.spec.operations(units) for i in same),
             sum(count for i in same for count in moved[i].values()),
             sum(count for i in same for node, count in moved[i].items() if isinstance(node.op, Packed)),
         )
         for name, same in positions.items()
     ]
     timeline = [Span(x.kernel, layers_of(origins, sites[x.position].kernel.origins), times[x.position]) for x in script]
-    return Profile(probe.device, dict(sizes), total, sorted(kernels, key=lambda x: -x.seconds), timeline)
+    return Profile(probe.device, call.sizes, total, sorted(kernels, key=lambda x: -x.seconds), timeline, function.name)
 
 
 def to_json(profiles: Sequence[Profile]) -> str:
@@ -86,7 +87,8 @@ def to_trace(profiles: Sequence[Profile]) -> str:
     events: list[dict[str, object]] = []
     for number, profile in enumerate(profiles, 1):
         track, start = {"pid": 1, "tid": number}, 0.0
-        events.append({"ph": "M", "name": "thread_name", "args": {"name": sizes_text(profile.sizes)}, **track})
+        title = call_text(profile.function, profile.sizes).removeprefix("at ")
+        events.append({"ph": "M", "name": "thread_name", "args": {"name": title}, **track})
         descriptions = {kernel.name: kernel.description for kernel in profile.kernels}
         for span in profile.timeline:
             details, length = {"kernel": span.kernel, "layers": span.layers}, round(span.seconds * 1e6, 3)

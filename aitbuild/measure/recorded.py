@@ -1,10 +1,11 @@
-"""The file of eager's results: see frontend/reference/recorder.py. It needs no torch."""
+"""The file of eager's results: see frontend/reference/calls.py. It needs no torch."""
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import safetensors
@@ -14,6 +15,14 @@ from aitbuild.formats.signature import Signature
 from aitbuild.support.errors import Error
 
 _SAMPLED = 1 << 14  # elements; static/runner/checking.h has the same rule
+
+
+class NamedSignature(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def signature(self) -> Signature: ...
 
 
 @dataclass(frozen=True)
@@ -39,9 +48,13 @@ class Case:
     expected: list[Expected]  # the outputs, then the inputs that change
     continues: bool  # from the state that the case before it left
     is_large: bool
+    function: int = 0
+    function_name: str = ""  # where a library has several
 
     @property
     def title(self) -> str:
+        if self.function_name:
+            return f"{'then ' if self.continues else ''}{self.function_name}({shapes_text(self.inputs)})"
         return shapes_text(self.inputs) + (", again" if self.continues else "")
 
 
@@ -61,7 +74,7 @@ def read_recorded(*paths: Path) -> dict[str, Array]:
     return recorded
 
 
-def cases_in(recorded: Mapping[str, Array], signature: Signature) -> list[Case]:
+def cases_in(recorded: Mapping[str, Array], functions: Sequence[NamedSignature]) -> list[Case]:
     def whole_shape(key: str) -> tuple[int, ...] | None:
         return tuple(recorded[f"{key}/shape"].tolist()) if f"{key}/shape" in recorded else None
 
@@ -72,17 +85,25 @@ def cases_in(recorded: Mapping[str, Array], signature: Signature) -> list[Case]:
         return Expected(key, name, dtype, value, recorded.get(f"{key}/slack"), whole_shape(key))
 
     def case(number: int) -> Case:
+        function = function_of(number, recorded)
+        signature, name = functions[function].signature, functions[function].name if len(functions) > 1 else ""
+        prefix = f"{name}." if name else ""
         inputs = [whole_input(f"{number}/input/{position}") for position in range(len(signature.inputs))]
-        ports = [(f"{number}/output/{n}", port.name, port.dtype) for n, port in enumerate(signature.outputs)]
+        ports = [(f"{number}/output/{n}", prefix + port.name, port.dtype) for n, port in enumerate(signature.outputs)]
         changed = [(n, port) for n, port in enumerate(signature.inputs) if port.is_mutated]
-        expected = [result(key, name, dtype, recorded[key]) for key, name, dtype in ports]
+        expected = [result(key, title, dtype, recorded[key]) for key, title, dtype in ports]
         for position, port in changed:
             key = f"{number}/changed/{position}"
             value = recorded.get(key, inputs[position])
-            expected.append(result(key, f"{port.name}, in place", port.dtype, value))
-        return Case(number, inputs, expected, f"{number}/continues" in recorded, f"{number}/large" in recorded)
+            expected.append(result(key, f"{prefix}{port.name}, in place", port.dtype, value))
+        continues, is_large = f"{number}/continues" in recorded, f"{number}/large" in recorded
+        return Case(number, inputs, expected, continues, is_large, function, name)
 
     return [case(number) for number in sorted({int(name.split("/")[0]) for name in recorded})]
+
+
+def function_of(case: int, recorded: Mapping[str, Array]) -> int:
+    return int(recorded.get(f"{case}/function", 0))
 
 
 def chains_of(cases: Sequence[Case]) -> list[list[Case]]:
@@ -94,6 +115,10 @@ def chains_of(cases: Sequence[Case]) -> list[list[Case]]:
         else:
             chains.append([case])
     return chains
+
+
+def functions_in(chain: Sequence[Case]) -> frozenset[int]:
+    return frozenset(case.function for case in chain)
 
 
 def shapes_text(arrays: Sequence[Array]) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from aitbuild.formats.arrays import Array
-from aitbuild.ir.graph import Earlier, Graph, Node, State
+from aitbuild.ir.graph import Graph, Loop, Node, State
 from aitbuild.ir.module import Module
 from aitbuild.ir.sensitivity import Edge, Use, edges_of
 from aitbuild.measure.comparing import fill_limit, root_mean_square
@@ -42,7 +42,7 @@ class SlackFinder:
         }
         # The values that no move reaches are computed once. A state or a loop would carry a move back to them.
         moved = _following(graph, {edge.source for edge in self.edges})
-        carries = any(isinstance(node.op, State | Earlier) for node in graph.nodes)
+        carries = any(isinstance(node.op, State | Loop) for node in graph.nodes)
         used = {*graph.outputs, *(arg for node in moved for arg in node.args)}
         self._shared = set() if carries else used - moved
 
@@ -57,7 +57,7 @@ class SlackFinder:
         for model, move in self._runs:
             with contextlib.suppress(Error):  # an index that has moved out of range
                 outcomes.append(model.run(case, move, known))
-        by_result = zip(self._plain.results, *outcomes, strict=True)
+        by_result = zip(self._plain.results[case.function], *outcomes, strict=True)
         return outcomes[0], [self._slack(node, values) for node, *values in by_result]
 
     def _moved(self, uses: Mapping[Node, Use], direction: int, node: Node, value: Array) -> Array:

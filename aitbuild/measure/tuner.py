@@ -8,14 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
-from aitbuild.ir.graph import Packed
 from aitbuild.ir.index import Dim
+from aitbuild.kernels.common.spec import Sizes
 from aitbuild.manifest.lock import Parameters, Place
 from aitbuild.measure.probe import Line, Probe, Site
 from aitbuild.measure.timings import Key, Timing, Timings
-from aitbuild.schedule.describing import operations
 from aitbuild.schedule.memory import largest_bytes
-from aitbuild.schedule.specs import MatmulSpec, Sizes
 from aitbuild.support.errors import Error
 
 T = TypeVar("T")
@@ -130,8 +128,8 @@ class Tuner:
 
     def _expect(self, case: Case, sizes: Sizes) -> tuple[Line | None, float]:
         """Runs the model as far as the case's launch. Returns that, and how long a candidate may take over it."""
-        sites, script = self._probe.prepare(sizes)
         wanted = self._probe.program.sites[case.site]
+        sites, script = self._probe.prepare(wanted.function, sizes)
         line = next((line for line, site in zip(script, sites, strict=True) if site is wanted), None)
         start = time.monotonic()
         if line:
@@ -171,16 +169,14 @@ class Tuner:
         return Key(
             self._probe.device,
             self._probe.program.kernels[name],
-            str([*sizes, operations(site.kernel.spec, case.sizes)]),
+            str([*sizes, site.kernel.spec.operations(case.sizes)]),
         )
 
 
 def _weights_of(site: Site) -> tuple[int, int]:
     """The pointer to a matmul's weights, and their length in bytes."""
-    spec = site.kernel.spec
-    if isinstance(spec, MatmulSpec) and isinstance(spec.b.source.op, Packed):
-        return site.tensors.index(spec.b.source), largest_bytes(spec.b.source)
-    return -1, 0
+    weights = site.kernel.spec.streamed_weights
+    return (site.tensors.index(weights), largest_bytes(weights)) if weights else (-1, 0)
 
 
 def _awkward(sizes: Sizes) -> Sizes:

@@ -19,7 +19,7 @@ def compare_with_reference(
     tolerance = tolerance_for(model.metadata["precision"], tolerance)
     comparisons: list[Comparison] = []
     has_overflowed = False
-    for case in cases_in(read_recorded(reference, *filter(None, [slack])), model.signature):
+    for case in cases_in(read_recorded(reference, *filter(None, [slack])), model.described):
         if not case.continues:
             model.reset()
         elif has_overflowed:
@@ -27,7 +27,7 @@ def compare_with_reference(
         has_overflowed = False
         given = [array.copy() for array in case.inputs]
         try:
-            results = model.run_flat(given)
+            results = model.run_flat(given, case.function)
         except Error as error:
             # Random data may add up as no real data does, and the library has rightly said so.
             if has_overflowed := case.is_large and is_overflow(error):
@@ -37,7 +37,8 @@ def compare_with_reference(
                 continue
             hint = "\n`aitbuild diagnose` finds the layer" if is_overflow(error) else ""
             raise Error(f"the library failed on inputs of {case.title}: {error}{hint}") from None
-        changed = [x for x, port in zip(given, model.signature.inputs, strict=True) if port.is_mutated]
+        ports = model.described[case.function].signature.inputs
+        changed = [x for x, port in zip(given, ports, strict=True) if port.is_mutated]
         comparisons += compare_case(case, [*results, *changed], tolerance)
     return comparisons
 

@@ -2,24 +2,9 @@
 
 from aitbuild.ir import ops
 from aitbuild.ir.elements import ELEMENTWISE
-from aitbuild.ir.graph import (
-    ANCHORS,
-    Check,
-    Earlier,
-    Graph,
-    Input,
-    Map,
-    Node,
-    Packed,
-    Sort,
-    State,
-    View,
-    Weight,
-    ancestors,
-    rewrite,
-)
+from aitbuild.ir.graph import Carried, Check, Graph, Input, Node, Packed, State, View, Weight, ancestors, rewrite
 from aitbuild.ir.index import Dim
-from aitbuild.ir.scalar import walk
+from aitbuild.kernels.common.capabilities import Capabilities
 
 _FREE_ELEMENTS = 1 << 16  # a constant may outgrow the weights that it is made from by this much
 
@@ -28,15 +13,15 @@ def static_nodes(graph: Graph) -> set[Node]:
     """The nodes whose values are the same in every call."""
     static: set[Node] = set()
     for node in graph.nodes:
-        is_per_call = isinstance(node.op, Input | State | Earlier | Check)
+        is_per_call = isinstance(node.op, Input | State | Carried | Check)
         if not is_per_call and static.issuperset(node.args) and not _uses_dims(node):
             static.add(node)
     return static
 
 
-def split_constants(graph: Graph) -> tuple[Graph, Graph]:
+def split_constants(graph: Graph, machine: Capabilities) -> tuple[Graph, Graph]:
     static = static_nodes(graph)
-    operands = {arg.base for node in graph.nodes if isinstance(node.op, ANCHORS) for arg in node.args[:3]}
+    operands = {operand for node in graph.nodes for operand in machine.stored_operands(node)}
     needed = set(graph.outputs)
     folded = []
     for node in reversed(graph.nodes):
@@ -59,7 +44,7 @@ def split_constants(graph: Graph) -> tuple[Graph, Graph]:
 
 def states(graph: Graph) -> list[Node]:
     """Those with a first value come first, in the order in which the recipe ends with those values."""
-    found = [node.args[0] for node in graph.assignments if isinstance(node.args[0].op, State)]
+    found = dict.fromkeys(node.args[0] for node in graph.assignments if isinstance(node.args[0].op, State))
     return sorted(found, key=lambda node: isinstance(node.op, State) and node.op.starts_at_zero)
 
 
@@ -74,11 +59,4 @@ def _is_worth_storing(node: Node) -> bool:
 
 
 def _uses_dims(node: Node) -> bool:
-    indices = list(node.shape)
-    if isinstance(node.op, View):
-        indices += node.op.source + node.op.mask
-    elif isinstance(node.op, Sort):
-        indices.append(node.op.count)
-    elif isinstance(node.op, Map):
-        indices += (value for expr in walk(node.op.expr) for value in expr.indices)
-    return any(isinstance(atom, Dim) for value in indices for atom in value.atoms)
+    return any(isinstance(atom, Dim) for value in (*node.shape, *node.op.indices) for atom in value.atoms)

@@ -4,13 +4,16 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from aitbuild.formats.dtypes import CHECKED_FLOAT16, FLOAT16, FLOAT32, DType
-from aitbuild.ir import ops
+from aitbuild.ir import loops, ops
 from aitbuild.ir.graph import (
     ANCHORS,
     LEAVES,
     Assign,
+    Attention,
+    Final,
     Graph,
     Input,
+    Loop,
     Map,
     Node,
     Reduce,
@@ -51,10 +54,7 @@ def apply_precision(graph: Graph, precision: Precision) -> Graph:
     constants = (arg for node in graph.nodes if precision.is_wide(node, graph) for arg in node.args if arg in static)
     wide.update(ancestors(constants))
     statistics: set[Node] = set()
-    # Other state may add up over many calls, and so keeps its type.
-    assigned = (node.args for node in graph.assignments if isinstance(node.args[0].op, State))
-    written = (value for state, value in assigned if _overwrites(value) and value.args[0] is state)
-    caches = {value.args[0] for value in written if not _holds_exact_values(value, wide, graph)}
+    caches = _caches(graph, wide, precision)
 
     def stays_wide(old: Node) -> bool:
         """Sums and what follows from them alone can be large, and narrowing a bias saves nothing."""
@@ -73,6 +73,8 @@ def apply_precision(graph: Graph, precision: Precision) -> Graph:
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
         if isinstance(node.op, Assign) or _overwrites(node):
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
+        if isinstance(node.op, Loop | Final):
+            return loops.final(node.args[0], node.op.number) if isinstance(node.op, Final) else node
         is_wide = stays_wide(old) or old in wide or _is_term(old, graph)
         dtype = node.dtype if is_wide else precision.storage_type(old, graph)
         if isinstance(node.op, LEAVES) and old not in caches:
@@ -92,11 +94,30 @@ def _is_term(node: Node, graph: Graph) -> bool:
     return any(are_sums) and (is_power or all(are_sums))
 
 
-def _holds_exact_values(cache: Node, wide: Container[Node], graph: Graph) -> bool:
-    """Such as times or positions, which it is given unrounded and which something other than a matmul reads."""
-    source = cache.args[1].base
-    is_exact = isinstance(source.op, Input) or source in wide
-    return is_exact and not all(isinstance(x.op, (*ANCHORS, Assign)) for x in graph.readers(cache))
+def _caches(graph: Graph, wide: Container[Node], precision: Precision) -> set[Node]:
+    """The states that are only ever overwritten. Others may add up over many calls, and so keep their type."""
+    writes: dict[Node, list[Node]] = {}
+    for state, value in (node.args for node in graph.assignments if isinstance(node.args[0].op, State)):
+        writes.setdefault(state, []).append(value)
+
+    def is_cache(state: Node, values: list[Node]) -> bool:
+        scatters = [value for value in values if _overwrites(value) and value.args[0] is state]
+        readers = {x for source in (state, *scatters) for x in graph.readers(source) if x not in scatters}
+        only_multiplied = all(isinstance(x.op, (*ANCHORS, Assign)) and not _is_bias(state, x) for x in readers)
+        if len(scatters) < len(values):  # replaced whole: narrowing it is free if its readers would round it anyway
+            is_multiplied = any(isinstance(x.op, ANCHORS) for x in readers)
+            return (
+                only_multiplied and is_multiplied and not any(x in wide or precision.is_wide(x, graph) for x in readers)
+            )
+        # Exact values, such as times or positions, stay exact for a reader that is no matmul.
+        sources = [scatter.operand("updates").base for scatter in scatters]
+        return only_multiplied or not any(isinstance(source.op, Input) or source in wide for source in sources)
+
+    return {state for state, values in writes.items() if is_cache(state, values)}
+
+
+def _is_bias(state: Node, reader: Node) -> bool:
+    return isinstance(reader.op, Attention) and reader.operand("bias").base is state
 
 
 def _overwrites(node: Node) -> bool:

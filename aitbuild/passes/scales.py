@@ -30,11 +30,11 @@ def fold_scales(graph: Graph) -> Graph:
         scaled = _scaled(*node.args)
         if scaled is None:
             return node
-        heirs[_convolution_under(scaled)] = _convolution_under(old)
+        provenance[_convolution_under(scaled)] = _convolution_under(old)
         return ops.stored_as(scaled, node.dtype)
 
-    heirs: dict[Node, Node] = {}
-    return rewrite(graph, fold, heirs)
+    provenance: dict[Node, Node] = {}
+    return rewrite(graph, fold, provenance)
 
 
 def _convolution_under(x: Node) -> Node:

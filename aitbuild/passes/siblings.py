@@ -28,7 +28,8 @@ def merge_sibling_matmuls(graph: Graph, precision: Precision) -> Graph:
             sibling = _with_bias(node, graph, static)
             if not _has_epilogue(sibling.result, graph):
                 families[node.args[0], precision.storage_type(node, graph)].append(sibling)
-    family_of = {sibling.result: family for family in families.values() if len(family) > 1 for sibling in family}
+    kept = _with_weights_stored_once(list(families.values()), graph)
+    family_of = {sibling.result: family for family in kept for sibling in family}
 
     def slice_of_merged(old: Node, node: Node) -> Node:
         if (family := family_of.get(old)) is None:
@@ -39,6 +40,26 @@ def merge_sibling_matmuls(graph: Graph, precision: Precision) -> Graph:
         return views.narrow(_merged(rows, family), 1, start, old.shape[1])
 
     return rewrite(graph, slice_of_merged)
+
+
+def _with_weights_stored_once(families: list[list[_Sibling]], graph: Graph) -> list[list[_Sibling]]:
+    """Merging copies a weight. So one that something else reads, but for an equal family, stays on its own."""
+    while True:
+        families = [family for family in families if len(family) > 1]
+        weights = {x.matmul: tuple(y.matmul.operand("b") for y in family) for family in families for x in family}
+        shared = {
+            matmul
+            for matmul, own in weights.items()
+            if any(weights.get(reader) != own for reader in graph.readers(_whole_or_slice(matmul.operand("b"))))
+        }
+        if not shared:
+            return families
+        families = [[sibling for sibling in family if sibling.matmul not in shared] for family in families]
+
+
+def _whole_or_slice(weight: Node) -> Node:
+    """Readers of a packed weight's other slices, as of the query's beside the key's, share nothing with this one."""
+    return weight.base if weight.size is weight.base.size else weight
 
 
 def _merged(rows: Node, family: list[_Sibling]) -> Node:

@@ -9,12 +9,11 @@ from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Graph, Map, Node, Reduce, View, rewrite
 from aitbuild.ir.index import ONE, ZERO, Binary, Index, product
 from aitbuild.ir.shapes import Shape, coords
-from aitbuild.manifest.target import Target
 
 _MOST_CHANNELS, _LEAST_PIXELS = 128, 16  # of a group; the copies cost the square of its channels
 
 
-def keep_statistics_per_channel(graph: Graph, target: Target) -> Graph:
+def keep_statistics_per_channel(graph: Graph) -> Graph:
     copies: dict[Node, Node] = {}  # with one more axis, along which they are equal
 
     def spread(old: Node, node: Node) -> Node:
@@ -37,7 +36,7 @@ def keep_statistics_per_channel(graph: Graph, target: Target) -> Graph:
             return views.view(copy, node.shape, (*op.source, _channel_in_group(node, op, copy.shape[-1])))
         return node
 
-    return rewrite(graph, spread) if target.kind == "cpu" else graph
+    return rewrite(graph, spread)
 
 
 def _reduced_for_each_channel(kind: str, by_channel: Node, groups: Shape) -> Node:

@@ -4,15 +4,14 @@ from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir.graph import Convolution, Graph, Node, rewrite
 from aitbuild.ir.index import ONE
 from aitbuild.ir.winograd import as_winograd, winograd_in_matmuls
-from aitbuild.manifest.target import Target
+from aitbuild.kernels.winograd import MOST_CHANNELS
 from aitbuild.passes.constants import static_nodes
 from aitbuild.passes.precision import Precision
 
 _LEAST_CHANNELS, _LEAST_SIZE = 32, 6  # below these, the transforms or the larger weights cost more than is saved
-_KERNEL_MOST_CHANNELS = 1024  # whose transforms fit a thread's scratch space in static/cpu/winograd.h
 
 
-def use_winograd(graph: Graph, target: Target, precision: Precision) -> Graph:
+def use_winograd(graph: Graph, precision: Precision) -> Graph:
     static = static_nodes(graph)
 
     def convert(old: Node, node: Node) -> Node:
@@ -30,6 +29,6 @@ def use_winograd(graph: Graph, target: Target, precision: Precision) -> Graph:
         if not is_wide or min(size.high for size in op.space) < _LEAST_SIZE or image.size.low == 0:
             return node
         anchor = as_winograd(node)
-        return anchor if image.shape[-1].high <= _KERNEL_MOST_CHANNELS else winograd_in_matmuls(anchor)
+        return anchor if image.shape[-1].high <= MOST_CHANNELS else winograd_in_matmuls(anchor)
 
-    return rewrite(graph, convert) if target.kind == "cpu" else graph
+    return rewrite(graph, convert)

@@ -25,8 +25,11 @@ def export_step(job: Job) -> Step:
         by_alias=True, mode="json", include={"model", "inputs", "dims", "outputs", "verify"}
     )
     del keys["verify"]["tolerance"]
+    functions = {name: repr(spec) for name, spec in project.manifest.functions.items()}
+    keys |= {"functions": functions, "constants": repr(project.manifest.constants)}
+    order = [*keys["model"]["args"], *keys["inputs"], *keys["dims"], *functions]
     facts = manifest_facts(keys) | {
-        "the order of the manifest's keys": json.dumps([*keys["model"]["args"], *keys["inputs"], *keys["dims"]]),
+        "the order of the manifest's keys": json.dumps(order),
         "the manifest's folder": str(project.folder),
         "the Python environment": json.dumps(
             [sys.prefix, sys.version, child_environment()["PYTHONPATH"], str(PACKAGE)]
@@ -37,7 +40,7 @@ def export_step(job: Job) -> Step:
         printed = LoadingReport.read(folder).printed
         return quoted(printed) if printed else ""
 
-    names = (*export_files.ALL, export_files.TAPS) if job.has_taps else export_files.ALL
+    names = (*export_files.ALL, export_files.WATCHES) if job.watches_operators else export_files.ALL
     outputs = tuple(folder / name for name in names)
     run, reload = partial(_export, job, may_reuse_trace=False), partial(_export, job, may_reuse_trace=True)
     return Step("export", project.manifest.name, outputs, run, facts=facts, remark=remark, reload=reload)
@@ -54,7 +57,7 @@ def _export(job: Job, may_reuse_trace: bool) -> Observations:
     declared = declared_files(map(project.path, project.manifest.model.depends), own_files)
     with observing() as observer:
         report, is_reload = call_in_child(
-            partial(entry.export, project, folder, may_reuse_trace, job.has_taps),
+            partial(entry.export, project, folder, may_reuse_trace, job.watches_operators),
             doing="exporting the model",
             folder=project.folder,
             variables=observer.variables,

@@ -78,7 +78,7 @@ class Job:
     cache: Cache | None
     lock: Lock
     requires_match: bool  # whether a graph that differs from eager fails the build
-    has_taps: bool = False  # every operator's result is an output
+    watches_operators: bool = False  # every operator's result is an output
 
     def only_target(self, command: str) -> TargetJob:
         if len(self.targets) > 1:

@@ -12,7 +12,7 @@ from aitbuild.support.files import data_folder, write_text
 from aitbuild.toolchain.machine import NamedTarget
 
 if TYPE_CHECKING:
-    from aitbuild.codegen.program import Program
+    from aitbuild.library.program import Program
 
 PLAN, RECIPE, PASSES = "plan.json", "recipe.json", "passes.txt"
 PROFILE = "profile.json"
@@ -20,11 +20,12 @@ PROFILE = "profile.json"
 
 def lowered(job: Job, target: NamedTarget) -> "Program":
     """From the graph that the export left."""
-    from aitbuild.codegen.program import Request, Variant, lower  # slow to import
+    from aitbuild.backends.table import backend_for
     from aitbuild.ir.module import Module
+    from aitbuild.library.program import Request, Variant, lower  # slow to import
 
     manifest = job.project.manifest
-    variants = [Variant(x.exact_name, x.spec, job.lock.entries(x.exact_name)) for x in target.variants]
+    variants = [Variant(x.exact_name, backend_for(x.spec), job.lock.entries(x.exact_name)) for x in target.variants]
     embeds, typical = manifest.options.weights == "embedded", {name: x.typical for name, x in manifest.dims.items()}
     request = Request(
         manifest.name, target.name, variants, embeds, manifest.options.precision, _wide_origins(job), typical
@@ -52,12 +53,12 @@ def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
         model["the model's layers"] = job.folders.export / export_files.ORIGINS
 
     def run() -> None:
-        from aitbuild.codegen.planning import plan_of
+        from aitbuild.library.planning import plan_of
 
         program = lowered(job, target)
         write_text(folder / PLAN, plan_of(program).to_json())
         write_text(folder / RECIPE, program.recipe)
-        write_text(folder / PASSES, program.optimised.history_text)
+        write_text(folder / PASSES, program.history_text)
 
     tuned = [{place: x.parameters for place, x in job.lock.entries(v.exact_name).items()} for v in target.variants]
     static = data_folder("static")

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from aitbuild.codegen.planning import probe_files
-from aitbuild.codegen.program import Program
+from aitbuild.backends.sources import sources_for
 from aitbuild.engine.digests import Digests, digest_text
 from aitbuild.engine.step import Step, text_step
 from aitbuild.formats import export_files
+from aitbuild.library.planning import probe_files
+from aitbuild.library.program import Program
 from aitbuild.measure.inputs import Inputs
 from aitbuild.measure.probe import ProbeProgram, Site
 from aitbuild.pipeline import build_folder, pack_steps, stages
@@ -40,10 +41,10 @@ def probing_job(job: Job, device: Device, command: str) -> Job:
 
 def build_probe(runner: StageRunner, part: TargetJob, program: Program, candidates: Mapping[str, str]) -> ProbeProgram:
     """With the program's own kernels, and those of `candidates`, by name and text, that compile."""
-    job, ledger, launches = runner.job, runner.ledger, program.launches[0]
+    job, ledger, launches = runner.job, runner.ledger, program.launches(0)
     tools = _tools(job, part, ledger.digests)
     tools.link_static_folder()
-    own = {source.name: source.text for launch in launches for _, source in launch.table}
+    own = {source.name: source.text for _, launch in launches for _, source in launch.table}
     first_step = len(runner.steps)
     runner.run(partial(_compile_stage, part, own, candidates))
 
@@ -54,16 +55,17 @@ def build_probe(runner: StageRunner, part: TargetJob, program: Program, candidat
 
     shared = "".join(ledger.digests.of(step.outputs[0]) for step in stages.main_loops(tools))
     sites = [
-        Site(x.kernel, [program.schedule.home(node) for node in x.tensors], len(x.generated.symbols.reads), x.name_for)
-        for x in launches
+        Site(number, x.kernel, list(map(function.schedule.home, x.tensors)), len(x.generated.symbols.reads), x.name_for)
+        for number, function in enumerate(program.functions)
+        for x in function.launches[0]
     ]
     return ProbeProgram(
         runner.steps[-1].outputs[0],
         {name: digest_text(shared + ledger.digests.of(path)) for name, path in objects.items()},
         sites,
-        Inputs(program.module.signature, job.folders.export / export_files.REFERENCE),
+        Inputs(program.module.functions, job.folders.export / export_files.REFERENCE),
         program.weight_offsets[-1],
-        part.target.spec.kind == "cpu",
+        sources_for(part.target.spec).is_host,
     )
 
 
@@ -104,6 +106,6 @@ def _link_stage(
 
 
 def _fixed_parts(tools: Tools) -> list[Step]:
-    stopwatch = "cpu_stopwatch" if tools.toolchain.target.kind == "cpu" else "gpu_stopwatch"
-    own = (tools.compile_runtime(f"probe/{name}.cpp", is_kernel=False) for name in ("probe", stopwatch))
+    names = ("probe/probe.cpp", sources_for(tools.toolchain.target).stopwatch)
+    own = (tools.compile_runtime(name, is_kernel=False) for name in names)
     return [*own, *stages.runtime(tools), *stages.main_loops(tools)]

@@ -16,8 +16,8 @@ from aitbuild.loader.elf import newest_versions
 from aitbuild.pipeline import check_steps
 from aitbuild.pipeline.job import Job, TargetJob
 from aitbuild.pipeline.prefixes import Prefix
-from aitbuild.pipeline.requirements import machine_requirements
 from aitbuild.support.files import data_folder, write_text
+from aitbuild.toolchain.requirements import machine_requirements
 
 
 def prefix_of(job: Job, part: TargetJob, digests: Digests) -> Prefix:
@@ -52,7 +52,7 @@ def steps(
 
     described = plan.metadata | {
         "tolerance": tolerance_for(plan.metadata["precision"], manifest.verify.tolerance),
-        "requires": machine_requirements(part),
+        "requires": machine_requirements(part.target, part.toolchains[0]),
     }
     run = partial(_write_metadata, folder / "meta.json", described, made["shared"])
     facts = code | {"the plan": json.dumps(described)}

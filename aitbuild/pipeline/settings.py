@@ -7,6 +7,7 @@ from pathlib import Path
 from aitbuild.engine.cache import Cache
 from aitbuild.manifest.lock import Lock
 from aitbuild.manifest.project import Project
+from aitbuild.manifest.target import with_cutlass
 from aitbuild.pipeline.job import Folders, Job, TargetJob
 from aitbuild.support.cores import available_cores
 from aitbuild.support.errors import UsageError
@@ -72,8 +73,7 @@ class Settings:
 
 
 def _with_cutlass(target: NamedTarget) -> NamedTarget:
-    spec = target.spec.model_copy(update={"cutlass": True}) if target.spec.kind == "cuda" else target.spec
-    return replace(target, spec=spec, members=tuple(map(_with_cutlass, target.members)))
+    return replace(target, spec=with_cutlass(target.spec), members=tuple(map(_with_cutlass, target.members)))
 
 
 def _flags(project: Project) -> Flags:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
+from aitbuild.backends.sources import sources_for
 from aitbuild.engine.digests import Digests
 from aitbuild.engine.step import Step, text_step
 from aitbuild.formats import export_files
@@ -22,14 +23,6 @@ from aitbuild.toolchain.tool_steps import Tools
 
 Stage = Callable[[Job, Digests], list[Step]]  # it is pickled, for SCons to call
 
-_RUNTIME = {
-    "cpu": ("runtime/api.cpp", "cpu/backend.cpp"),
-    "cuda": ("runtime/api.cpp", "gpu/backend.cpp", "cuda/vendor.cpp"),
-    "rocm": ("runtime/api.cpp", "gpu/backend.cpp", "rocm/vendor.cpp"),
-}
-# These are compiled as kernels are.
-_MAIN_LOOPS = {"cpu": ("cpu/panels.cpp", "cpu/matmul.cpp", "cpu/attention.cpp"), "cuda": (), "rocm": ()}
-_KERNEL_SUFFIXES = {"cpu": "cpp", "cuda": "cu", "rocm": "hip"}
 RUNNER = "runner/command_line.cpp"
 
 
@@ -69,15 +62,15 @@ def _variant_tools(tools: Tools, part: TargetJob) -> list[Tools]:
 
 
 def runtime(tools: Tools) -> list[Step]:
-    return [tools.compile_runtime(name, is_kernel=False) for name in _RUNTIME[tools.toolchain.target.kind]]
+    return [tools.compile_runtime(name, is_kernel=False) for name in sources_for(tools.toolchain.target).runtime]
 
 
 def kernel_file(name: str, tools: Tools) -> str:
-    return f"{name}.{_KERNEL_SUFFIXES[tools.toolchain.target.kind]}"
+    return f"{name}.{sources_for(tools.toolchain.target).kernel_suffix}"
 
 
 def main_loops(tools: Tools) -> list[Step]:
-    return [tools.compile_runtime(name, is_kernel=True) for name in _MAIN_LOOPS[tools.toolchain.target.kind]]
+    return [tools.compile_runtime(name, is_kernel=True) for name in sources_for(tools.toolchain.target).main_loops]
 
 
 def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) -> Iterator[Step]:

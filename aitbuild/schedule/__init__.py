@@ -1,1 +1,1 @@
-"""From a graph to a sequence of kernels and a memory plan."""
+"""From a function's graph to its kernels, their order and the place of every tensor."""

@@ -4,17 +4,13 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from aitbuild.ir.index import Atom, Dim, Index
+from aitbuild.ir.index import Atom, Dim
+from aitbuild.kernels.common.capabilities import Capabilities
+from aitbuild.kernels.common.spec import Candidate, Sizes, Spec
 from aitbuild.manifest.lock import Entry, Place, bucket_name, bucket_of
-from aitbuild.manifest.target import Target
-from aitbuild.schedule.candidates import Candidate, candidates, parameters_of, shared_bytes
-from aitbuild.schedule.describing import describe
-from aitbuild.schedule.specs import Sizes, Spec
-from aitbuild.schedule.tilings import conditional
 from aitbuild.support.errors import UsageError
 
 _MOST_COMBINATIONS = 1024
-_SMALLEST_SHARED_BYTES = 99 * 1024  # that a block can have on any GPU after sm_80: sm_86, sm_89 and sm_120
 
 
 @dataclass(frozen=True)
@@ -50,15 +46,11 @@ class Choice:
         return self.locked or self.candidates[0]
 
 
-def rows_of(spec: Spec) -> Index:
-    return spec.domain.batches * spec.domain.rows
-
-
-def choose(spec: Spec, target: Target, samples: Samples, entries: Mapping[Place, Entry]) -> list[Choice]:
+def choose(spec: Spec, machine: Capabilities, samples: Samples, entries: Mapping[Place, Entry]) -> list[Choice]:
     """From the fewest rows to the most. There is none for a kernel with no candidates."""
-    if not candidates(spec, target, samples.spread[0]):
+    if not spec.candidates(machine, samples.spread[0]):
         return []
-    rows, description = rows_of(spec), describe(spec)
+    rows, description = spec.domain.all_rows, spec.description
     calls: dict[int, tuple[Sizes, bool]] = {}
     for all_sizes, is_typical in ((samples.spread, False), (samples.typical, True)):
         for sizes in sorted(all_sizes, key=rows.evaluate):  # the largest in each bucket stays
@@ -66,9 +58,9 @@ def choose(spec: Spec, target: Target, samples: Samples, entries: Mapping[Place,
             calls[bucket_of(count)[1]] = sizes, is_typical and count > 0
     choices = []
     for last_row, (sizes, is_typical) in sorted(calls.items()):
-        place, ranked = (description, bucket_name(last_row)), candidates(spec, target, sizes)
-        locked = _named_by(entries[place], ranked, target) if place in entries else None
-        fallback = _fallback_for(locked or ranked[0], ranked, spec, target)
+        place, ranked = (description, bucket_name(last_row)), spec.candidates(machine, sizes)
+        locked = _named_by(entries[place], ranked, spec, machine) if place in entries else None
+        fallback = _fallback_for(locked or ranked[0], ranked, spec, machine)
         choices.append(Choice(place, last_row, sizes, is_typical, ranked, locked, fallback))
     return choices
 
@@ -81,23 +73,25 @@ def table(choices: Sequence[Choice]) -> list[tuple[int | None, Candidate | None]
     return [*changes, (None, choices[-1].chosen)]
 
 
-def _fallback_for(chosen: Candidate, ranked: Sequence[Candidate], spec: Spec, target: Target) -> Candidate | None:
-    if target.kind != "cuda" or not target.runs_on_later or shared_bytes(chosen, spec) <= _SMALLEST_SHARED_BYTES:
+def _fallback_for(
+    chosen: Candidate, ranked: Sequence[Candidate], spec: Spec, machine: Capabilities
+) -> Candidate | None:
+    limit = machine.later_shared_bytes
+    if limit is None or spec.shared_bytes(chosen) <= limit:
         return None
-    return next((x for x in ranked if shared_bytes(x, spec) <= _SMALLEST_SHARED_BYTES), None)
+    return next((candidate for candidate in ranked if spec.shared_bytes(candidate) <= limit), None)
 
 
-def _named_by(entry: Entry, known: Sequence[Candidate], target: Target) -> Candidate:
+def _named_by(entry: Entry, known: Sequence[Candidate], spec: Spec, machine: Capabilities) -> Candidate:
     for candidate in known:
-        if parameters_of(candidate) == entry.parameters:
+        if candidate.parameters == entry.parameters:
             return candidate
-    # Kernels with one description share an entry, though a split or CUTLASS may suit only some of them.
-    if target.kind == "cuda" and entry.parameters in map(parameters_of, conditional(target)):
+    if any(candidate.parameters == entry.parameters for candidate in spec.candidates_of_its_like(machine)):
         return known[0]
     if str(entry.parameters.get("unit")).startswith("cutlass"):
         raise UsageError(f"{entry.line}: this is one of CUTLASS's kernels; set options.cutlass, or remove the line")
     raise UsageError(
-        f"{entry.line}: this kernel has no such candidate; one that it has is {parameters_of(known[0])}. "
+        f"{entry.line}: this kernel has no such candidate; one that it has is {known[0].parameters}. "
         "Mend or remove the line"
     )
 

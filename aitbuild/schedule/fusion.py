@@ -6,16 +6,18 @@ expression that its users repeat. Joining the latest group can never make a cycl
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from aitbuild.ir import graph as ir
 from aitbuild.ir import loops, ops
 from aitbuild.ir.elements import chosen_point, element, load
-from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Node, View, ancestors
+from aitbuild.ir.graph import LEAVES, Graph, Node, Region, View, ancestors
 from aitbuild.ir.index import ZERO, Index, product
 from aitbuild.ir.scalar import COST, Apply, Expr, Guard, Load, loads, walk
 from aitbuild.ir.shapes import Point, Shape, coords, flatten
-from aitbuild.manifest.target import Target
-from aitbuild.schedule.groups import Fused, Group, Loop
+from aitbuild.kernels.common.capabilities import Capabilities
+from aitbuild.kernels.common.group import Group
+from aitbuild.kernels.common.spec import Spec
 from aitbuild.schedule.long_rows import shortened
 from aitbuild.schedule.partials import split_reduction
 
@@ -24,61 +26,58 @@ _INLINE_COST = 100
 _MOST_MEMBERS = 48
 _TOO_LONG = "a reduction's rows are too long for one block each"
 _FINISHES = "it finishes a reduction that the kernel before it began"
-_NAMES = {
-    ir.Matmul: "a matmul",
-    ir.Convolution: "a convolution",
-    ir.Winograd: "a convolution",
-    ir.Attention: "attention",
-    ir.Scan: "a scan",
-    ir.Sort: "a sort",
-    ir.Scatter: "a scatter",
-}
 
 
-def fuse(graph: Graph, target: Target) -> Fused:
-    return _Fusion(graph, target).run()
+@dataclass
+class Fused:
+    groups: list[Group] = field(default_factory=list)
+    destinations: dict[Node, tuple[Node, Index]] = field(default_factory=dict)  # written into another, at an offset
+    aliases: dict[Node, Node] = field(default_factory=dict)  # tensors that take over another's memory
+    slots: dict[Node, Index] = field(default_factory=dict)  # which of a carried value's two buffers a tensor lies in
+    provenance: dict[Node, Node] = field(default_factory=dict)  # for a node that fusion added, the one that it serves
+
+
+def fuse(graph: Graph, machine: Capabilities) -> Fused:
+    return _Fusion(graph, machine).run()
 
 
 class _Fusion:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, graph: Graph, machine: Capabilities) -> None:
         self._graph = graph
-        self._target = target
+        self._machine = machine
         self._fused = Fused()
         self._owner: dict[Node, Group] = {}
         self._inlined: dict[tuple[Node, Point], Expr] = {}
-        self._bodies = loops.bodies(graph.nodes)
-        self._loop: Loop | None = None
-        readers = (node for node in graph.nodes if isinstance(node.op, (*ANCHORS, ir.Sort)))
-        self._must_store = {*graph.results, *graph.checks, *(arg.base for node in readers for arg in node.args[:3])}
+        self._bodies = loops.nodes_by_region(graph)
+        self._region: Region | None = None
+        operands = (operand for node in graph.nodes for operand in machine.stored_operands(node))
+        self._must_store = {*graph.results, *graph.checks, *operands}
 
     def run(self) -> Fused:
-        for node in self._graph.nodes:
-            if node not in self._bodies:
-                self._add(node)
+        for node in self._bodies[None]:
+            self._add(node)
         self._add_assignments()
         return self._fused
 
     def _add(self, node: Node) -> None:
+        if kind := self._machine.kind_for(node):
+            return self._add_scatter(node, kind) if isinstance(node.op, ir.Scatter) else self._add_anchor(node, kind)
         match op := node.op:
-            case ir.Matmul() | ir.Convolution() | ir.Attention() | ir.Scan() | ir.Sort():
-                self._add_anchor(node)
             case ir.Reduce():
                 self._add_reduction(node, node.args[0], op)
-            case ir.Scatter():
-                self._add_scatter(node, op)
-            case ir.Earlier():
-                self._owner[node] = self._copy_into(node, ZERO, node.args[0])
-            case ir.History() if node not in self._owner:
-                self._add_loop(node, Loop(op.step, node.shape[0] - 1))
+            case ir.Loop():
+                self._add_loop(node)
             case ir.Map() | ir.Concat() | ir.Gather() | ir.Check():
                 self._add_elementwise(node)
+            case _ if not isinstance(op, (View, ir.Carried, ir.Final, ir.Stacked, ir.Assign, *LEAVES)):
+                raise TypeError(f"no kernel kind of this back end takes {node}")
 
-    def _add_anchor(self, node: Node) -> None:
-        self._owner[node] = group = self._start(node.shape, f"{_NAMES[type(node.op)]} has a main loop of its own")
+    def _add_anchor(self, node: Node, kind: type[Spec]) -> None:
+        self._owner[node] = group = self._start(node.shape, f"{node.op.noun} has a main loop of its own", kind)
         group.anchor = node
-        if not isinstance(node.op, ir.Matmul | ir.Convolution):
-            group.operand = self._read(node.args[-1], coords(node.args[-1].shape))
-        if not isinstance(node.op, ir.Sort):  # which is in no final place until its kernel ends
+        for name in (name for name in node.op.operands if name not in kind.in_memory):
+            group.prologues[name] = self._read(node.operand(name), coords(node.operand(name).shape))
+        if kind.has_epilogue:
             group.points[node] = coords(node.shape)
 
     def _add_reduction(self, node: Node, source: Node, op: ir.Reduce) -> None:
@@ -87,13 +86,13 @@ class _Fusion:
         group = self._latest(value)
         if group is not None and source is node.args[0] and (rest := self._start_in_epilogue(node, group)):
             return self._add_reduction(node, rest, op)
-        if shorter := shortened(source, op, self._target):
-            self._fused.forebears[shorter] = node
+        if shorter := shortened(source, op, self._machine):
+            self._fused.provenance[shorter] = node
             parts = element(shorter, coords(shorter.shape), self._read)
             first = self._beside(shorter.shape, (), parts) or self._start(shorter.shape, _TOO_LONG)
             self._join(shorter, first, coords(shorter.shape), parts)
             return self._add_reduction(node, shorter, op)
-        if source in self._fused.forebears and (sibling := self._beside(source.shape, axes, value)):
+        if source in self._fused.provenance and (sibling := self._beside(source.shape, axes, value)):
             group = sibling
         elif reason := self._reason_against_reducing(source, axes, value, group):
             group = self._start(source.shape, reason)
@@ -105,18 +104,16 @@ class _Fusion:
         """A kernel of another long reduction, which can do this one's work too: a norm's two sums share their loads."""
         owners = (self._owner[read.source].number for read in loads(value) if read.source in self._owner)
         for group in self._fused.groups[max(owners, default=-1) + 1 :]:
-            is_alike = (group.shape, group.reduced_axes, group.loop) == (shape, axes, self._loop)
+            is_alike = (group.shape, group.reduced_axes, group.region) == (shape, axes, self._region)
             if is_alike and group.reason in (_TOO_LONG, _FINISHES) and len(group.points) < _MOST_MEMBERS:
                 return group
         return None
 
     def _reason_against_reducing(self, source: Node, axes: tuple[int, ...], value: Expr, group: Group | None) -> str:
-        if source in self._fused.forebears:
+        if source in self._fused.provenance:
             return _FINISHES
         if group is not None and group.anchor is not None:
-            return (
-                f"a reduction needs whole rows, and it follows {_NAMES[type(group.anchor.op)]}, which works in pieces"
-            )
+            return f"a reduction needs whole rows, and it follows {group.anchor.op.noun}, which works in pieces"
         if group is not None and group.reduced_axes not in ((), axes):
             return "the kernel that it follows reduces other axes"
         return "" if group and group.shape == source.shape and self._fits(value, group) else _misfit(group, source)
@@ -126,7 +123,7 @@ class _Fusion:
         [source] = node.args
         if (point := group.point_of(source)) is None or self._is_broadcast(node):
             return None
-        if (split := split_reduction(node, group, point, self._read(source, point), self._target)) is None:
+        if (split := split_reduction(node, group, point, self._read(source, point), self._machine)) is None:
             return None
         partial, rest = split
         group.partials.append(partial)
@@ -157,28 +154,40 @@ class _Fusion:
                 return operand in self._owner and user in ancestors(self._graph.users[operand], self._owner)
         return False
 
-    def _add_scatter(self, node: Node, op: ir.Scatter) -> None:
+    def _add_scatter(self, node: Node, kind: type[Spec]) -> None:
         """It works in place: on the state or the input itself, if nothing else needs what that held."""
+        assert isinstance(node.op, ir.Scatter)
         base, updates, *indices = node.args
         others = [user for user in self._graph.users[base] if user is not node]
         is_assigned = [(user.op, user.args) for user in others] == [(ir.Assign(), (base, node))]
         is_in_place = is_assigned and base not in node.args[1:] and base.dtype == node.dtype
         self._fused.aliases[node] = base if is_in_place else self._stored(ops.copy(base, node.dtype))
-        self._owner[node] = group = self._start(updates.shape, "a scatter writes at places that the data chooses")
+        self._owner[node] = group = self._start(updates.shape, "a scatter writes at places that the data chooses", kind)
         point = coords(updates.shape)
-        group.anchor, group.operand = node, self._read(updates, point)
-        group.place = flatten(chosen_point(op, node, indices, point, self._read), node.shape)
+        group.anchor, group.prologues["updates"] = node, self._read(updates, point)
+        group.place = flatten(chosen_point(node.op, node, indices, point, self._read), node.shape)
 
-    def _add_loop(self, history: Node, loop: Loop) -> None:
-        self._loop = loop
-        for node in (node for node, step in self._bodies.items() if step is loop.step):
+    def _add_loop(self, loop: Node) -> None:
+        """A carried value has two buffers. Each step reads one and writes the other."""
+        parts, outer = loops.Parts.of(loop), self._region
+        step, fused = parts.region.as_index, self._fused
+        for carried in parts.carried:
+            self._owner[carried] = self._copy_into_slot(carried, ZERO, carried.args[0])
+            fused.slots[carried] = step % 2
+        self._region = parts.region
+        for node in self._bodies[parts.region]:
             self._add(node)
-        for earlier, following in loops.carried(history):
-            self._copy_into(earlier, (loop.step.as_index + 1) * following.size, following)
-        self._loop = None
-        for node in self._graph.users[history.args[0]]:
-            if isinstance(node.op, ir.History):
-                self._owner[node], self._fused.aliases[node] = self._fused.groups[-1], node.args[node.op.number]
+        for carried, following in zip(parts.carried, parts.following, strict=True):
+            self._copy_into_slot(carried, (step + 1) % 2, following)
+        results = self._graph.users[loop]
+        for result in results:
+            if isinstance(result.op, ir.Stacked):
+                value = parts.collected[result.op.number]
+                fused.destinations[self._stored(ops.copy(value, result.dtype))] = result, step * value.size
+            elif isinstance(result.op, ir.Final):
+                fused.aliases[result], fused.slots[result] = parts.carried[result.op.number], parts.region.steps % 2
+        self._owner |= dict.fromkeys(results, fused.groups[-1])
+        self._region = outer
 
     def _add_assignments(self) -> None:
         """Every new value is complete before the first old one is overwritten."""
@@ -194,9 +203,9 @@ class _Fusion:
             self._join(final, groups[target.shape], point, load(value, point))
             self._fused.destinations[final] = target, ZERO
 
-    def _copy_into(self, target: Node, offset: Index, value: Node) -> Group:
-        copy = self._stored(ops.copy(value, target.dtype))
-        self._fused.destinations[copy] = target, offset
+    def _copy_into_slot(self, carried: Node, slot: Index, value: Node) -> Group:
+        copy = self._stored(ops.copy(value, carried.dtype))
+        self._fused.aliases[copy], self._fused.slots[copy] = carried, slot
         return self._owner[copy]
 
     def _stored(self, node: Node) -> Node:
@@ -224,7 +233,7 @@ class _Fusion:
     def _latest(self, value: Expr) -> Group | None:
         groups = (self._owner[read.source] for read in loads(value) if read.source in self._owner)
         latest = max(groups, key=lambda group: group.number, default=None)
-        return latest if latest is not None and latest.loop is self._loop else None
+        return latest if latest is not None and latest.region is self._region else None
 
     def _fits(self, value: Expr, group: Group) -> bool:
         def is_at_hand(read: Load) -> bool:
@@ -233,9 +242,9 @@ class _Fusion:
         inside = (read for read in loads(value) if self._owner.get(read.source) is group)
         return all(map(is_at_hand, inside)) and len(group.points) < _MOST_MEMBERS
 
-    def _start(self, shape: Shape, reason: str) -> Group:
+    def _start(self, shape: Shape, reason: str, kind: type[Spec] | None = None) -> Group:
         groups = self._fused.groups
-        groups.append(Group(len(groups), shape, self._loop, reason))
+        groups.append(Group(len(groups), kind or self._machine.loop_kind, shape, self._region, reason))
         return groups[-1]
 
     def _join(self, node: Node, group: Group, point: Point, value: Expr) -> None:

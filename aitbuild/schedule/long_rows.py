@@ -12,7 +12,7 @@ from aitbuild.ir.graph import Map, Node, Reduce
 from aitbuild.ir.index import ONE, ceil_div, combine, is_nonnegative, product
 from aitbuild.ir.scalar import Expr, Operand, apply, from_index, where
 from aitbuild.ir.shapes import coords
-from aitbuild.manifest.target import Target
+from aitbuild.kernels.common.capabilities import Capabilities
 
 _PARTS = 16
 _LONGEST = 16384  # which a block keeps in its registers
@@ -20,9 +20,9 @@ _LONGEST_SCATTERED = 4096
 _PRIMITIVES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 
 
-def shortened(source: Node, op: Reduce, target: Target) -> Node | None:
+def shortened(source: Node, op: Reduce, machine: Capabilities) -> Node | None:
     """A smaller tensor with the same reduction, if computing that first is worth a kernel."""
-    if not _is_too_long(source, op, target):
+    if not machine.splits_long_rows or not _is_too_long(source, op, machine.multiprocessors):
         return None
     axis = max(op.axes, key=lambda axis: source.shape[axis].high)
     size = source.shape[axis]
@@ -42,11 +42,9 @@ def shortened(source: Node, op: Reduce, target: Target) -> Node | None:
     return Node(Map(combined), tuple(parts), shape, combined.dtype)
 
 
-def _is_too_long(source: Node, op: Reduce, target: Target) -> bool:
-    if target.kind == "cpu":
-        return False
+def _is_too_long(source: Node, op: Reduce, multiprocessors: int) -> bool:
     length = product(source.shape[axis] for axis in op.axes).high
     kept = [axis for axis, size in enumerate(source.shape) if axis not in op.axes and size is not ONE]
     if kept and kept[-1] > op.axes[0]:
         return length > _LONGEST_SCATTERED
-    return length > _LONGEST and product(source.shape[axis] for axis in kept).high <= 2 * target.multiprocessors
+    return length > _LONGEST and product(source.shape[axis] for axis in kept).high <= 2 * multiprocessors

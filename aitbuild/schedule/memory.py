@@ -5,52 +5,65 @@ from bisect import insort
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from aitbuild.ir.graph import LEAVES, Node
-from aitbuild.schedule.kernels import Schedule
-from aitbuild.schedule.specs import tensors_read, tensors_written
+from aitbuild.ir.graph import LEAVES, Carried, Node, Region
+from aitbuild.ir.loops import regions_around
+from aitbuild.schedule.tree import Schedule
 
 ALIGNMENT = 256
+
+Lifetime = tuple[int, int]  # the first and the last kernel during which a tensor holds its memory
 
 
 @dataclass(frozen=True)
 class Arena:
     offsets: dict[Node, int]
     size: int
-    lifetimes: dict[Node, tuple[int, int]]  # the first and the last kernel that use each
+    lifetimes: dict[Node, Lifetime]
 
 
 def largest_bytes(node: Node) -> int:
     return -(-node.size.high * node.dtype.size // ALIGNMENT) * ALIGNMENT
 
 
+def bytes_in_arena(node: Node) -> int:
+    """A loop-carried value has two buffers."""
+    return 2 * largest_bytes(node) if isinstance(node.op, Carried) else largest_bytes(node)
+
+
 def plan_arena(schedule: Schedule, states: Sequence[Node] = ()) -> Arena:
     """Offsets hold for every size, so a call computes none. A kernel's results never overlap its operands.
 
-    The states come first, one after another.
+    The states come first, one after another, so they have the same places in every function's arena.
     """
-    kernels = schedule.kernels
-    written = [[schedule.home(node) for node in tensors_written(kernel.spec)] for kernel in kernels]
-    first_use = {node: step for step, nodes in reversed(list(enumerate(written))) for node in nodes}
-    loop_ends = {kernel.loop: step for step, kernel in enumerate(kernels) if kernel.loop}
-    last_use: dict[Node, int] = {}
-    for step, kernel in enumerate(kernels):
-        for node in (*written[step], *map(schedule.home, tensors_read(kernel.spec))):
-            outlives_a_step = kernel.loop and kernels[first_use.get(node, step)].loop != kernel.loop
-            last_use[node] = loop_ends[kernel.loop] if kernel.loop and outlives_a_step else step
-
+    lifetimes = _lifetimes(schedule)
     *starts, size = 0, *itertools.accumulate(map(largest_bytes, states))
     offsets = dict(zip(states, starts, strict=True))
-    live = [(0, size, len(kernels))]  # start, end, last use
-    for step, nodes in enumerate(written):
-        live = [block for block in live if block[2] >= step]
-        fresh = (x for x in dict.fromkeys(nodes) if first_use[x] == step and not isinstance(x.op, LEAVES))
-        for node in sorted((x for x in fresh if x not in schedule.outputs), key=largest_bytes, reverse=True):
-            length = largest_bytes(node)
-            offsets[node] = start = _best_gap(live, length)
-            insort(live, (start, start + length, last_use[node]))
-            size = max(size, start + length)
-    whole_call = dict.fromkeys(states, (0, max(len(kernels) - 1, 0)))
-    return Arena(offsets, size, {x: whole_call.get(x) or (first_use[x], last_use[x]) for x in offsets})
+    live = [(0, size, len(schedule.kernels))]  # start, end, last use
+    for node in sorted(lifetimes, key=lambda node: (lifetimes[node][0], -bytes_in_arena(node))):
+        (first, last), length = lifetimes[node], bytes_in_arena(node)
+        live = [block for block in live if block[2] >= first]
+        offsets[node] = start = _best_gap(live, length)
+        insort(live, (start, start + length, last))
+        size = max(size, start + length)
+    return Arena(offsets, size, dict.fromkeys(states, (0, max(len(schedule.kernels) - 1, 0))) | lifetimes)
+
+
+def _lifetimes(schedule: Schedule) -> dict[Node, Lifetime]:
+    """A tensor that a loop uses lives through all of that loop, unless each step makes it anew."""
+    spans: dict[Region, Lifetime] = {}
+    for number, around in enumerate(schedule.nesting.values()):
+        spans |= {region: (spans.get(region, (number,))[0], number) for region in around}
+    lifetimes: dict[Node, Lifetime] = {}
+    for number, (kernel, around) in enumerate(schedule.nesting.items()):
+        for node in map(schedule.home, kernel.spec.written):
+            if not isinstance(node.op, LEAVES) and node not in schedule.outputs:
+                lifetimes.setdefault(node, (number, number))
+        for node in map(schedule.home, (*kernel.spec.written, *kernel.spec.read)):
+            if node in lifetimes:
+                made_anew = regions_around(node)[:-1] if isinstance(node.op, Carried) else regions_around(node)
+                start, end = next((spans[region] for region in around if region not in made_anew), (number, number))
+                lifetimes[node] = min(lifetimes[node][0], start), max(lifetimes[node][1], end)
+    return lifetimes
 
 
 def _best_gap(live: list[tuple[int, int, int]], length: int) -> int:

@@ -77,6 +77,7 @@ template <class Op>
 void finish_and_reduce_block(const void* shared, const Block& given, float* sums, int64_t stride) {
   const Op op = *static_cast<const Op*>(shared);
   const Block block = given;
+  static_assert(Op::kPieceRows == kPieceRows && Op::kPieceColumns == kPieceColumns, "the schedule has other pieces");
   float reduced[Op::kPartials * kMostColumns];
   for (int64_t row = block.row; row < block.row + block.rows; ++row, sums += stride) {
     op.finish(block.batch, row, block.column, block.column + block.columns, sums, reduced);

@@ -97,8 +97,8 @@ ait_status reset(Workspace& workspace) {
 ait_status run(Workspace& workspace, const Call& call, void*) {
   const Device& device = workspace.device;
   const Context context{&workspace.pool, workspace.pool.threads()};
-  void* const* outputs = call.buffers + device.program.info.input_count;
-  Frame frame{&context, call.dims, call.buffers, outputs, device.weights, workspace.arena, faults(workspace), 0};
+  void* const* outputs = call.buffers + device.program.functions[call.function].info.input_count;
+  Frame frame{&context, call.function, call.dims, call.buffers, outputs, device.weights, workspace.arena, faults(workspace), 0};
   frame.known_faults = device.program.faults.count;
   device.variant.launch(frame);
   workspace.has_changed_state = frame.has_changed_state;
@@ -112,6 +112,14 @@ int32_t* faults(Workspace& workspace) {
 }
 
 bool may_have_changed_state(const Workspace& workspace) { return workspace.has_changed_state; }
+
+char* state(Workspace& workspace) { return workspace.arena; }
+
+ait_status settle(Workspace&, void*) { return AIT_OK; }
+
+ait_status copy_state(Workspace& workspace, void* to, const void* from) {
+  return copy(0, to, from, workspace.device.program.info.state_bytes);
+}
 
 void* allocate(int, size_t bytes) { return memory::allocate(bytes); }
 

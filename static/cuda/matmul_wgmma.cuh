@@ -1,7 +1,8 @@
 // Half-precision matmul with wgmma. One producer thread fills a ring of shared-memory stages through TMA.
 //
-// With two teams (warpgroups), they take tiles in turn, so that one's epilogue overlaps the other's main loop.
-// With bands, several warpgroups share each tile's rows, which loads the least. Either way, blocks are persistent.
+// In a ping-pong kernel two warpgroups take tiles in turn, so that one's epilogue overlaps the other's main loop.
+// In a cooperative one, several warpgroups share each tile's rows, which loads the least.
+// Either way, blocks are persistent.
 // The blocks of a cluster sit on top of each other and share their loads of B.
 // With splits, they share one tile instead, each with a part of the depth, and then each finishes some of its rows.
 // Where B is a constant, its first stages are loaded while the previous kernel is still running.
@@ -18,24 +19,24 @@ namespace ait {
 template <class Op>
 class WgmmaBlock {
   using index = typename Op::index;
-  static constexpr int kStep = 64, kStages = Op::kStages, kCluster = Op::kCluster, kSplits = Op::kSplits;
-  static constexpr int kBandRows = Op::kTileRows / Op::kBands, kSlabs = kBandRows / 64;
+  static constexpr int kStep = 64, kStages = Op::kStages, kCluster = Op::kCluster, kSplitK = Op::kSplitK;
+  static constexpr int kWarpgroupRows = Op::kTileRows / Op::kCooperative, kSlabs = kWarpgroupRows / 64;
   static constexpr int kABytes = Op::kTileRows * 128, kBBytes = Op::kTileColumns * 128, kStageBytes = kABytes + kBBytes;
   // With splits, the sums of warp w go to block w % kFinishers, which has a slot for each such warp of each other block.
-  static constexpr int kFinishers = kSplits < 4 ? kSplits : 4, kSlotBytes = Op::kTileRows * Op::kTileColumns;
-  static constexpr int kInboxBytes = (kSplits - 1) * (4 / kFinishers) * kSlotBytes;
+  static constexpr int kFinishers = kSplitK < 4 ? kSplitK : 4, kSlotBytes = Op::kTileRows * Op::kTileColumns;
+  static constexpr int kInboxBytes = (kSplitK - 1) * (4 / kFinishers) * kSlotBytes;
   using Sums = float[kSlabs][Op::kTileColumns / 2];
 
  public:
   using ClusterTile = Tile<Op, Op::kTileRows * kCluster>;
-  static constexpr int kConsumers = Op::kTeams * Op::kBands;
+  static constexpr int kConsumers = Op::kPingpong * Op::kCooperative;
   static constexpr bool kIsPersistent = kConsumers > 1, kGathers = Op::kTaps > 0 && !Op::kHasWindows;
   static constexpr int kThreads = kConsumers * 128 + (kIsPersistent || kGathers ? 128 : 32);
   static constexpr int kSharedBytes = 1024 + kStages * (kStageBytes + 16) + 16 + kInboxBytes;
   static constexpr int kProducerRegisters = kGathers ? 56 : kConsumers > 2 ? 32 : 40;
   static constexpr int kConsumerRegisters = kConsumers > 2 ? (512 - kProducerRegisters) / 3 : (504 - kProducerRegisters) / 2;
-  static_assert(kSplits == 1 || (kCluster == 1 && !kIsPersistent));
-  static_assert(Op::kTeams == 1 || kConsumers == 2);
+  static_assert(kSplitK == 1 || (kCluster == 1 && !kIsPersistent));
+  static_assert(Op::kPingpong == 1 || kConsumers == 2);
 
   AIT_INLINE WgmmaBlock(const Op& op, const CUtensorMap& a_map, const CUtensorMap& b_map)
       : op_(op),
@@ -51,9 +52,9 @@ class WgmmaBlock {
     if (!kGathers) prefetch_description(a_map_);
     for (int stage = 0; stage < kStages; ++stage) {
       create_barrier(full(stage), kGathers ? 129 : 1);
-      create_barrier(empty(stage), 4 * Op::kBands * kCluster);
+      create_barrier(empty(stage), 4 * Op::kCooperative * kCluster);
     }
-    if (kSplits > 1) create_barrier(inbox_full(), 1), expect_bytes(inbox_full(), kInboxBytes);
+    if (kSplitK > 1) create_barrier(inbox_full(), 1), expect_bytes(inbox_full(), kInboxBytes);
     publish_barriers();
   }
 
@@ -94,11 +95,11 @@ class WgmmaBlock {
     }
   }
 
-  AIT_INLINE void consume(int team, int band, int warp) const {
+  AIT_INLINE void consume(int turn, int row_part, int warp) const {
     constexpr int kSpareRegisters = kConsumerRegisters - kSlabs * Op::kTileColumns / 2 - 48;
-    const int row = band * kBandRows + warp * 16, lane = threadIdx.x % 32;
+    const int row = row_part * kWarpgroupRows + warp * 16, lane = threadIdx.x % 32;
     wait_for_earlier_kernels();
-    for (int i = team; i < tiles_; i += Op::kTeams) {
+    for (int i = turn; i < tiles_; i += Op::kPingpong) {
       const ClusterTile tile = tile_at(i);
       Epilogue<Op, kSlabs, 64, Op::kTileColumns, kSpareRegisters> epilogue(op_, tile.batch, tile.row + row, tile.column);
       Sums sums = {};
@@ -106,20 +107,20 @@ class WgmmaBlock {
       Cursor cursor{int(first % kStages), int(first / kStages % 2)};
       int previous = 0;
 
-      if (Op::kTeams > 1 && i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + team) : "memory");  // for its turn
+      if (Op::kPingpong > 1 && i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + turn) : "memory");  // for its turn
       pin(sums);
       for (int step = 0; step < steps_; ++step, previous = cursor.stage, cursor.advance()) {
         wait_for_phase(full(cursor.stage), cursor.parity);
         if constexpr (kGathers) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // for wgmma to see A
-        multiply(sums, a_tile(cursor.stage), band);
+        multiply(sums, a_tile(cursor.stage), row_part);
         wait_for_products<1>();
         if (step > 0 && lane < kCluster) arrive<kCluster>(empty(previous), lane);
       }
-      if (Op::kTeams > 1 && i + 1 < tiles_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - team) : "memory");
+      if (Op::kPingpong > 1 && i + 1 < tiles_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - turn) : "memory");
       wait_for_products<0>();
       if (lane < kCluster) arrive<kCluster>(empty(previous), lane);
       pin(sums);
-      if constexpr (kSplits > 1) {
+      if constexpr (kSplitK > 1) {
         if (warp % kFinishers != split()) return send_sums(sums, warp);
         add_received_sums(sums, warp);
       }
@@ -136,8 +137,8 @@ class WgmmaBlock {
   };
 
   static AIT_INLINE int rank() { return blockIdx.x % kCluster; }
-  static AIT_INLINE int split() { return blockIdx.x % kSplits; }
-  AIT_INLINE int step_of_split(int number) const { return ceil_div(op_.depth(), kStep) * number / kSplits; }
+  static AIT_INLINE int split() { return blockIdx.x % kSplitK; }
+  AIT_INLINE int step_of_split(int number) const { return ceil_div(op_.depth(), kStep) * number / kSplitK; }
   AIT_INLINE uint32_t a_tile(int stage) const { return ring_ + stage * kStageBytes; }
   AIT_INLINE uint32_t full(int stage) const { return ring_ + kStages * kStageBytes + stage * 16; }
   AIT_INLINE uint32_t empty(int stage) const { return full(stage) + 8; }
@@ -145,7 +146,7 @@ class WgmmaBlock {
   AIT_INLINE int b_start(const ClusterTile& tile) const { return (op_.b(tile.batch) - op_.b_base()) / 8; }
 
   AIT_INLINE ClusterTile tile_at(int i) const {
-    ClusterTile tile = ClusterTile::at(op_, blockIdx.x / (kCluster * kSplits) + index(i) * (gridDim.x / kCluster));
+    ClusterTile tile = ClusterTile::at(op_, blockIdx.x / (kCluster * kSplitK) + index(i) * (gridDim.x / kCluster));
     tile.row += rank() * Op::kTileRows;
     return tile;
   }
@@ -173,14 +174,14 @@ class WgmmaBlock {
     constexpr int kQuads = Op::kTileColumns / 8;
     wait_for_phase(inbox_full(), 0);
 #pragma unroll
-    for (int sender = 0; sender < kSplits - 1; ++sender) {
+    for (int sender = 0; sender < kSplitK - 1; ++sender) {
 #pragma unroll
       for (int i = 0; i < kSlabs * kQuads; ++i) add_from_shared(&sums[i / kQuads][i % kQuads * 4], slot(warp, sender) + i * 512);
     }
   }
 
-  static AIT_INLINE void multiply(Sums& sums, uint32_t a_tile, int band) {
-    const uint64_t a = descriptor(a_tile + band * kBandRows * 128), b = descriptor(a_tile + kABytes);
+  static AIT_INLINE void multiply(Sums& sums, uint32_t a_tile, int row_part) {
+    const uint64_t a = descriptor(a_tile + row_part * kWarpgroupRows * 128), b = descriptor(a_tile + kABytes);
     begin_products();
 #pragma unroll
     for (int part = 0; part < kStep / 16; ++part) {
@@ -205,7 +206,7 @@ __global__ __launch_bounds__(WgmmaBlock<Op>::kThreads, 1) void matmul_wgmma_kern
   const int warp = warp_number();
   const auto leads = [&] { return warp == Block::kConsumers * 4 && is_elected(); };
   if (leads()) block.prepare();
-  wait_for_barriers<Op::kCluster * Op::kSplits>();
+  wait_for_barriers<Op::kCluster * Op::kSplitK>();
   let_next_kernel_start();
   if (warp >= Block::kConsumers * 4) {
     if constexpr (Block::kIsPersistent) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(Block::kProducerRegisters));
@@ -213,7 +214,7 @@ __global__ __launch_bounds__(WgmmaBlock<Op>::kThreads, 1) void matmul_wgmma_kern
     else if (leads()) block.produce([] { return true; });
   } else {
     if constexpr (Block::kIsPersistent) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Block::kConsumerRegisters));
-    block.consume(Op::kTeams > 1 ? warp / 4 : 0, Op::kBands > 1 ? warp / 4 : 0, warp % 4);
+    block.consume(Op::kPingpong > 1 ? warp / 4 : 0, Op::kCooperative > 1 ? warp / 4 : 0, warp % 4);
   }
 }
 
@@ -232,7 +233,7 @@ int matmul_wgmma(const Context& context, const Op& op) {
   else if constexpr (!Block::kGathers)
     is_described &= describe_matrices(context, &a, op.a_base(), op.a_elements(), op.rows(), op.a_stride(), op.depth(), Op::kTileRows);
   if (!is_described) return cudaErrorInvalidValue;
-  constexpr int kBlocks = Op::kCluster * Op::kSplits;
+  constexpr int kBlocks = Op::kCluster * Op::kSplitK;
   const Grid grid{clusters * kBlocks, Block::kThreads, Block::kSharedBytes, kBlocks};
   return launch(context, grid, matmul_wgmma_kernel<Op>, a, b, op);
 }

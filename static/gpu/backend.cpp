@@ -81,30 +81,30 @@ struct Workspace {
   const Device& device;
   char* const arena;
   const Program& program = device.program;
-  const int buffer_count = program.info.input_count + program.info.output_count;
   Owned<int32_t*, release_flags> faults = nullptr;
   Owned<Stream, AIT_GPU(StreamDestroy)> own_stream = nullptr;
   Owned<AIT_GPU(Event_t), AIT_GPU(EventDestroy)> last_call = nullptr;  // only where something will wait for it
-  std::vector<void*> buffers = std::vector<void*>(buffer_count);
-  std::vector<Allocator::Block> aligned_copies = std::vector<Allocator::Block>(buffer_count);
-  GraphCache::Key key = GraphCache::Key(program.info.dim_count + buffer_count);
+  std::vector<void*> buffers = std::vector<void*>(program.most_buffers());
+  // For each function's buffers in turn.
+  std::vector<Allocator::Block> aligned_copies = std::vector<Allocator::Block>(program.functions.count * buffers.size());
+  GraphCache::Key key = GraphCache::Key(1 + program.most_dims() + buffers.size());
   GraphCache graphs{key.size()};
 
-  ait_status enqueue(const int64_t* dims, Stream stream) {
+  ait_status enqueue(const Call& call, Stream stream) {
     Context context = device.context;
     context.stream = stream;
-    void* const* outputs = buffers.data() + program.info.input_count;
-    Frame frame{&context, dims, buffers.data(), outputs, device.weights.get(), arena, faults.get(), 0};
+    void* const* outputs = buffers.data() + program.functions[call.function].info.input_count;
+    Frame frame{&context, call.function, call.dims, buffers.data(), outputs, device.weights.get(), arena, faults.get(), 0};
     frame.shared_memory_bytes = device.shared_memory_bytes;
     device.variant.launch(frame);
     return check(frame.error, "launching a kernel");
   }
 
-  ait_status capture(const int64_t* dims, AIT_GPU(GraphExec_t)* result) {
+  ait_status capture(const Call& call, AIT_GPU(GraphExec_t)* result) {
     const std::lock_guard<std::mutex> alone(capture_mutex);
     const auto mode = AIT_GPU(StreamCaptureModeRelaxed);
     AIT_TRY(check(AIT_GPU(StreamBeginCapture)(own_stream.get(), mode), "capturing a graph"));
-    const ait_status enqueued = enqueue(dims, own_stream.get());
+    const ait_status enqueued = enqueue(call, own_stream.get());
     AIT_GPU(Graph_t) captured = nullptr;
     const AIT_GPU(Error_t) ended = AIT_GPU(StreamEndCapture)(own_stream.get(), &captured);
     const Owned<AIT_GPU(Graph_t), AIT_GPU(GraphDestroy)> graph(captured);
@@ -113,14 +113,18 @@ struct Workspace {
     return check(AIT_GPU(GraphInstantiateWithFlags)(result, captured, 0), "instantiating a graph");
   }
 
-  // A graph pays off only when it is replayed, so it is made when a call's dims and pointers come up again.
-  ait_status replay_or_enqueue(const int64_t* dims, Stream stream) {
-    if (!device.replays_graphs) return enqueue(dims, stream);
-    std::transform(buffers.begin(), buffers.end(), std::copy_n(dims, program.info.dim_count, key.begin()),
+  // A graph pays off only when it is replayed, so it is made when a function's dims and pointers come up again.
+  ait_status replay_or_enqueue(const Call& call, Stream stream) {
+    if (!device.replays_graphs) return enqueue(call, stream);
+    const ait_function_info& info = program.functions[call.function].info;
+    std::fill(key.begin(), key.end(), 0);
+    key[0] = call.function;
+    const auto after_dims = std::copy_n(call.dims, info.dim_count, key.begin() + 1);
+    std::transform(buffers.begin(), buffers.begin() + info.input_count + info.output_count, after_dims,
                    [](void* buffer) { return reinterpret_cast<intptr_t>(buffer); });
     GraphCache::Entry& entry = graphs.use(key);
-    if (entry.uses == 1) return enqueue(dims, stream);
-    if (!entry.graph) AIT_TRY(capture(dims, &entry.graph));
+    if (entry.uses == 1) return enqueue(call, stream);
+    if (!entry.graph) AIT_TRY(capture(call, &entry.graph));
     return check(AIT_GPU(GraphLaunch)(entry.graph, stream), "launching a graph");
   }
 };
@@ -229,23 +233,24 @@ ait_status run(Workspace& workspace, const Call& call, void* handle) {
   const OnDevice on(workspace.device.number);
   AIT_TRY(on.status());
   const auto stream = static_cast<Stream>(handle);
-  const Program& program = workspace.program;
-  for (int i = 0; i < workspace.buffer_count; ++i) {
+  const Function& function = workspace.program.functions[call.function];
+  const int buffer_count = function.info.input_count + function.info.output_count;
+  for (int i = 0; i < buffer_count; ++i) {
     workspace.buffers[i] = call.buffers[i];
     if (reinterpret_cast<uintptr_t>(call.buffers[i]) % kAlignment == 0 || !call.bytes[i]) continue;
-    Allocator::Block& copy = workspace.aligned_copies[i];
-    const Port& port = port_of(program, i);
+    Allocator::Block& copy = workspace.aligned_copies[call.function * workspace.buffers.size() + i];
+    const Port& port = port_of(function, i);
     if (!copy) AIT_TRY(workspace.device.allocator.allocate(largest_bytes(port), port.name, &copy));
     workspace.buffers[i] = copy.get();
-    if (i < program.info.input_count) AIT_TRY(copy_on(stream, copy.get(), call.buffers[i], call.bytes[i]));
+    if (i < function.info.input_count) AIT_TRY(copy_on(stream, copy.get(), call.buffers[i], call.bytes[i]));
   }
   auto capturing = AIT_GPU(StreamCaptureStatusNone);
   if (workspace.device.replays_graphs || workspace.last_call)
     AIT_TRY(check(AIT_GPU(StreamIsCapturing)(stream, &capturing), "querying the stream"));
   const bool is_captured = capturing != AIT_GPU(StreamCaptureStatusNone);
-  AIT_TRY(is_captured ? workspace.enqueue(call.dims, stream) : workspace.replay_or_enqueue(call.dims, stream));
-  for (int i = 0; i < workspace.buffer_count; ++i) {
-    if (port_of(program, i).is_written && workspace.buffers[i] != call.buffers[i])
+  AIT_TRY(is_captured ? workspace.enqueue(call, stream) : workspace.replay_or_enqueue(call, stream));
+  for (int i = 0; i < buffer_count; ++i) {
+    if (port_of(function, i).is_written && workspace.buffers[i] != call.buffers[i])
       AIT_TRY(copy_on(stream, call.buffers[i], workspace.buffers[i], call.bytes[i]));
   }
   if (is_captured || !workspace.last_call) return AIT_OK;
@@ -261,6 +266,27 @@ ait_status wait(Workspace& workspace, void* stream) {
 int32_t* faults(Workspace& workspace) { return workspace.faults.get(); }
 
 bool may_have_changed_state(const Workspace& workspace) { return workspace.program.info.state_bytes; }
+
+char* state(Workspace& workspace) { return workspace.arena; }
+
+ait_status settle(Workspace& workspace, void* handle) {
+  const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
+  auto capturing = AIT_GPU(StreamCaptureStatusNone);
+  AIT_TRY(check(AIT_GPU(StreamIsCapturing)(static_cast<Stream>(handle), &capturing), "querying the stream"));
+  if (capturing != AIT_GPU(StreamCaptureStatusNone))
+    return fail(AIT_BAD_OPTION, "a state cannot be copied, saved or restored while its stream is being captured");
+  if (workspace.last_call) AIT_TRY(check(AIT_GPU(EventSynchronize)(workspace.last_call.get()), "waiting for the last call"));
+  return wait(workspace, handle);
+}
+
+ait_status copy_state(Workspace& workspace, void* to, const void* from) {
+  if (!workspace.program.info.state_bytes) return AIT_OK;
+  const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
+  AIT_TRY(copy_on(workspace.own_stream.get(), to, from, workspace.program.info.state_bytes));
+  return check(AIT_GPU(StreamSynchronize)(workspace.own_stream.get()), "copying the state");
+}
 
 void* allocate(int device, size_t bytes) {
   const OnDevice on(device);

@@ -1,4 +1,4 @@
-// The graphs of a session's recent calls. A graph holds its call's dims and pointers.
+// The graphs of a session's recent calls. A graph holds its call's function, dims and pointers.
 #pragma once
 
 #include <stdint.h>

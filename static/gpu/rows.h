@@ -1,4 +1,4 @@
-// Several reductions over one row, such as a norm or a softmax. A team of threads has the row.
+// Several reductions over one row, such as a norm or a softmax. A group of threads has the row.
 #pragma once
 
 #include "gpu/device.h"
@@ -8,25 +8,25 @@
 namespace ait {
 
 template <class Op>
-constexpr int kRowBlockThreads = Op::kTeam > kWave ? Op::kTeam : 128;
+constexpr int kRowBlockThreads = Op::kRowThreads > kWave ? Op::kRowThreads : 128;
 
-// Where a row fits in the team's registers it is loaded once; a longer one is loaded again for each pass.
+// Where a row fits in the group's registers it is loaded once; a longer one is loaded again for each pass.
 template <class Op>
-class Team {
+class ThreadGroup {
   using index = typename Op::index;
-  static constexpr int kKept = Op::kKeptChunks, kInWave = Op::kTeam < kWave ? Op::kTeam : kWave;
+  static constexpr int kKept = Op::kKeptChunks, kInWave = Op::kRowThreads < kWave ? Op::kRowThreads : kWave;
 
  public:
   // Constants, which come from further away, are on their way while the last kernel still runs.
-  AIT_INLINE Team(const Op& op, index row) : op_(op), row_(row), chunks_(op.columns() / Op::kWidth) {
+  AIT_INLINE ThreadGroup(const Op& op, index row) : op_(op), row_(row), chunks_(op.columns() / Op::kWidth) {
 #pragma unroll
     for (int i = 0; i < kKept; ++i) {
-      if (member() + i * Op::kTeam < chunks_) op.load_constants(0, row, member() + i * Op::kTeam, kept_[i]);
+      if (member() + i * Op::kRowThreads < chunks_) op.load_constants(0, row, member() + i * Op::kRowThreads, kept_[i]);
     }
     wait_for_earlier_kernels();
 #pragma unroll
     for (int i = 0; i < kKept; ++i) {
-      if (member() + i * Op::kTeam < chunks_) op.load_variables(0, row, member() + i * Op::kTeam, kept_[i]);
+      if (member() + i * Op::kRowThreads < chunks_) op.load_variables(0, row, member() + i * Op::kRowThreads, kept_[i]);
     }
   }
 
@@ -37,10 +37,10 @@ class Team {
     if constexpr (kKept > 0) {
 #pragma unroll
       for (int i = 0; i < kKept; ++i) {
-        if (member() + i * Op::kTeam < chunks_) function(member() + i * Op::kTeam, kept_[i]);
+        if (member() + i * Op::kRowThreads < chunks_) function(member() + i * Op::kRowThreads, kept_[i]);
       }
     } else {
-      for (index chunk = member(); chunk < chunks_; chunk += Op::kTeam) {
+      for (index chunk = member(); chunk < chunks_; chunk += Op::kRowThreads) {
         typename Op::Packs in;
         op_.load(0, row_, chunk, in);
         function(chunk, in);
@@ -60,19 +60,19 @@ class Team {
 #pragma unroll
     for (int distance = kInWave / 2; distance; distance /= 2)
       result = Kind::combine(result, shuffle_xor<kInWave>(result, distance));
-    if constexpr (Op::kTeam > kWave) {
-      __shared__ T partials[Op::kTeam / kWave];  // each reduction has its own, since `Element` differs
+    if constexpr (Op::kRowThreads > kWave) {
+      __shared__ T partials[Op::kRowThreads / kWave];  // each reduction has its own, since `Element` differs
       if (threadIdx.x % kWave == 0) partials[threadIdx.x / kWave] = result;
       __syncthreads();
       result = partials[0];
 #pragma unroll
-      for (int wave = 1; wave < Op::kTeam / kWave; ++wave) result = Kind::combine(result, partials[wave]);
+      for (int wave = 1; wave < Op::kRowThreads / kWave; ++wave) result = Kind::combine(result, partials[wave]);
     }
     return result;
   }
 
  private:
-  static AIT_INLINE index member() { return threadIdx.x % Op::kTeam; }
+  static AIT_INLINE index member() { return threadIdx.x % Op::kRowThreads; }
 
   const Op& op_;
   const index row_, chunks_;
@@ -83,15 +83,15 @@ template <class Op>
 __global__ __launch_bounds__(kRowBlockThreads<Op>) void rows_kernel(const Op op) {
   using index = typename Op::index;
   let_next_kernel_start();
-  const index row = index(blockIdx.x) * (kRowBlockThreads<Op> / Op::kTeam) + threadIdx.x / Op::kTeam;
+  const index row = index(blockIdx.x) * (kRowBlockThreads<Op> / Op::kRowThreads) + threadIdx.x / Op::kRowThreads;
   if (row >= op.rows()) return wait_for_earlier_kernels();
-  Team<Op> team(op, row);
-  op.run(row, team);
+  ThreadGroup<Op> group(op, row);
+  op.run(row, group);
 }
 
 template <class Op>
 int rows(const Context& context, const Op& op) {
-  const int64_t blocks = ceil_div<int64_t>(op.rows(), kRowBlockThreads<Op> / Op::kTeam);
+  const int64_t blocks = ceil_div<int64_t>(op.rows(), kRowBlockThreads<Op> / Op::kRowThreads);
   return launch(context, {blocks, kRowBlockThreads<Op>}, rows_kernel<Op>, op);
 }
 

@@ -1,4 +1,4 @@
-// Running reductions. A team of threads takes a row, one stretch after another.
+// Running reductions. A group of threads takes a row, one stretch after another.
 #pragma once
 
 #include "gpu/device.h"
@@ -14,17 +14,17 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
   using Value = typename Op::Value;
   using Kind = typename Op::Kind;
   let_next_kernel_start();
-  const index row = index(blockIdx.x) * (kScanThreads / Op::kTeam) + threadIdx.x / Op::kTeam;
+  const index row = index(blockIdx.x) * (kScanThreads / Op::kRowThreads) + threadIdx.x / Op::kRowThreads;
   const int lane = threadIdx.x % kWave;
   wait_for_earlier_kernels();
   if (row >= op.rows()) return;
   const Value start = Kind::template start<Value>();
   Total<Value> before = start;  // the stretches so far
-  for (index first = 0; first < op.columns(); first += Op::kTeam) {
-    const index column = first + threadIdx.x % Op::kTeam;
+  for (index first = 0; first < op.columns(); first += Op::kRowThreads) {
+    const index column = first + threadIdx.x % Op::kRowThreads;
     Value own = column < op.columns() ? op.value(row, column) : start, whole = own;
     Total<Value> earlier = before;
-    if constexpr (Op::kTeam >= kWave) {
+    if constexpr (Op::kRowThreads >= kWave) {
 #pragma unroll
       for (int distance = 1; distance < kWave; distance *= 2) {
         const Value other = shuffle(own, (lane - distance) & (kWave - 1));
@@ -32,12 +32,12 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
       }
       whole = shuffle(own, kWave - 1);
     }
-    if constexpr (Op::kTeam > kWave) {
-      __shared__ Value waves[Op::kTeam / kWave];
+    if constexpr (Op::kRowThreads > kWave) {
+      __shared__ Value waves[Op::kRowThreads / kWave];
       __syncthreads();
       if (lane == 0) waves[threadIdx.x / kWave] = whole;
       __syncthreads();
-      for (int wave = 0; wave < Op::kTeam / kWave; ++wave) {
+      for (int wave = 0; wave < Op::kRowThreads / kWave; ++wave) {
         if (wave == threadIdx.x / kWave) earlier = before;
         before = Kind::combine(before, Total<Value>(waves[wave]));
       }
@@ -50,7 +50,8 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
 
 template <class Op>
 int scan(const Context& context, const Op& op) {
-  return launch(context, {ceil_div<int64_t>(op.rows(), kScanThreads / Op::kTeam), kScanThreads}, scan_kernel<Op>, op);
+  const int64_t blocks = ceil_div<int64_t>(op.rows(), kScanThreads / Op::kRowThreads);
+  return launch(context, {blocks, kScanThreads}, scan_kernel<Op>, op);
 }
 
 }  // namespace ait

@@ -97,6 +97,8 @@ class Partials {
 
  public:
   AIT_INLINE explicit Partials(const Op& op) : op_(op) {
+    if constexpr (Op::kPartials > 0)
+      static_assert(Op::kPieceRows == kPieceRows && Op::kPieceColumns == 32, "the schedule has other pieces");
     op.for_each_partial([&](int number, auto kind, bool, float*) {
 #pragma unroll
       for (int i = 0; i < kLines * kColumns; ++i)

@@ -91,7 +91,7 @@ class Probe {
     alarm(take<int64_t>(body));
     const std::shared_ptr<void> disarm(nullptr, [](void*) { alarm(0); });
     if (word == "device") return device();
-    if (word == "prepare") return prepare(runner::read_tensors(std::string(body)));
+    if (word == "prepare") return prepare(body);
     if (word == "time") return time(body);
     if (word == "expect") return expect(body);
     if (word == "check") return check(body);
@@ -106,8 +106,10 @@ class Probe {
     return name + (threads ? ", " + std::to_string(threads) + (threads > 1 ? " threads" : " thread") : "");
   }
 
-  std::string prepare(const runner::Tensors& inputs) {
-    call_ = runner::prepare(model_, inputs);
+  // The body has a function's number, and then its inputs.
+  std::string prepare(std::string_view body) {
+    const int32_t function = take<int64_t>(body);
+    call_ = runner::prepare(model_, function, runner::read_tensors(std::string(body)));
     play({}, 1);
     // A script may move a launch to weights that no call has touched yet.
     for (int64_t i = 0; ait::backend::kIsHost && i < model_.info().weight_bytes; i += 4096)
@@ -178,7 +180,7 @@ class Probe {
   }
 
   void start(int64_t runs) {
-    for (int64_t i = 0; i < runs; ++i) session_->run(call_.inputs, call_.outputs);
+    for (int64_t i = 0; i < runs; ++i) session_->call(call_.function, call_.inputs, call_.outputs);
   }
 
   void wait() {
@@ -190,7 +192,7 @@ class Probe {
   aitbuild::Model model_;
   ait_session_options options_ = {};
   std::shared_ptr<void> workspace_;
-  runner::Call call_;
+  runner::Call call_ = {};
   std::optional<aitbuild::Session> session_;
   Line checked_ = {};
   std::vector<Buffer> buffers_;

@@ -72,8 +72,16 @@ inline Difference difference_of(const Tensor& result, const Expected& expected) 
   return {double(fmaxl(gaps > 0 ? sqrtl(gaps / sizes) : 0, (worst - kTail * usual) / kOneElement)), has_content};
 }
 
-// Empty if there is no such case.
-inline Tensors recorded_inputs(const ait_model_info& info, const Tensors& recorded, int number) {
+// The number of the function that a case calls, or -1 if there is no such case.
+inline int32_t recorded_function(const Tensors& recorded, int number) {
+  const auto found = recorded.find(std::to_string(number) + "/function");
+  if (found == recorded.end()) return recorded.count(std::to_string(number) + "/output/0") ? 0 : -1;
+  if (count_of(found->second) != 1 || !(number_at(found->second, 0) >= 0 && number_at(found->second, 0) <= INT32_MAX))
+    throw damaged_results();
+  return number_at(found->second, 0);
+}
+
+inline Tensors recorded_inputs(const ait_function_info& info, const Tensors& recorded, int number) {
   Tensors inputs;
   for (int i = 0; i < info.input_count; ++i) {
     const std::string key = std::to_string(number) + "/input/" + std::to_string(i);
@@ -84,12 +92,22 @@ inline Tensors recorded_inputs(const ait_model_info& info, const Tensors& record
   return inputs;
 }
 
+// Empty if no case calls that function.
+inline Tensors first_recorded_inputs(const aitbuild::Model& model, int32_t function, const Tensors& recorded) {
+  for (int number = 0; recorded_function(recorded, number) >= 0; ++number) {
+    if (recorded_function(recorded, number) == function) return recorded_inputs(model.function_info(function), recorded, number);
+  }
+  return {};
+}
+
 // Prints a line for each result.
 inline bool check(Service& service, const Tensors& recorded, double tolerance) {
-  const ait_model_info& info = service.info();
   bool passed = true;
   int number = 0;
-  for (; recorded.count(std::to_string(number) + "/output/0"); ++number) {
+  for (; recorded_function(recorded, number) >= 0; ++number) {
+    const int32_t function = recorded_function(recorded, number);
+    const ait_function_info& info = service.model().function_info(function);
+    const std::string prefix = service.model().info().function_count > 1 ? info.name + std::string(".") : "";
     const auto find = [&](const std::string& key) {
       const auto found = recorded.find(std::to_string(number) + "/" + key);
       return found == recorded.end() ? nullptr : &found->second;
@@ -98,7 +116,7 @@ inline bool check(Service& service, const Tensors& recorded, double tolerance) {
     if (!find("continues")) service.reset();
     Tensors results;
     try {
-      results = service.run(inputs);
+      results = service.run(function, inputs);
     } catch (const aitbuild::Error& error) {
       if (!find("large") || (error.status != AIT_OVERFLOW && error.status != AIT_STATE_SPOILED)) throw;
       printf("case %d: nothing compared (%s)\n", number, error.what());
@@ -114,7 +132,7 @@ inline bool check(Service& service, const Tensors& recorded, double tolerance) {
       const Difference found = is_sampled ? difference_of(sample_of(result), expected) : difference_of(result, expected);
       const double limit = is_float(result.form.dtype) ? tolerance : 0;
       const char* verdict = !(found.error <= limit) ? "MISMATCH" : found.has_content ? "ok" : "nothing compared";
-      printf("case %d, %s [%s]: relative error %.1e, tolerance %.1e: %s\n", number, name.c_str(),
+      printf("case %d, %s [%s]: relative error %.1e, tolerance %.1e: %s\n", number, (prefix + name).c_str(),
              shape_text(result.form, ", ").c_str(), found.error, limit, verdict);
       passed &= found.error <= limit;
     };

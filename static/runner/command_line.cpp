@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <chrono>
@@ -21,6 +22,7 @@ constexpr char kUsage[] = R"(usage: %s-run COMMAND [OPTION VALUE]...
   serve                  answer requests on standard input and output
 
   --device N   --threads N   --weights FILE   --calls N (bench)   --tolerance X (check)
+  --function NAME (run, bench)   --state FILE (run, bench: start from it)   --save-state FILE (run)
 )";
 
 struct UsageError : std::runtime_error {
@@ -31,7 +33,8 @@ struct CommandLine {
   std::string command;
   std::vector<std::string> files;
   std::map<std::string, const char*> options = {
-      {"--device", "0"}, {"--threads", "0"}, {"--weights", nullptr}, {"--calls", "100"}, {"--tolerance", nullptr}};
+      {"--device", "0"}, {"--threads", "0"}, {"--weights", nullptr}, {"--calls", "100"}, {"--tolerance", nullptr},
+      {"--function", nullptr}, {"--state", nullptr}, {"--save-state", nullptr}};
 
   CommandLine(int count, char** words) : command(count > 1 ? words[1] : "") {
     for (int i = 2; i < count; ++i) {
@@ -46,6 +49,10 @@ struct CommandLine {
     if (found == file_counts.end()) throw UsageError("name one of the commands");
     if (files.size() < found->second.first || files.size() > found->second.second)
       throw UsageError("that is the wrong number of files for " + command);
+    for (const std::string option : {"--function", "--state", "--save-state"}) {
+      const bool is_taken = command == "run" || (command == "bench" && option != "--save-state");
+      if (options[option] && !is_taken) throw UsageError(command + " takes no " + option);
+    }
   }
 
   double number(const char* option, double least, bool is_whole = true) const {
@@ -82,26 +89,60 @@ void write_file(const std::string& path, const std::string& bytes) {
   if (!file || fwrite(bytes.data(), 1, bytes.size(), file.get()) < bytes.size() || fflush(file.get())) throw file_error(path);
 }
 
+// A failure leaves the old file whole. Only a plain file is replaced; a pipe, a device or a link is written to.
+void replace_file(const std::string& path, const std::string& bytes) {
+  struct stat facts;
+  if (lstat(path.c_str(), &facts) || !S_ISREG(facts.st_mode)) return write_file(path, bytes);
+  const std::string temporary = path + "." + std::to_string(getpid()) + ".tmp";
+  try {
+    write_file(temporary, bytes);
+    if (chmod(temporary.c_str(), facts.st_mode) || rename(temporary.c_str(), path.c_str())) throw file_error(path);
+  } catch (const std::runtime_error&) {
+    unlink(temporary.c_str());
+    throw;
+  }
+}
+
+void require_different_files(const char* option, const char* path, const std::string& other) {
+  struct stat first, second;
+  if (!path || stat(path, &first) || stat(other.c_str(), &second) || !S_ISREG(first.st_mode)) return;
+  if (first.st_dev == second.st_dev && first.st_ino == second.st_ino)
+    throw std::runtime_error(std::string(option) + " " + path + " needs a file of its own, but it is also " + other);
+}
+
 std::string in_share_folder(const ait_model_info& info, const char* name) {
   char path[PATH_MAX];
   const std::string own(path, std::max<ssize_t>(readlink("/proc/self/exe", path, sizeof path), 0));
   return own.substr(0, own.rfind('/') + 1) + "../share/" + info.name + "/" + name;
 }
 
-void bench(Service& service, const Tensors& inputs, int calls) {
+// Each call starts from `state`, or from the first state if that is empty.
+void bench(Service& service, int32_t function, const Tensors& inputs, const std::string& state, int calls) {
   constexpr int kWarmUp = 3;
-  const Call call = service.prepare(inputs);
+  const Call call = prepare(service.model(), function, inputs);
   std::vector<double> times;
   for (int i = -kWarmUp; i < calls; ++i) {
-    service.reset();
+    state.empty() ? service.reset() : service.restore(state);
     const auto start = std::chrono::steady_clock::now();
     service.run_and_wait(call);
     if (i >= 0) times.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
   }
   std::sort(times.begin(), times.end());
   for (const auto& [name, tensor] : inputs) printf("%s [%s]\n", name.c_str(), shape_text(tensor.form, ", ").c_str());
-  printf("%d calls on %s, in ms: least %.4f, median %.4f, 90%% %.4f, 99%% %.4f\n", calls, service.target(), times[0],
+  printf("%d calls on %s, in ms: least %.4f, median %.4f, 90%% %.4f, 99%% %.4f\n", calls, service.model().target(), times[0],
          times[calls / 2], times[calls * 9LL / 10], times[calls * 99LL / 100]);
+}
+
+uint64_t longest_request(const ait_model_info& info) {
+  constexpr uint64_t kHeaderBytes = 1 << 24;
+  uint64_t longest = info.saved_state_bytes;
+  for (int number = 0; number < info.function_count; ++number) {
+    const ait_function_info& function = *info.functions[number];
+    uint64_t bytes = 0;
+    for (int i = 0; i < function.input_count; ++i) bytes += ait::largest_bytes(function.inputs[i]);
+    longest = std::max(longest, bytes);
+  }
+  return kHeaderBytes + longest;
 }
 
 bool perform(const ait_api* api, const CommandLine& line) {
@@ -111,11 +152,9 @@ bool perform(const ait_api* api, const CommandLine& line) {
   model.device = line.number("--device", 0), model.weights_path = line.options.at("--weights");
   session.threads = line.number("--threads", 0);
   Service service(api, model, session);
-  const ait_model_info& info = service.info();
+  const ait_model_info& info = service.model().info();
   if (line.command == "serve") {
-    uint64_t most_bytes = 1 << 24;  // for the header
-    for (int i = 0; i < info.input_count; ++i) most_bytes += ait::largest_bytes(info.inputs[i]);
-    serve_model(stdin, stdout, most_bytes, service);
+    serve_model(stdin, stdout, longest_request(info), service);
     return true;
   }
   const bool is_given = !line.files.empty();
@@ -125,8 +164,22 @@ bool perform(const ait_api* api, const CommandLine& line) {
     const Json metadata = read_file(in_share_folder(info, "meta.json"), JsonReader::read);
     return check(service, tensors, strtod(metadata.member("tolerance", Json::kWord).text.c_str(), nullptr));
   }
-  if (line.command == "run") write_file(line.files[1], write_tensors(service.run(tensors)));
-  else bench(service, is_given ? tensors : recorded_inputs(info, tensors, 0), line.number("--calls", 1));
+  const char *name = line.options.at("--function"), *from = line.options.at("--state"), *to = line.options.at("--save-state");
+  const int32_t function = name ? service.model().function(name) : 0;
+  const std::string state = from ? read_file(from, [&](const std::string& saved) { return service.restore(saved), saved; }) : "";
+  if (line.command == "bench") {
+    const Tensors inputs = is_given ? tensors : first_recorded_inputs(service.model(), function, tensors);
+    bench(service, function, inputs, state, line.number("--calls", 1));
+    return true;
+  }
+  const auto require_own_files = [&] {
+    require_different_files("--state", from, line.files[1]);
+    for (const std::string& file : line.files) require_different_files("--save-state", to, file);
+  };
+  require_own_files();
+  write_file(line.files[1], write_tensors(service.run(function, tensors)));
+  require_own_files();  // again, since the results' file may be new
+  if (to) replace_file(to, service.save());
   return true;
 }
 

@@ -54,7 +54,14 @@ void serve_model(FILE* from, FILE* to, uint64_t most_bytes, Service& service) {
   serve(from, to, most_bytes, [&](const Message& request) -> std::string {
     if (request.word == "describe") return service.metadata();
     if (request.word == "reset") return service.reset(), "";
-    if (request.word == "run") return write_tensors(service.run(read_tensors(request.body)));
+    if (request.word == "save") return service.save();
+    if (request.word == "restore") return service.restore(request.body), "";
+    if (request.word == "run") return write_tensors(service.run(0, read_tensors(request.body)));
+    if (request.word == "call") {
+      const std::string_view body = request.body;
+      if (body.size() < 8 || read_length(body) > INT32_MAX) throw std::runtime_error("a call begins with a function's number");
+      return write_tensors(service.run(read_length(body), read_tensors(body.substr(8))));
+    }
     throw std::runtime_error("there is no such request");
   });
 }

@@ -31,7 +31,8 @@ enum {
   AIT_UNSUPPORTED_SIZE = 19, /* each dim is in range, but the model takes another path at these sizes */
   AIT_OVERFLOW = 20,         /* a value is too large for the float16 that the library stores it in */
   AIT_CHECK_FAILED = 21,     /* the model's own assertion, or an integer division by zero */
-  AIT_STATE_SPOILED = 22     /* an earlier call failed after changing the state; reset the session */
+  AIT_STATE_SPOILED = 22,    /* an earlier call failed after changing the state; reset the session */
+  AIT_BAD_STATE = 24         /* a saved state is damaged, or a state is another model's */
 };
 
 enum {
@@ -98,6 +99,16 @@ typedef struct ait_tensor_info {
 } ait_tensor_info;
 
 /* Fields are only ever added, at the end. */
+typedef struct ait_function_info {
+  size_t struct_size;
+  const char* name;
+  int32_t dim_count, input_count, output_count;
+  const ait_dim_info* dims; /* those that its inputs have */
+  const ait_tensor_info* inputs;
+  const ait_tensor_info* outputs;
+} ait_function_info;
+
+/* Fields are only ever added, at the end. The dims, inputs and outputs are the first function's. */
 typedef struct ait_model_info {
   size_t struct_size;
   int32_t abi_version;
@@ -110,6 +121,9 @@ typedef struct ait_model_info {
   const ait_tensor_info* outputs;
   int64_t weight_bytes;
   int64_t state_bytes; /* of each session; a part of its workspace */
+  int32_t function_count;
+  const ait_function_info* const* functions;
+  int64_t saved_state_bytes;
 } ait_model_info;
 
 /* A library's functions without its name in them, for code that serves any model. They are only ever added. */
@@ -133,6 +147,12 @@ typedef struct ait_api {
   ait_status (*memory_allocate)(const ait_model*, size_t, void**);
   void (*memory_free)(const ait_model*, void*);
   ait_status (*memory_copy)(const ait_model*, void*, const void*, size_t);
+  /* As output_shapes and run, with the function's number. */
+  ait_status (*function_output_shapes)(const ait_model*, int32_t, const ait_tensor*, int32_t, ait_tensor*, int32_t);
+  ait_status (*function_run)(ait_session*, int32_t, const ait_tensor*, int32_t, const ait_tensor*, int32_t, void*);
+  ait_status (*session_copy)(ait_session*, ait_session*, void*);
+  ait_status (*session_save)(ait_session*, void*, size_t, void*);
+  ait_status (*session_restore)(ait_session*, const void*, size_t, void*);
 } ait_api;
 
 #endif /* AIT_ABI_VERSION */

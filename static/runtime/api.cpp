@@ -10,6 +10,7 @@
 
 #include "runtime/allocator.h"
 #include "runtime/arguments.h"
+#include "runtime/saved_state.h"
 #include "runtime/weights.h"
 
 namespace ait {
@@ -17,7 +18,7 @@ namespace {
 
 thread_local char message[2048];
 
-constexpr Fault kForked{AIT_STATE_SPOILED, "the process was forked"};
+constexpr Fault kForked{AIT_STATE_SPOILED, "the process was forked", true};
 
 // Sets a flag for as long as it lives.
 class Busy {
@@ -86,9 +87,9 @@ struct ait_model {
 struct ait_session {
   const std::unique_ptr<ait_model, void (*)(ait_model*)> model;
   const ait::Program& program = model->program;
-  const int buffer_count = program.info.input_count + program.info.output_count;
-  std::unique_ptr<int64_t[]> dims = ait::make_array<int64_t>(program.info.dim_count);
-  std::unique_ptr<ait_tensor[]> expected = ait::make_array<ait_tensor>(program.info.output_count);
+  const int buffer_count = program.most_buffers();
+  std::unique_ptr<int64_t[]> dims = ait::make_array<int64_t>(program.most_dims());
+  std::unique_ptr<ait_tensor[]> expected = ait::make_array<ait_tensor>(buffer_count);
   std::unique_ptr<void*[]> buffers = ait::make_array<void*>(buffer_count);
   std::unique_ptr<int64_t[]> bytes = ait::make_array<int64_t>(buffer_count);
   ait::Allocator::Block memory = {};
@@ -112,21 +113,22 @@ struct ait_session {
   }
 
   // The earliest fault that a kernel has flagged. On a GPU, kernels may still be running.
-  const ait::Fault* flagged() const {
+  const ait::Fault* flagged(bool must_spoil_state) const {
     const volatile int32_t* flags = ait::backend::faults(*workspace);
     for (int i = 0; i < program.faults.count; ++i) {
-      if (flags[i] && program.faults[i].status != AIT_OK) return &program.faults[i];
+      const ait::Fault& fault = program.faults[i];
+      if (flags[i] && fault.status != AIT_OK && (fault.spoils_state || !must_spoil_state)) return &fault;
     }
     return nullptr;
   }
 
   // Only when no kernel is running.
   void collect_faults() {
-    const ait::Fault* fault = flagged();
+    const ait::Fault* fault = flagged(false);
     if (!fault) return;
+    if (!spoiler && ait::backend::may_have_changed_state(*workspace)) spoiler = flagged(true);
     memset(ait::backend::faults(*workspace), 0, program.faults.count * sizeof(int32_t));
     if (!unreported) unreported = fault;
-    if (!spoiler && ait::backend::may_have_changed_state(*workspace)) spoiler = fault;
   }
 
   ait_status take_faults() {
@@ -135,8 +137,23 @@ struct ait_session {
     return fault ? ait::fail(fault->status, "%s", fault->message) : check_state();
   }
 
+  // Afterwards no kernel is running, and it is known whether the state is spoiled.
+  ait_status settle(void* stream) {
+    AIT_TRY(prepare());
+    AIT_TRY(ait::backend::settle(*workspace, stream));
+    collect_faults();  // which the next check still reports
+    return AIT_OK;
+  }
+
+  ait_status replace_state(const void* bytes) {
+    const ait::Busy busy(is_busy);
+    AIT_TRY(ait::backend::copy_state(*workspace, ait::backend::state(*workspace), bytes));
+    spoiler = nullptr;
+    return AIT_OK;
+  }
+
   ait_status check_state() const {
-    const ait::Fault* cause = spoiler || !program.info.state_bytes ? spoiler : flagged();
+    const ait::Fault* cause = spoiler || !program.info.state_bytes ? spoiler : flagged(true);
     if (!cause) return AIT_OK;
     return ait::fail(AIT_STATE_SPOILED, "reset the session: its state is spoiled by an earlier call, in which %s", cause->message);
   }
@@ -245,32 +262,78 @@ ait_status session_reset(Session* session) {
   return AIT_OK;
 }
 
-ait_status output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,
-                         int32_t output_count) {
-  AIT_TRY(require(model, "model"));
-  AIT_TRY(check_count("outputs", outputs, output_count, model->program.info.output_count));
-  const auto dims = make_array<int64_t>(model->program.info.dim_count);
-  return dims ? infer(model->program, {inputs, input_count}, dims.get(), outputs) : out_of_memory();
+ait_status session_copy(Session* destination, Session* source, void* stream) {
+  AIT_TRY(require(destination, "destination"));
+  AIT_TRY(require(source, "source"));
+  if (&destination->program != &source->program) return fail(AIT_BAD_STATE, "the sessions belong to two libraries");
+  AIT_TRY(source->settle(stream));
+  AIT_TRY(source->check_state());
+  if (destination == source) return AIT_OK;
+  AIT_TRY(destination->settle(stream));
+  return destination->replace_state(backend::state(*source->workspace));
 }
 
-ait_status run(Session* session, const ait_tensor* inputs, int32_t input_count, const ait_tensor* outputs,
-               int32_t output_count, void* stream) {
+ait_status session_save(Session* session, void* data, size_t bytes, void* stream) {
+  AIT_TRY(require(session, "session"));
+  AIT_TRY(require(data, "data"));
+  const size_t needed = session->program.info.saved_state_bytes;
+  if (bytes < needed) return fail(AIT_BAD_OPTION, "there are %zu bytes for the state, and %zu are needed", bytes, needed);
+  AIT_TRY(session->settle(stream));
+  AIT_TRY(session->check_state());
+  char* const saved = static_cast<char*>(data);
+  AIT_TRY(backend::copy_state(*session->workspace, saved + sizeof(SavedStateHeader), backend::state(*session->workspace)));
+  saved_state::write_header(session->program, saved);
+  return AIT_OK;
+}
+
+ait_status session_restore(Session* session, const void* data, size_t bytes, void* stream) {
+  AIT_TRY(require(session, "session"));
+  AIT_TRY(require(data, "data"));
+  const char* const saved = static_cast<const char*>(data);
+  AIT_TRY(saved_state::check(session->program, saved, bytes));
+  AIT_TRY(session->settle(stream));
+  return session->replace_state(saved + sizeof(SavedStateHeader));
+}
+
+ait_status output_shapes(const Model* model, int32_t number, const ait_tensor* inputs, int32_t input_count,
+                         ait_tensor* outputs, int32_t output_count) {
+  AIT_TRY(require(model, "model"));
+  const Function* function = nullptr;
+  AIT_TRY(find_function(model->program, number, &function));
+  AIT_TRY(check_count(*function, "outputs", outputs, output_count, function->info.output_count));
+  const auto dims = make_array<int64_t>(function->info.dim_count);
+  return dims ? infer(*function, {inputs, input_count}, dims.get(), outputs) : out_of_memory();
+}
+
+ait_status run(Session* session, int32_t number, const ait_tensor* inputs, int32_t input_count,
+               const ait_tensor* outputs, int32_t output_count, void* stream) {
   AIT_TRY(require(session, "session"));
   AIT_TRY(session->prepare());
-  const Program& program = session->program;
-  AIT_TRY(infer(program, {inputs, input_count}, session->dims.get(), session->expected.get()));
-  AIT_TRY(check_outputs(program, {outputs, output_count}, session->expected.get()));
-  for (int i = 0; i < session->buffer_count; ++i) {
+  const Function* function = nullptr;
+  AIT_TRY(find_function(session->program, number, &function));
+  AIT_TRY(infer(*function, {inputs, input_count}, session->dims.get(), session->expected.get()));
+  AIT_TRY(check_outputs(*function, {outputs, output_count}, session->expected.get()));
+  for (int i = 0; i < input_count + output_count; ++i) {
     const ait_tensor& tensor = i < input_count ? inputs[i] : outputs[i - input_count];
     session->buffers[i] = tensor.data;
     session->bytes[i] = byte_count(tensor);
   }
-  const backend::Call call{session->dims.get(), session->buffers.get(), session->bytes.get()};
-  AIT_TRY(check_buffers(program, call.buffers, call.bytes));
+  const backend::Call call{number, session->dims.get(), session->buffers.get(), session->bytes.get()};
+  AIT_TRY(check_buffers(*function, call.buffers, call.bytes));
   AIT_TRY(session->check_state());
   const Busy busy(session->is_busy);
   AIT_TRY(backend::run(*session->workspace, call, stream));
   return backend::kIsHost ? session->take_faults() : AIT_OK;
+}
+
+ait_status first_output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,
+                               int32_t output_count) {
+  return output_shapes(model, 0, inputs, input_count, outputs, output_count);
+}
+
+ait_status run_first(Session* session, const ait_tensor* inputs, int32_t input_count, const ait_tensor* outputs,
+                     int32_t output_count, void* stream) {
+  return run(session, 0, inputs, input_count, outputs, output_count, stream);
 }
 
 ait_status memory_allocate(const Model* model, size_t bytes, void** data) {

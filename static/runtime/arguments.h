@@ -1,7 +1,8 @@
-// Checks a call's tensors against the model's signature. Every message names the tensor.
+// Checks a call's tensors against a function's signature. Every message names the tensor.
 #pragma once
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "runtime/program.h"
 #include "runtime/status.h"
@@ -12,12 +13,20 @@ namespace ait {
 using Port = ait_tensor_info;
 
 // Counting the inputs and then the outputs.
-inline const Port& port_of(const Program& program, int number) {
-  return number < program.info.input_count ? program.info.inputs[number] : program.info.outputs[number - program.info.input_count];
+inline const Port& port_of(const Function& function, int number) {
+  return number < function.info.input_count ? function.info.inputs[number] : function.info.outputs[number - function.info.input_count];
 }
 
-inline ait_status check_count(const char* role, const void* tensors, int given, int expected) {
-  if (given != expected) return fail(AIT_WRONG_COUNT, "the model has %d %s, not %d", expected, role, given);
+inline ait_status find_function(const Program& program, int number, const Function** function) {
+  if (number < 0 || number >= program.functions.count)
+    return fail(AIT_BAD_OPTION, "there is no function %d: the model has %d", number, program.functions.count);
+  *function = &program.functions[number];
+  return AIT_OK;
+}
+
+inline ait_status check_count(const Function& function, const char* role, const void* tensors, int given, int expected) {
+  const char* subject = strcmp(function.info.name, "forward") ? function.info.name : "the model";
+  if (given != expected) return fail(AIT_WRONG_COUNT, "%s has %d %s, not %d", subject, expected, role, given);
   return tensors || !given ? AIT_OK : fail(AIT_NULL_POINTER, "the array of %s is null", role);
 }
 
@@ -36,10 +45,10 @@ inline ait_status check_size(const char* role, const Port& port, int axis, int64
               expected, axis, given);
 }
 
-inline ait_status bind_axis(const Program& program, const Port& port, int axis, int64_t size, int64_t* dims) {
+inline ait_status bind_axis(const Function& function, const Port& port, int axis, int64_t size, int64_t* dims) {
   const ait_extent& extent = port.shape[axis];
   if (extent.dim < 0) return check_size("input", port, axis, size, extent.offset);
-  const ait_dim_info& dim = program.info.dims[extent.dim];
+  const ait_dim_info& dim = function.info.dims[extent.dim];
   const int64_t least = extent.scale * dim.min + extent.offset, most = extent.scale * dim.max + extent.offset;
   const int64_t step = extent.scale * dim.multiple_of;
   if (size < least || size > most || (size - least) % step) {
@@ -57,41 +66,41 @@ inline ait_status bind_axis(const Program& program, const Port& port, int axis, 
 }
 
 // Finds the dims from the inputs' shapes, and from them each output's type and shape.
-inline ait_status infer(const Program& program, List<ait_tensor> inputs, int64_t* dims, ait_tensor* outputs) {
-  AIT_TRY(check_count("inputs", inputs.items, inputs.count, program.info.input_count));
-  for (int dim = 0; dim < program.info.dim_count; ++dim) dims[dim] = -1;
+inline ait_status infer(const Function& function, List<ait_tensor> inputs, int64_t* dims, ait_tensor* outputs) {
+  AIT_TRY(check_count(function, "inputs", inputs.items, inputs.count, function.info.input_count));
+  for (int dim = 0; dim < function.info.dim_count; ++dim) dims[dim] = -1;
   for (int i = 0; i < inputs.count; ++i) {
-    AIT_TRY(check_form("input", program.info.inputs[i], inputs[i]));
+    AIT_TRY(check_form("input", function.info.inputs[i], inputs[i]));
     for (int axis = 0; axis < inputs[i].rank; ++axis) {
-      AIT_TRY(bind_axis(program, program.info.inputs[i], axis, inputs[i].shape[axis], dims));
+      AIT_TRY(bind_axis(function, function.info.inputs[i], axis, inputs[i].shape[axis], dims));
     }
   }
-  if (const char* condition = program.broken_condition(dims)) return fail(AIT_UNSUPPORTED_SIZE, "%s", condition);
-  for (int i = 0; i < program.info.output_count; ++i) {
-    outputs[i] = {outputs[i].data, program.info.outputs[i].dtype, program.info.outputs[i].rank, {}};
+  if (const char* condition = function.broken_condition(dims)) return fail(AIT_UNSUPPORTED_SIZE, "%s", condition);
+  for (int i = 0; i < function.info.output_count; ++i) {
+    outputs[i] = {outputs[i].data, function.info.outputs[i].dtype, function.info.outputs[i].rank, {}};
   }
-  program.output_shapes(dims, outputs);
+  function.output_shapes(dims, outputs);
   return AIT_OK;
 }
 
-inline ait_status check_outputs(const Program& program, List<ait_tensor> outputs, const ait_tensor* expected) {
-  AIT_TRY(check_count("outputs", outputs.items, outputs.count, program.info.output_count));
+inline ait_status check_outputs(const Function& function, List<ait_tensor> outputs, const ait_tensor* expected) {
+  AIT_TRY(check_count(function, "outputs", outputs.items, outputs.count, function.info.output_count));
   for (int i = 0; i < outputs.count; ++i) {
-    AIT_TRY(check_form("output", program.info.outputs[i], outputs[i]));
+    AIT_TRY(check_form("output", function.info.outputs[i], outputs[i]));
     for (int axis = 0; axis < outputs[i].rank; ++axis) {
-      AIT_TRY(check_size("output", program.info.outputs[i], axis, outputs[i].shape[axis], expected[i].shape[axis]));
+      AIT_TRY(check_size("output", function.info.outputs[i], axis, outputs[i].shape[axis], expected[i].shape[axis]));
     }
   }
   return AIT_OK;
 }
 
 // `buffers` and `bytes` hold the inputs and then the outputs. Those that are only read may overlap.
-inline ait_status check_buffers(const Program& program, void* const* buffers, const int64_t* bytes) {
-  const int inputs = program.info.input_count;
+inline ait_status check_buffers(const Function& function, void* const* buffers, const int64_t* bytes) {
+  const int inputs = function.info.input_count;
   const auto role = [&](int i) { return i < inputs ? "input" : "output"; };
-  const auto port = [&](int i) -> const Port& { return port_of(program, i); };
+  const auto port = [&](int i) -> const Port& { return port_of(function, i); };
   const auto start = [&](int i) { return reinterpret_cast<uintptr_t>(buffers[i]); };
-  for (int i = 0; i < inputs + program.info.output_count; ++i) {
+  for (int i = 0; i < inputs + function.info.output_count; ++i) {
     if (!bytes[i]) continue;
     if (!buffers[i]) return fail(AIT_NULL_POINTER, "%s '%s' has a null data pointer", role(i), port(i).name);
     if (start(i) % describe(port(i).dtype).size) {

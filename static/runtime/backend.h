@@ -14,6 +14,7 @@ struct Device;     // holds the weights
 struct Workspace;  // holds the arena, and in it the state
 
 struct Call {
+  int function;
   const int64_t* dims;
   void* const* buffers;  // the inputs, then the outputs
   const int64_t* bytes;  // of each buffer
@@ -37,7 +38,11 @@ ait_status reset(Workspace& workspace);
 ait_status run(Workspace& workspace, const Call& call, void* stream);
 ait_status wait(Workspace& workspace, void* stream);
 int32_t* faults(Workspace& workspace);
-bool may_have_changed_state(const Workspace& workspace);  // in the last call
+bool may_have_changed_state(const Workspace& workspace);  // in the last call of a function that changes it
+
+char* state(Workspace& workspace);
+ait_status settle(Workspace& workspace, void* stream);  // waits for the stream, and for the last call on any other
+ait_status copy_state(Workspace& workspace, void* to, const void* from);  // as many bytes as the state has; it waits
 
 void* allocate(int device, size_t bytes);  // null if there is not that much
 void release(int device, void* data);

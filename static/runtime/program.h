@@ -18,6 +18,7 @@ struct List {
 // One call's buffers. Dims count in units of their multiple_of.
 struct Frame {
   const Context* context;
+  int function;
   const int64_t* dims;
   void* const* inputs;
   void* const* outputs;
@@ -47,10 +48,26 @@ struct Variant {
 struct Fault {
   ait_status status;
   const char* message;
+  bool spoils_state;  // whether its function changes the state
+};
+
+struct Function {
+  const ait_function_info& info;
+  void (*output_shapes)(const int64_t* dims, ait_tensor* outputs);
+  const char* (*broken_condition)(const int64_t* dims);  // null if the model was traced for these sizes
+};
+
+// A saved state is this, little-endian, and then the start of the arena.
+struct SavedStateHeader {
+  char magic[8];
+  uint32_t format;
+  uint32_t checksum;  // CRC-32 of all that follows this field
+  char layout[64];    // as Program::state_layout
 };
 
 struct Program {
   ait_model_info info;
+  List<Function> functions;
   List<Fault> faults;          // what it means when a kernel sets each flag
   List<Variant> variants;      // the best first
   const char* const* weights;  // null where they are in a file
@@ -58,8 +75,16 @@ struct Program {
   int64_t arena_bytes;         // it begins with the state
   const char* arena_contents;  // for people: its largest tensors, and the dims that make them so
   int64_t stored_state_bytes;  // the state whose first value ends the weights; the rest starts at zero
-  void (*output_shapes)(const int64_t* dims, ait_tensor* outputs);
-  const char* (*broken_condition)(const int64_t* dims);  // null if the model was traced for these sizes
+  const char* state_layout;    // a digest of the states' names, types and shapes
+
+  // The largest of these counts among the functions.
+  int most(int32_t ait_function_info::*count) const {
+    int found = 0;
+    for (int i = 0; i < functions.count; ++i) found = functions[i].info.*count > found ? functions[i].info.*count : found;
+    return found;
+  }
+  int most_dims() const { return most(&ait_function_info::dim_count); }
+  int most_buffers() const { return most(&ait_function_info::input_count) + most(&ait_function_info::output_count); }
 };
 
 using Model = ait_model;
@@ -73,10 +98,17 @@ ait_status session_create(Model* model, const ait_session_options* options, Sess
 void session_destroy(Session* session);
 ait_status session_check(Session* session, void* stream);
 ait_status session_reset(Session* session);
-ait_status output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,
-                         int32_t output_count);
-ait_status run(Session* session, const ait_tensor* inputs, int32_t input_count, const ait_tensor* outputs,
-               int32_t output_count, void* stream);
+ait_status session_copy(Session* destination, Session* source, void* stream);
+ait_status session_save(Session* session, void* data, size_t bytes, void* stream);
+ait_status session_restore(Session* session, const void* data, size_t bytes, void* stream);
+ait_status output_shapes(const Model* model, int32_t function, const ait_tensor* inputs, int32_t input_count,
+                         ait_tensor* outputs, int32_t output_count);
+ait_status run(Session* session, int32_t function, const ait_tensor* inputs, int32_t input_count,
+               const ait_tensor* outputs, int32_t output_count, void* stream);
+ait_status first_output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,
+                               int32_t output_count);
+ait_status run_first(Session* session, const ait_tensor* inputs, int32_t input_count, const ait_tensor* outputs,
+                     int32_t output_count, void* stream);
 ait_status memory_allocate(const Model* model, size_t bytes, void** data);
 void memory_free(const Model* model, void* data);
 ait_status memory_copy(const Model* model, void* to, const void* from, size_t bytes);

@@ -97,7 +97,7 @@ class Weights {
 
   // The kernel's list has an absolute path, for a shared library and for a program that has linked the static one.
   ait_status find_beside_this_code() {
-    const uintptr_t code = reinterpret_cast<uintptr_t>(program_.output_shapes);
+    const uintptr_t code = reinterpret_cast<uintptr_t>(program_.functions[0].output_shapes);
     char line[PATH_MAX + 256];
     if (FILE* maps = fopen("/proc/self/maps", "re")) {
       for (uintptr_t start, end; !*path_ && fgets(line, sizeof line, maps);) {

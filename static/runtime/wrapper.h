@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <stdexcept>
+#include <string>
 #include <vector>
 
 namespace aitbuild {
@@ -32,6 +33,30 @@ class Model {
     return outputs;
   }
 
+  /* A function's number, by which `output_shapes_of` and `Session::call` take it. */
+  int32_t function(const std::string& name) const {
+    require_functions();
+    std::string known;
+    for (int32_t number = 0; number < info().function_count; ++number) {
+      if (name == info().functions[number]->name) return number;
+      known += (number ? ", " : "") + std::string(info().functions[number]->name);
+    }
+    throw Error(AIT_BAD_OPTION, ("there is no function '" + name + "'; the model has: " + known).c_str());
+  }
+
+  const ait_function_info& function_info(int32_t function) const {
+    require_functions();
+    if (function < 0 || function >= info().function_count)
+      throw Error(AIT_BAD_OPTION, ("there is no function " + std::to_string(function)).c_str());
+    return *info().functions[function];
+  }
+
+  std::vector<ait_tensor> output_shapes_of(int32_t function, const std::vector<ait_tensor>& inputs) const {
+    std::vector<ait_tensor> outputs(static_cast<size_t>(function_info(function).output_count));
+    check(api_->function_output_shapes(model_.get(), function, inputs.data(), count(inputs), outputs.data(), count(outputs)));
+    return outputs;
+  }
+
   size_t workspace_size(ait_session_options options = {}) const {
     options.struct_size = sizeof options;
     size_t bytes = 0;
@@ -56,6 +81,12 @@ class Model {
     if (status != AIT_OK) throw Error(status, api_->last_error());
   }
 
+  /* This wrapper also serves the libraries of release 0.1.0, whose table is shorter. */
+  void require_functions() const {
+    if (api_->struct_size <= offsetof(ait_api, session_restore))
+      throw Error(AIT_BAD_OPTION, "this library was built before there were functions and saved states; build it again");
+  }
+
   const ait_api* api_;
   std::shared_ptr<ait_model> model_;
 };
@@ -73,6 +104,31 @@ class Session {
   void run(const std::vector<ait_tensor>& inputs, const std::vector<ait_tensor>& outputs, void* stream = nullptr) {
     model_.check(model_.api_->run(session_.get(), inputs.data(), Model::count(inputs), outputs.data(),
                                   Model::count(outputs), stream));
+  }
+
+  void call(int32_t function, const std::vector<ait_tensor>& inputs, const std::vector<ait_tensor>& outputs,
+            void* stream = nullptr) {
+    model_.require_functions();
+    model_.check(model_.api_->function_run(session_.get(), function, inputs.data(), Model::count(inputs), outputs.data(),
+                                           Model::count(outputs), stream));
+  }
+
+  void copy_state(Session& source, void* stream = nullptr) {
+    model_.require_functions();
+    if (source.model_.api_ != model_.api_) throw Error(AIT_BAD_STATE, "the sessions belong to two libraries");
+    model_.check(model_.api_->session_copy(session_.get(), source.session_.get(), stream));
+  }
+
+  std::string save_state(void* stream = nullptr) {
+    model_.require_functions();
+    std::string saved(static_cast<size_t>(model_.info().saved_state_bytes), '\0');
+    model_.check(model_.api_->session_save(session_.get(), saved.data(), saved.size(), stream));
+    return saved;
+  }
+
+  void restore_state(const std::string& saved, void* stream = nullptr) {
+    model_.require_functions();
+    model_.check(model_.api_->session_restore(session_.get(), saved.data(), saved.size(), stream));
   }
 
   void check(void* stream = nullptr) { model_.check(model_.api_->session_check(session_.get(), stream)); }

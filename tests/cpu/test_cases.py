@@ -1,6 +1,8 @@
 import pytest
 
-from aitbuild.schedule.candidates import AttentionBlock, Blocking, Team
+from aitbuild.kernels.attention import AttentionBlock
+from aitbuild.kernels.loop import RowLanes
+from aitbuild.kernels.matmul import Blocking
 from tests.support.cases import CASES, check_case
 from tests.support.choosing import prefer
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
@@ -83,7 +85,7 @@ def test_other_blockings_are_exact(blocking, tmp_path, monkeypatch):
     [
         ("attention_masks", AttentionBlock(48, 64)),
         ("attention_head_sizes", AttentionBlock(144, 256)),
-        ("long_rows", Team(64)),
+        ("long_rows", RowLanes(64)),
     ],
     ids=str,
 )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from aitbuild.codegen.cpu_features import X86_TESTS
+from aitbuild.backends.cpu_features import X86_TESTS
 from aitbuild.toolchain.machine import obstacle, resolve_target
 from tests.support.building import ROOT
 from tests.support.lookup import build_lookup

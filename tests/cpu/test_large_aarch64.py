@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from aitbuild.codegen import planning
+from aitbuild.library import planning
 from aitbuild.loader.elf import weight_pages
 from tests.support.lookup import build_table, run_silently
 from tests.support.machine import needs

@@ -45,7 +45,8 @@ def test_the_hugging_face_model_builds_from_its_name_alone(tmp_path):
 
 def test_every_link_leads_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        for link in re.findall(r"\]\((?!https:)([^)]+)\)", page.read_text()):
+        prose = re.sub(r"(?ms)^```.*?^```", "", page.read_text())  # `table[key](argument)` in code is no link
+        for link in re.findall(r"\]\((?!https:)([^)]+)\)", prose):
             file, _, anchor = link.partition("#")
             path = page.parent / file if file else page
             assert path.exists(), f"{page.name}: {link}"

@@ -31,6 +31,15 @@ def test_its_library_and_its_runner(released):
     assert " ok" in released.run("verify")[0]
 
 
+def test_its_library_has_one_function_and_further_sessions(released):
+    with aitbuild.connect([released.library.parents[1] / "bin/net-run"]) as remote:
+        for model in (aitbuild.load(released.library), remote):
+            assert list(model.functions) == ["forward"]
+            released.check(model.new_session().functions["forward"])
+            with pytest.raises(aitbuild.Error, match="built before a state could be copied or saved"):
+                model.copy_state(model)
+
+
 def test_its_manifest_target_file_and_lock(released, tmp_path):
     [lock] = released.folder.glob("*.lock*")
     before = lock.read_bytes()

@@ -24,7 +24,7 @@ def has_winograd_kernel(built):
 @pytest.mark.parametrize("padding", [(1, 1), (0, 2)])
 def test_it_is_exact_on_integers_and_keeps_a_nan_in_its_windows(padding, in_matmuls, tmp_path, monkeypatch):
     if in_matmuls:
-        monkeypatch.setattr(winograd, "_KERNEL_MOST_CHANNELS", 0)
+        monkeypatch.setattr(winograd, "MOST_CHANNELS", 0)
     weight = integer_weight(72, 64)
     module = Function(lambda w, x: F.conv2d(x, w.weight, w.weight[:, 0, 0, 0], padding=padding).relu(), weight=weight)
     inputs, dims = [spec("float32", "n", 64, "h", "w")], {"n": 3, "h": {"min": 3, "max": 12}, "w": 11}
@@ -58,7 +58,7 @@ def test_odd_channels_with_a_residual_and_a_sum_are_exact_on_any_threads(target,
 
 
 def test_the_most_channels_fit_the_kernel(tmp_path):
-    channels = winograd._KERNEL_MOST_CHANNELS
+    channels = winograd.MOST_CHANNELS
     module = Function(lambda w, x: F.conv2d(x, w.weight), weight=integer_weight(64, channels))
     values = random_inputs(inputs := [spec("float32", 1, channels, 16, 18)], {}, integers=True)
     with (built := build(tmp_path, module, inputs)).session() as session:

@@ -10,7 +10,7 @@ import torch
 
 import aitbuild
 from aitbuild.cli.main import main
-from aitbuild.schedule.tilings import Tiling
+from aitbuild.kernels.common.tilings import Tiling
 from aitbuild.toolchain.machine import obstacle, resolve_target
 from tests.support.building import ROOT, build, spec
 from tests.support.cases import build_case
@@ -47,8 +47,8 @@ def test_half_matmuls_and_attention_use_tensor_cores(target, precision, instruct
 @pytest.mark.parametrize(
     ("target", "tiling", "instruction"),
     [
-        ("cuda:sm_90", Tiling("wgmma", 64, 64, 6, splits=4), "STAS"),
-        ("cuda:sm_90", Tiling("wgmma", 192, 128, 5, bands=3), "USETMAXREG"),
+        ("cuda:sm_90", Tiling("wgmma", 64, 64, 6, split_k=4), "STAS"),
+        ("cuda:sm_90", Tiling("wgmma", 192, 128, 5, cooperative=3), "USETMAXREG"),
         ("cuda:sm_80", Tiling("mma", 128, 256, 3), "HMMA.16816.F32"),
         ("cuda:sm_80", Tiling("cutlass_mma", 64, 64, 4), "HMMA.16816.F32"),
     ],

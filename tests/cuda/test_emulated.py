@@ -1,5 +1,6 @@
 """sm_80's tensor-core kernels, unchanged but for their PTX instructions, on the CPU."""
 
+import os
 import re
 
 import pytest
@@ -7,10 +8,13 @@ import torch
 
 from aitbuild.commands import profile, tune
 from aitbuild.engine.events import Listener
+from aitbuild.kernels.attention import AttentionBlock
+from aitbuild.kernels.depthwise import Strip
+from aitbuild.kernels.loop import RowLanes
 from aitbuild.measure import profiles, tuner
 from aitbuild.pipeline import probe_steps
 from aitbuild.pipeline.settings import Settings
-from aitbuild.schedule.candidates import AttentionBlock, Strip, Team
+from tests.support import speech
 from tests.support.activations import check_activations
 from tests.support.building import ROOT, build, spec
 from tests.support.cases import check_case
@@ -40,6 +44,15 @@ def test_odd_sizes_are_exact(shape, dtype, batched, tmp_path):
     check_epilogues(tmp_path, A100, dtype, *shape, batched)
 
 
+def test_two_functions_share_a_cache_that_is_copied_and_saved(tmp_path):
+    built, module = speech.build_speech(tmp_path, A100, "float16", layers=1)
+    environment = os.environ | {
+        "EMULATED_GPU": "sm_80",
+        "ASAN_OPTIONS": "detect_leaks=0:detect_stack_use_after_return=0",
+    }
+    speech.check_from_c(built, module, tmp_path, 1e-2, ["-fsanitize=address,alignment"], environment)
+
+
 def test_activations_are_within_a_millionth(tmp_path):
     check_activations(tmp_path, A100)
 
@@ -54,7 +67,7 @@ def test_convolutions_and_reductions_are_exact(tmp_path):
     [
         ("attention_masks", AttentionBlock(16, 128)),
         ("attention_head_sizes", AttentionBlock(128, 32)),
-        ("long_rows", Team(8)),
+        ("long_rows", RowLanes(8)),
     ],
     ids=str,
 )
@@ -97,7 +110,7 @@ def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
     rankings = tune.tune(settings, device, 600, Listener()).rankings["cuda:sm_80"]
     assert len(rankings) == 2 and all(row.seconds for ranking in rankings for row in ranking.candidates)
     assert "measured_on: an emulated GPU\n" in (tmp_path / "build.lock").read_text()
-    [found], _ = profile.profile(settings, device, [], None, Listener())
+    [found], _ = profile.profile(settings, device, [], [], None, Listener())
     assert found.kernels[0].description.startswith("matmul float16") and found.kernels[0].launches == 2
 
 

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import aitbuild
-from aitbuild.schedule.tilings import Tiling
+from aitbuild.kernels.common.tilings import Tiling
 from tests.support.building import ROOT, build, spec
 from tests.support.choosing import prefer
 from tests.support.emulating import EmulatedSession

@@ -9,9 +9,9 @@ import torch
 
 import aitbuild
 from aitbuild.commands.doctor import examine
-from aitbuild.pipeline.requirements import machine_requirements
 from aitbuild.pipeline.settings import Settings
 from aitbuild.toolchain.compilers import OLDEST_CUDA, find_nvcc
+from aitbuild.toolchain.requirements import machine_requirements
 from tests.support.building import ROOT, Function, build, spec
 from tests.support.machine import needs_nvcc
 from tests.support.tools import disassemble
@@ -94,5 +94,5 @@ def test_doctor_finds_a_compiler_that_cannot_build_a_kernel(tmp_path, monkeypatc
 )
 def test_ptx_needs_a_driver_as_new_as_its_toolkit(target, release, driver, driver_cuda):
     [part] = Settings(ROOT / "build.yaml", [target], verify=False).job().targets
-    needs = machine_requirements(replace(part, toolchains=[replace(x, cuda_release=release) for x in part.toolchains]))
+    needs = machine_requirements(part.target, replace(part.toolchains[0], cuda_release=release))
     assert (needs["driver"], needs["driver_cuda"]) == (driver, driver_cuda)

@@ -3,7 +3,9 @@
 struct Echo {
   const char* metadata() { return "{}"; }
   void reset() {}
-  runner::Tensors run(const runner::Tensors& given) { return given; }
+  std::string save() { return {}; }
+  void restore(const std::string&) {}
+  runner::Tensors run(int32_t, const runner::Tensors& given) { return given; }
 };
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

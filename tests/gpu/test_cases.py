@@ -3,14 +3,16 @@ from pathlib import Path
 
 import pytest
 
+from aitbuild.backends.table import backend_for
 from aitbuild.formats.dtypes import BY_NAME
-from aitbuild.passes.layout import row_alignment
-from aitbuild.schedule import tilings
-from aitbuild.schedule.candidates import AttentionBlock, Strip, Team
+from aitbuild.kernels.attention import AttentionBlock
+from aitbuild.kernels.depthwise import Strip
+from aitbuild.kernels.loop import RowLanes
+from aitbuild.manifest.target import with_cutlass
 from aitbuild.toolchain.machine import resolve_target
 from tests.support.activations import check_activations
 from tests.support.cases import CASES, check_case
-from tests.support.choosing import all_tilings, name_of, prefer
+from tests.support.choosing import all_tilings, backend_of, name_of, prefer
 from tests.support.epilogues import ROWS, SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
 from tests.support.partitions import check_depthwise, check_horizons, check_long_rows
@@ -39,7 +41,7 @@ def test_case_matches_eager(name, precision, target, tmp_path):
 @pytest.mark.parametrize(("columns", "depth"), SHAPES)
 def test_epilogues_are_exact_and_fused(columns, depth, batched, dtype, target, tmp_path):
     launches = check_epilogues(tmp_path, target, dtype, columns, depth, batched)
-    pads_a = depth % row_alignment(resolve_target(target, Path()).spec, BY_NAME[dtype]) != 0
+    pads_a = depth % backend_of(target).capabilities.unit(BY_NAME[dtype]).row_alignment != 0
     assert launches == 1 + batched + pads_a
 
 
@@ -67,7 +69,7 @@ def test_cutlass_is_exact_with_our_epilogues(columns, depth, dtype, number, targ
     spec = resolve_target(target, Path()).spec
     if spec.kind != "cuda" or not importlib.util.find_spec("cutlass_library"):
         pytest.skip("CUTLASS needs CUDA, and the extra aitbuild[cutlass]")
-    served = prefer(monkeypatch, tilings.from_cutlass(spec)[number])
+    served = prefer(monkeypatch, backend_for(with_cutlass(spec)).capabilities.half_unit.tilings.cutlass[number])
     check_epilogues(tmp_path, target, dtype, columns, depth, False, (*ROWS, 20_001), options={"cutlass": True})
     assert served
 
@@ -81,7 +83,7 @@ def test_cutlass_is_exact_with_our_epilogues(columns, depth, dtype, number, targ
         for name in ("attention_masks", "attention_head_sizes", "attention_over_fixed_keys")
         for sizes in ((64, 128), (128, 64), (128, 128))
     ]
-    + [("reductions", Team(lanes)) for lanes in (4, 32, 512)],
+    + [("reductions", RowLanes(lanes)) for lanes in (4, 32, 512)],
     ids=str,
 )
 def test_other_candidates_match_eager(name, candidate, target, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 import aitbuild
+from aitbuild.backends.table import backend_for
 from aitbuild.formats import dtypes
 from aitbuild.toolchain.compilers import Compiler, Toolchain
 
@@ -29,7 +30,7 @@ class _EmulatingToolchain(Toolchain):
             "-Istatic",
             "-fPIC",
             *self.gpu_flags,
-            f"-DAIT_WAVE={self.target.wave_width}",
+            f"-DAIT_WAVE={backend_for(self.target).capabilities.wave_width}",
         )
 
     def kernel_command(self, source):

@@ -6,7 +6,6 @@ import torch
 import yaml
 
 from aitbuild.schedule import dispatch
-from aitbuild.schedule.describing import describe
 from tests.support.building import Function, build, plan, spec
 
 # A model, its input's shape, and the lock file's choice for its one anchor.
@@ -28,9 +27,10 @@ def build_with_lock(name, folder, target):
     """Gives the library, the model and an input."""
     make, shape, choice = MODELS[name]
     module, inputs = make(), [spec("float16", *shape)]
-    with mock.patch.object(dispatch, "describe", wraps=describe) as describing:
+    with mock.patch.object(dispatch, "choose", wraps=dispatch.choose) as choosing:
         plan(folder, module, inputs, None, target)
-    [kernel] = {describe(*call.args) for call in describing.call_args_list}
+    specs = (call.args[0] for call in choosing.call_args_list)
+    [kernel] = {x.description for x in specs if "pointwise" not in x.description}
     lock = {
         "format": 1,
         "targets": {"cuda:sm_80": {"measured_on": "an A100", "kernels": {kernel: {"rows 33-128": choice}}}},

@@ -5,9 +5,9 @@ import torch
 from torch.nn import functional as F
 
 import aitbuild
-from aitbuild.codegen import ordered, program
 from aitbuild.codegen.renderer import Scope
-from aitbuild.schedule.describing import kind_of
+from aitbuild.kernels import sort
+from aitbuild.library import program
 from tests.support.building import Function, build, spec
 
 
@@ -45,27 +45,27 @@ def check_planted_fault(kind, where, folder, target, monkeypatch, precision=None
     def spoil(value):
         return f"decltype(+{value})({WHERE[where].format(value=value)} ? {value} * -3 - 5 : {value})"
 
-    as_stored, sort = Scope.as_stored, ordered._sort
+    as_stored, finish = Scope.as_stored, sort.finish
 
     def store(scope, value, node):
         is_chosen = node.dtype.kind == "float" and is_in_chosen_kernel
         return as_stored(scope, spoil(value) if is_chosen else value, node)
 
-    def sorting(*arguments):
-        values = sort(*arguments)
-        *lines, last = values["key"].splitlines()
-        return values | {"key": "\n".join([*lines, f"return {spoil(last.removeprefix('return ').rstrip(';'))};"])}
+    def sorting(*arguments, key, **values):
+        *lines, last = key.splitlines()
+        spoiled = f"return {spoil(last.removeprefix('return ').rstrip(';'))};"
+        return finish(*arguments, key="\n".join([*lines, spoiled]), **values)
 
     def generate(kernel, *rest):
         nonlocal is_in_chosen_kernel
-        is_in_chosen_kernel = kind_of(kernel) in _KERNELS.get(kind, [kind])
+        is_in_chosen_kernel = kernel.spec.words()[0] in _KERNELS.get(kind, [kind])
         planted.append(is_in_chosen_kernel)
         return generate_kernel(kernel, *rest)
 
-    is_in_chosen_kernel, planted, generate_kernel = False, [], program._generate
-    monkeypatch.setattr(program, "_generate", generate)
+    is_in_chosen_kernel, planted, generate_kernel = False, [], program._launch
+    monkeypatch.setattr(program, "_launch", generate)
     monkeypatch.setattr(Scope, "as_stored", store)
-    monkeypatch.setattr(ordered, "_sort", sorting)
+    monkeypatch.setattr(sort, "finish", sorting)
     module = Function(KINDS[kind], matrix=_weights(256, 256), filters=_weights(32, 32, 3, 3))
     with pytest.raises(aitbuild.Error, match=r"libmodel.so for .* does not match eager PyTorch") as caught:
         dims = {"n": {"min": 3, "max": 700}}

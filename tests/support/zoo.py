@@ -8,7 +8,7 @@ import transformers
 
 import aitbuild
 from aitbuild.frontend import samples
-from aitbuild.frontend.model.calling import FlatModel
+from aitbuild.frontend.model.calling import flat_models
 from aitbuild.frontend.model.loading import load_model
 from aitbuild.pipeline.check_steps import REPORT, read_report
 from aitbuild.pipeline.settings import Settings
@@ -122,23 +122,23 @@ def check_model(name, folder, target, weights, precision="float32", tolerance=1e
     library = build(settings)
 
     project = settings.read_project()
-    model = FlatModel(load_model(project), project)
+    [model] = flat_models(load_model(project), project)
     with Session(library) as session, torch.no_grad():
         for sizes in entry.sizes:
-            inputs = _inputs(project.manifest, dict(zip(project.manifest.dims, sizes, strict=True)))
+            inputs = _inputs(model.declared, dict(zip(project.manifest.dims, sizes, strict=True)))
             error = max(map(error_of, session.run(inputs), model(*inputs)))
             print(f"{name} ({weights}) for {target} at {sizes}: relative error {error:.1e}")
             assert error < tolerance, sizes
 
 
-def _inputs(manifest, sizes):
+def _inputs(declared, sizes):
     """Random, but with masks and offsets as real data has them."""
     torch.manual_seed(0)
-    inputs = dict(zip(manifest.inputs, samples.random_inputs(manifest, sizes), strict=True))
+    inputs = dict(zip(declared.inputs, samples.random_inputs(declared, sizes), strict=True))
     if "seq" in sizes:
         is_token = torch.arange(sizes["seq"]) < torch.randint(1, sizes["seq"] + 1, (sizes["batch"], 1))
         inputs |= {"attention_mask": is_token.long(), "src_key_padding_mask": ~is_token}
     if "offsets" in inputs:
         inputs["offsets"][1:] = torch.randint(sizes["tag_count"] + 1, (sizes["batch"] - 1,)).sort()[0]
         inputs["history"][::2, -1] = 0
-    return [inputs[name] for name in manifest.inputs]
+    return [inputs[name] for name in declared.inputs]

@@ -1,7 +1,6 @@
 """What the passes and the scheduler make of a model. None of this needs a C++ compiler."""
 
 import itertools
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,19 +9,19 @@ from torch.nn import functional as F
 
 from aitbuild.formats import dtypes
 from aitbuild.formats.arrays import MappedArrays
-from aitbuild.ir.graph import Input, Matmul, Packed, Winograd
+from aitbuild.ir.graph import Input, Matmul, Packed
 from aitbuild.ir.interpreter import evaluate
 from aitbuild.ir.module import Module, dim_atom
 from aitbuild.ir.scalar import Apply, walk
-from aitbuild.passes import optimise
+from aitbuild.ir.winograd import Winograd
+from aitbuild.passes import Context, optimise
 from aitbuild.passes.precision import Precision
-from aitbuild.schedule.kernels import schedule
 from aitbuild.schedule.memory import largest_bytes, plan_arena
-from aitbuild.schedule.specs import tensors_read, tensors_written
-from aitbuild.toolchain.machine import resolve_target
+from aitbuild.schedule.tree import schedule
 from examples.transformer.model import Encoder
 from tests.support.building import Function, export, plan, spec
 from tests.support.cases import CASES
+from tests.support.choosing import backend_of
 from tests.support.running import assert_matches, eager, random_inputs
 
 TEXT = (CASES["transformer"].inputs, CASES["transformer"].dims)
@@ -30,8 +29,9 @@ TEXT = (CASES["transformer"].inputs, CASES["transformer"].dims)
 
 def optimised(folder, module, inputs, dims, target="cpu", precision=None):
     files = export(folder, module, inputs, dims).folders.export
-    exported, spec = Module.read(files / "graph.json"), resolve_target(target, Path()).spec
-    return exported, optimise(exported.graph, spec, Precision(precision)), spec, files / "weights.safetensors"
+    exported, backend = Module.read(files / "graph.json"), backend_of(target)
+    result = optimise(exported.graph, Context(backend.capabilities, Precision(precision)), backend.passes)
+    return exported, result, backend.capabilities, files / "weights.safetensors"
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_passes_keep_a_graphs_meaning(name, target, precision, tmp_path):
     values = evaluate(
         result.graph.results,
         lambda node: inputs[node.op.position].numpy() if isinstance(node.op, Input) else constants[node.op.number],
-        dict(zip(map(dim_atom, exported.signature.dims), case.sizes[1], strict=True)),
+        dict(zip(map(dim_atom, exported.functions[0].signature.dims), case.sizes[1], strict=True)),
     )
     assert_matches([torch.tensor(value) for value in values], eager(module, inputs), 3e-3 if precision else 1e-5)
 
@@ -86,7 +86,7 @@ def test_an_epilogue_stores_no_squares_for_a_norm(tmp_path):
     module = Function(lambda w, x: F.rms_norm(x + x @ w.weight, (64,)), weight=torch.randn(64, 64))
     _, result, target, _ = optimised(tmp_path, module, [spec("float32", 5, 64)], {})
     kernels = schedule(result.graph, result.recipe, [dtypes.FLOAT32], target).kernels
-    assert [len(tensors_written(kernel.spec)) for kernel in kernels] == [1, 1]
+    assert [len(kernel.spec.written) for kernel in kernels] == [1, 1]
 
 
 def test_query_key_and_value_are_one_matmul(tmp_path):
@@ -100,7 +100,7 @@ def test_tensors_that_are_alive_together_never_share_the_arena(tmp_path):
     steps = schedule(result.graph, result.recipe, [node.dtype for node in exported.graph.outputs], target)
     arena, alive = plan_arena(steps), {}
     for step, kernel in enumerate(steps.kernels):
-        for node in [*tensors_read(kernel.spec), *tensors_written(kernel.spec)]:
+        for node in [*kernel.spec.read, *kernel.spec.written]:
             alive[node] = range(alive.get(node, range(step, step)).start, step + 1)
     for first, second in itertools.combinations(sorted(arena.offsets, key=arena.offsets.get), 2):
         if set(alive[first]) & set(alive[second]):
@@ -143,7 +143,7 @@ def test_convolutions_stay_channels_last_and_take_in_norms_padding_and_residuals
         kernel.spec for kernel in schedule(result.graph, result.recipe, [dtypes.FLOAT32], machine).kernels
     )
     assert not hasattr(transposing, "patches") and len(convolutions) == 4
-    assert [int(node.shape[-1]) for x in convolutions[:-1] for node in tensors_written(x)] == [8] * 3
+    assert [int(node.shape[-1]) for x in convolutions[:-1] for node in x.written] == [8] * 3
     used = {x.primitive for conv in convolutions for x in walk(conv.stores[0].value) if isinstance(x, Apply)}
     assert used == {"add", "maximum"}, "a batch norm's factor is in the weights"
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 import yaml
 
-from tests.support.building import Function, plan, spec
+from tests.support.building import ROOT, Function, plan, spec
 
 
 def locked_plan(folder, target, parameters, *arguments):
@@ -24,7 +24,7 @@ def test_a_machine_with_no_gpu_builds_the_locked_kernels(tmp_path):
         tmp_path, "cuda:sm_90", parameters | {"splits": 4}, module, [spec("float16", "n", 512)], {"n": 99}
     )
     [kernel] = made.kernels.values()
-    assert made.untuned == [] and "kTileColumns = 32" in kernel.text and "kSplits = 4" in kernel.text
+    assert made.untuned == [] and "kTileColumns = 32" in kernel.text and "kSplitK = 4" in kernel.text
 
 
 def test_a_kernel_too_shallow_for_a_shared_entrys_splits_does_without_them(tmp_path):
@@ -32,7 +32,7 @@ def test_a_kernel_too_shallow_for_a_shared_entrys_splits_does_without_them(tmp_p
     module, dims = Function(lambda w, a, b, c, d: (a @ b, c @ d)), {"deep": {"min": 64, "max": 70}, "shallow": 9}
     parameters = {"unit": "wgmma", "rows": 64, "columns": 32, "stages": 6, "splits": 8}
     made = locked_plan(tmp_path, "cuda:sm_90", parameters, module, inputs, dims)
-    assert re.findall(r"kSplits = (\d)", str(made.kernels)) == ["8", "1"]
+    assert re.findall(r"kSplitK = (\d)", str(made.kernels)) == ["8", "1"]
 
 
 def test_a_joined_target_needs_the_entries_of_its_members(tmp_path):
@@ -41,12 +41,22 @@ def test_a_joined_target_needs_the_entries_of_its_members(tmp_path):
     assert plan(tmp_path, *arguments, "cpu:x86-64-v3+v4").untuned == members
 
 
-def test_a_mean_across_rows_gives_each_row_few_threads(tmp_path):
-    def team(batch):
-        made = plan(tmp_path, Function(lambda w, x: x.mean(1)), [spec("float16", batch, 49, 2048)], None, "cuda:sm_90")
-        return re.findall(r"kTeam = (\d+)", str(made.kernels))
+def test_a_target_files_costs_guide_the_choice(tmp_path):
+    def tile(**costs):
+        target = yaml.safe_load((ROOT / "targets/cuda-sm_80.yaml").read_text()) | {"costs": costs}
+        (tmp_path / "gpu.yaml").write_text(yaml.safe_dump(target))
+        made = plan(tmp_path, torch.nn.Linear(64, 4096).half(), [spec("float16", 4096, 64)], None, "gpu.yaml")
+        return re.findall(r"kTileRows = (\d+)", str(made.kernels))
 
-    assert (team(1), team(64)) == (["32"], ["4"])  # but not so few that the GPU is left idle
+    assert tile() == ["128"] != tile(tile_cycles=0, bytes_per_cycle=1e9)
+
+
+def test_a_mean_across_rows_gives_each_row_few_threads(tmp_path):
+    def threads_for_row(batch):
+        made = plan(tmp_path, Function(lambda w, x: x.mean(1)), [spec("float16", batch, 49, 2048)], None, "cuda:sm_90")
+        return re.findall(r"kRowThreads = (\d+)", str(made.kernels))
+
+    assert (threads_for_row(1), threads_for_row(64)) == (["32"], ["4"])  # but not so few that the GPU is left idle
 
 
 @pytest.mark.parametrize(

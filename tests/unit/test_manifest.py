@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import aitbuild
+from aitbuild.manifest.functions import declared_functions
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.target import builtin_targets, read_target
 from aitbuild.pipeline.settings import Settings
@@ -37,7 +38,7 @@ def error_of(folder, text, *overrides):
 def test_derived_sizes_and_multiples(tmp_path):
     manifest = read(tmp_path, MANIFEST).manifest
     assert manifest.inputs["ids"].shape[1].size({"seq": 16}) == 33
-    assert [(dim.min, dim.max) for dim in manifest.dim_ranges()] == [(1, 32), (8, 512)]
+    assert [(dim.min, dim.max) for dim in declared_functions(manifest)[0].dim_ranges()] == [(1, 32), (8, 512)]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +71,54 @@ def test_derived_sizes_and_multiples(tmp_path):
 )
 def test_an_error_begins_with_its_place(old, new, expected, tmp_path):
     assert error_of(tmp_path, MANIFEST.replace(old, new)).startswith(expected)
+
+
+FUNCTIONS = """name: speech
+model: {source: package.module:make}
+functions:
+  encode:
+    inputs: {wave: {dtype: float32, shape: [samples]}}
+  step:
+    method: decoder.step
+    inputs: {tokens: {dtype: int64, shape: [count]}}
+    constants: {causal: no, limit: .inf, mask: null, mode: "1"}
+  clear:
+dims: {samples: {min: 400, max: 480000}, count: {max: 64}}
+"""
+
+
+def test_each_function_has_its_own_method_dims_and_constants(tmp_path):
+    functions = declared_functions(read(tmp_path, FUNCTIONS).manifest)
+    found = [(x.name, x.method, list(x.dims)) for x in functions]
+    assert found == [("encode", "encode", ["samples"]), ("step", "decoder.step", ["count"]), ("clear", "clear", [])]
+    assert functions[1].constants == {"causal": False, "limit": float("inf"), "mask": None, "mode": "1"}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("  clear:", "  clear-all:", "build.yaml:10:3: functions.clear-all: 'clear-all' is not a C identifier"),
+        ("method:", "methd:", "build.yaml:7:5: functions.step.methd: unknown key; did you mean 'method'?"),
+        ("decoder.step", "decoder.step()", "build.yaml:7:5: functions.step.method: expected a method or a submodule"),
+        ("[count]}}", "[count], valus: 1}}", "build.yaml:8:53: functions.step.inputs.tokens.valus: unknown key; did"),
+        ("[count]", "[cont]", "build.yaml:8:45: functions.step.inputs.tokens.shape.0: 'cont' is not declared"),
+        ("[count]", "[3]", "build.yaml:11:42: dims.count: no input has this dim"),
+        ("causal", "tokens", "build.yaml:9:17: functions.step.constants.tokens: the input 'tokens' gives this"),
+        (
+            "  clear:",
+            "  clear: {verify: {inputs: a.st}}",
+            "build.yaml:10:20: functions.clear.verify.inputs.0: there is no",
+        ),
+        (
+            "dims:",
+            "outputs: logits\ndims:",
+            "build.yaml:11:1: outputs: with `functions`, this goes under each function",
+        ),
+        ("functions:", "function:", "build.yaml:3:1: function: unknown key; did you mean 'functions'?"),
+    ],
+)
+def test_an_error_in_a_function_begins_with_its_place(old, new, expected, tmp_path):
+    assert error_of(tmp_path, FUNCTIONS.replace(old, new)).startswith(expected)
 
 
 def test_errors_of_every_kind_come_together(tmp_path):

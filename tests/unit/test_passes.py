@@ -1,19 +1,19 @@
 """What each pass does to a small graph, and what it leaves alone. test_compiler.py shows that they keep its meaning."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from torch.nn import functional as F
 
 from aitbuild.formats.dtypes import BFLOAT16, FLOAT32
 from aitbuild.ir import graph as ir
+from aitbuild.ir.loops import Parts
 from aitbuild.ir.module import Module
 from aitbuild.ir.scalar import Cast, walk
-from aitbuild.passes import optimise
+from aitbuild.ir.winograd import Winograd
+from aitbuild.passes import Context, optimise
 from aitbuild.passes.precision import Precision
-from aitbuild.toolchain.machine import resolve_target
 from tests.support.building import Function, export, spec
+from tests.support.choosing import backend_of
 
 GPU = "cuda:sm_90"
 
@@ -26,7 +26,8 @@ def around(tmp_path):
         tensors = {key: torch.randn(shape).to(getattr(torch, dtype)) for key, shape in weights.items()}
         job = export(tmp_path, Function(function, **tensors), [spec(dtype, *shape) for shape in inputs])
         graph = Module.read(job.folders.export / "graph.json").graph
-        history = optimise(graph, resolve_target(target, Path()).spec, Precision(precision)).history
+        backend = backend_of(target)
+        history = optimise(graph, Context(backend.capabilities, Precision(precision)), backend.passes).history
         return [graph, *history.values()][list(history).index(name)], history[name]
 
     return run
@@ -87,11 +88,8 @@ def test_keep_statistics_per_channel(around):
     def normed(w, x):
         return F.group_norm(F.conv2d(x, w.filters), 8)
 
-    sizes = {}
-    for target in ("cpu:x86-64-v3", GPU):
-        _, after = around("keep statistics per channel", normed, (1, 3, 18, 18), target=target, filters=(32, 3, 3, 3))
-        sizes[target] = int(nodes(after, ir.Reduce)[0].size)
-    assert sizes == {"cpu:x86-64-v3": 32, GPU: 8}
+    graphs = around("keep statistics per channel", normed, (1, 3, 18, 18), filters=(32, 3, 3, 3))
+    assert [int(nodes(graph, ir.Reduce)[0].size) for graph in graphs] == [8, 32]
 
 
 def test_merge_sibling_matmuls(around):
@@ -101,26 +99,44 @@ def test_merge_sibling_matmuls(around):
     assert counts(ir.Matmul, *siblings, *strangers) == [2, 1, 2, 2]
 
 
+def test_siblings_merge_only_if_that_stores_no_weight_twice(around):
+    def sharing(w, x):
+        return x @ w.both[:, :64], x @ w.one, x.exp() @ w.one
+
+    def slicing(w, x):
+        return x @ w.both[:, :64], x @ w.one, x.exp() @ w.both[:, 64:]
+
+    merged = (around("merge sibling matmuls", f, (4, 64), one=(64, 64), both=(64, 128))[1] for f in (sharing, slicing))
+    assert counts(ir.Matmul, *merged) == [3, 2]
+
+
+@pytest.mark.parametrize(("channels", "count"), [(64, 1), (8, 0)])
+def test_use_winograd(around, channels, count):
+    shapes = (1, channels, 12, 12), (64, channels, 3, 3)
+    graphs = around("use Winograd", lambda w, x: F.conv2d(x, w.filters), shapes[0], filters=shapes[1])
+    assert counts(Winograd, *graphs) == [0, count]
+
+
 @pytest.mark.parametrize(
-    ("target", "channels", "count"), [("cpu:x86-64-v3", 64, 1), ("cpu:x86-64-v3", 8, 0), (GPU, 64, 0)]
+    ("read", "stacked"),
+    [(lambda steps, last: steps, 1), (lambda steps, last: last[0], 0), (lambda steps, last: steps[-1], 0)],
 )
-def test_use_winograd(around, target, channels, count):
-    graphs = around(
-        "use Winograd",
-        lambda w, x: F.conv2d(x, w.filters),
-        (1, channels, 12, 12),
-        target=target,
-        filters=(64, channels, 3, 3),
-    )
-    assert counts(ir.Winograd, *graphs) == [0, count]
+def test_keep_read_steps(around, read, stacked):
+    def recurrent(w, x):
+        first = x.new_zeros(1, 2, 8)
+        steps, *last = torch.lstm(x, (first, first), [w.inputs, w.hidden], False, 1, 0.0, False, False, False)
+        return read(steps, last)
+
+    graphs = around("keep read steps", recurrent, (5, 2, 8), inputs=(32, 8), hidden=(32, 8))
+    assert [len(Parts.of(*nodes(graph, ir.Loop)).collected) for graph in graphs] == [1, stacked]
 
 
 @pytest.mark.parametrize(("head", "kept"), [(64, 1), (512, 0)])
-def test_decompose_anchors(around, head, kept):
+def test_legalise_anchors(around, head, kept):
     def attend(w, x):
         return F.scaled_dot_product_attention(x, x, x)
 
-    before, after = around("decompose anchors", attend, (1, 2, 16, head), target=GPU, dtype="float16")
+    before, after = around("legalise anchors", attend, (1, 2, 16, head), target=GPU, dtype="float16")
     assert counts(ir.Attention, before, after) == [1, kept] and len(nodes(after, ir.Matmul)) == 2 * (1 - kept)
 
 

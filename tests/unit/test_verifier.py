@@ -4,7 +4,7 @@ import pytest
 
 from aitbuild.formats.dtypes import FLOAT32, INT64
 from aitbuild.ir import graph as ir
-from aitbuild.ir import ops, views
+from aitbuild.ir import loops, ops, views
 from aitbuild.ir.graph import Graph, Node
 from aitbuild.ir.index import ZERO
 from aitbuild.ir.scalar import Operand, from_index
@@ -22,7 +22,12 @@ def altered(node, op=None, args=None, shape=None, dtype=None):
 
 X, INDICES = tensor(2, 3), tensor(2, 3, dtype=INT64)
 HEADS = tensor(2, 4, 8)
+[FINAL], [STACKED] = loops.loop("t", ZERO + 3, [X], lambda _, carried: ([ops.copy(carried[0])], carried))
+[OTHER], _ = loops.loop("u", ZERO + 3, [X], lambda _, carried: (carried, []))
+LOOP, (CARRIED, STRANGERS) = FINAL.args[0], (x.args[0].args[0] for x in (FINAL, OTHER))
 GOOD = {
+    "final": FINAL,
+    "stacked": STACKED,
     "map": ops.pointwise(lambda a: a * a, X),
     "view": views.transpose(X),
     "pad": views.pad(X, [(ZERO, ZERO), (ZERO + 1, ZERO)]),
@@ -59,6 +64,14 @@ BAD = [
     ("batches agree", altered(GOOD["attention"], shape=[3, 4, 8])),
     ("heads agree", altered(GOOD["attention"], shape=[2, 4, 9])),
     ("lengths agree", altered(GOOD["attention"], args=(HEADS, HEADS, HEADS, tensor(2, 4, 5)))),
+    ("a value leaves a loop only as its result", ops.pointwise(lambda a, b: a + b, CARRIED, STRANGERS)),
+    ("a loop is read by its results alone", Node(ir.Reduce("sum", ()), (LOOP,), (), FLOAT32)),
+    ("the first value has the node's shape", altered(CARRIED, shape=[3, 2])),
+    ("the first value comes from outside the loop", altered(CARRIED, args=(CARRIED,))),
+    ("it lists its carried values", altered(LOOP, args=(X, *LOOP.args[1:]))),
+    ("a step keeps their shapes", altered(LOOP, args=(CARRIED, HEADS))),
+    ("it is stored as in the loop", altered(FINAL, dtype=INT64)),
+    ("it has every step", altered(STACKED, shape=[2, 2, 3])),
 ]
 
 
@@ -67,3 +80,8 @@ def test_a_malformed_node_among_good_ones(rule, node):
     verify(Graph(tuple(GOOD.values()), {}), "the test")
     with pytest.raises(MalformedGraphError, match=f"^after the test: .* breaks the rule: {rule}$"):
         verify(Graph((*GOOD.values(), node), {}), "the test")
+
+
+def test_an_output_inside_a_loop():
+    with pytest.raises(MalformedGraphError, match="lies inside a loop"):
+        verify(Graph((CARRIED,), {}), "the test")

@@ -10,8 +10,7 @@ import torch
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.frontend.lowering.pointwise import sigmoid
 from aitbuild.ir import loops, ops, views
-from aitbuild.ir.graph import Node
-from aitbuild.ir.index import Index
+from aitbuild.ir.graph import Node, Region
 from aitbuild.ir.scalar import Expr, apply
 from aitbuild.ir.shapes import coords
 
@@ -58,15 +57,17 @@ def lower(
         own = weights[layer * each : (layer + 1) * each]
         stacked = [_stack(own[kind :: each // directions]) for kind in range(each // directions)]
         states = [views.narrow(state, 0, layer * directions, directions) for state in first]
-        histories = _layer(f"{call.name}.{layer}", cell, x, states, stacked, has_biases)
-        last.append([loops.at_step(history, x.shape[0]) for history in histories])
-        results = _in_time_order(views.transpose(views.narrow(histories[0], 0, 1, x.shape[0]), 0, 1))
+        finals, [every_step] = _layer(f"{call.name}.{layer}", cell, x, states, stacked, has_biases)
+        last.append(finals)
+        results = _in_time_order(views.transpose(every_step, 0, 1))
         x = views.reshape(views.move_axis(results, 0, 2), (*x.shape[:2], results.shape[-1] * directions))
     return [x, *(ops.concat(states, 0) for states in zip(*last, strict=True))]
 
 
-def _layer(name: str, cell: str, x: Node, first: list[Node], weights: list[Node], has_biases: bool) -> list[Node]:
-    """Weights and states have the direction as their first axis."""
+def _layer(
+    name: str, cell: str, x: Node, first: list[Node], weights: list[Node], has_biases: bool
+) -> tuple[list[Node], list[Node]]:
+    """Gives the last states, and every step's result. Weights and states have the direction as their first axis."""
     input_weight, hidden_weight, *rest = weights
     input_bias, hidden_bias = rest[:2] if has_biases else (None, None)
     projection = rest[2:] if has_biases else rest
@@ -75,11 +76,13 @@ def _layer(name: str, cell: str, x: Node, first: list[Node], weights: list[Node]
     inputs = _linear(x, every_direction, input_bias and views.reshape(input_bias, [directions * gates]))
     inputs = _in_time_order(views.move_axis(views.reshape(inputs, (length, batch, directions, gates)), 2, 0))
 
-    def body(step: Index, states: list[Node]) -> list[Node]:
+    def body(step: Region, states: list[Node]) -> tuple[list[Node], list[Node]]:
         bias = hidden_bias and views.reshape(hidden_bias, (directions, 1, gates))
         hidden = _linear(states[0], hidden_weight, bias)
-        following = _cell(cell, loops.at_step(views.transpose(inputs, 0, 1), step), hidden, states)
-        return [_linear(following[0], projection[0], None), *following[1:]] if projection else following
+        following = _cell(cell, loops.at_step(views.transpose(inputs, 0, 1), step.as_index), hidden, states)
+        if projection:
+            following[0] = _linear(following[0], projection[0], None)
+        return following, following[:1]
 
     return loops.loop(name, length, first, body)
 

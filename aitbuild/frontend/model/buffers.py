@@ -25,6 +25,11 @@ def slots_of(model: torch.nn.Module) -> list[Slot]:
     return [Slot(path, model.get_submodule(owner), name, tensor) for path, owner, _, name, tensor in named]
 
 
+def empty_buffers(module: torch.nn.Module) -> list[str]:
+    """The module's own buffers that are None. They hold no state, and count as plain attributes."""
+    return [name for name, tensor in module._buffers.items() if tensor is None]
+
+
 def write_back(slots: list[Slot], results: list[torch.Tensor]) -> tuple[list[torch.Tensor], list[str]]:
     """Turns each replacement into a copy. Gives the results, and the buffers whose new value does not fit."""
     changed = [slot for slot in slots if slot.current is not slot.tensor]

@@ -1,17 +1,22 @@
-"""Calling a model with the manifest's inputs, and taking its nested result apart."""
+"""Calling one of a model's functions, and taking its nested result apart."""
 
+import contextlib
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
+from aitbuild.formats.signature import FORWARD
+from aitbuild.frontend.model.arguments import Arguments
 from aitbuild.frontend.model.buffers import slots_of, write_back
 from aitbuild.frontend.model.loading import LoadedModel
-from aitbuild.manifest.document import closest, suggestion
+from aitbuild.manifest.document import suggestion
+from aitbuild.manifest.functions import DeclaredFunction, declared_functions
 from aitbuild.manifest.project import Project
 from aitbuild.support.errors import Error
+from aitbuild.support.nesting import items_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,69 +29,74 @@ class Observed:
 
 
 class FlatModel(torch.nn.Module):
-    """The model as a function from a list of tensors to a tuple of them."""
+    """One of the model's functions, from a list of tensors to a tuple of them."""
 
-    def __init__(self, loaded: LoadedModel, project: Project) -> None:
+    def __init__(self, loaded: LoadedModel, project: Project, declared: DeclaredFunction) -> None:
         super().__init__()
         self.model = loaded.module
+        self.declared = declared
         self._project = project
-        self._input_names = list(loaded.manifest.inputs)
-        self._by_keyword = _takes_keywords(loaded.module, self._input_names)
+        self.arguments = Arguments(_function_of(self._callee(), project, declared), project, declared)
         self.on_traced: Callable[[Observed], None] | None = None
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        named = dict(zip(self._input_names, inputs, strict=True))
+        args, kwargs = self.arguments.for_call(inputs)
         slots = slots_of(self) if self.on_traced else []
-        result = self.model(**named) if self._by_keyword else self.model(*inputs)
+        result = self._callee()(*args, **kwargs)
         tensors: dict[str, torch.Tensor] = {}
         structure = _flatten(result, (), tensors, self._kept(result))
-        if not tensors:
-            raise Error("the model returns no tensor")
         results, resized = write_back(slots, list(tensors.values()))
         if self.on_traced:
             self.on_traced(Observed(structure, tuple(tensors), resized))
         return tuple(results)
 
-    def _kept(self, result: Any) -> list[str] | None:
-        wanted = self._project.manifest.outputs
+    def _callee(self) -> Any:
+        """A module is called as a whole, and not by its `forward`, so that its hooks run."""
+        found: Any = self.model
+        for name in self.declared.method.split("."):
+            if name == FORWARD and isinstance(found, torch.nn.Module):
+                continue
+            if not hasattr(found, name):
+                raise _no_such_method(found, name, self._project, self.declared)
+            found = getattr(found, name)
+        return found
+
+    def _kept(self, result: Any) -> Sequence[str] | None:
         known = list(items_of(result) or ["output"])
-        for number, name in enumerate(wanted or ()):
+        for number, name in enumerate(self.declared.outputs or ()):
             if name not in known:
-                raise self._project.error(
-                    ("outputs", number), f"the model returns no '{name}'{suggestion(name, known)}"
-                )
-        return wanted
+                message = f"the model returns no '{name}'{suggestion(name, known)}"
+                raise self._project.error((*self.declared.key, "outputs", number), message)
+        return self.declared.outputs
 
 
-def _takes_keywords(model: torch.nn.Module, names: list[str]) -> bool:
-    parameters = inspect.signature(model.forward).parameters.values()
-    kinds = inspect.Parameter
-    named = {p.name for p in parameters if p.kind in (kinds.POSITIONAL_OR_KEYWORD, kinds.KEYWORD_ONLY)}
-    positional = [p.name for p in parameters if p.kind in (kinds.POSITIONAL_ONLY, kinds.POSITIONAL_OR_KEYWORD)]
-    if named.issuperset(names) or [p.kind for p in parameters] == [kinds.VAR_KEYWORD]:
-        return True
-    for position, name in enumerate(names):
-        meant = closest(name, named - {*names}) if name not in named and not named.isdisjoint(names) else None
-        if meant and positional[position : position + 1] != [meant]:
-            raise Error(f"forward() has no parameter '{name}'; did you mean '{meant}'?")
-        if name in named and positional[position : position + 1] != [name]:
-            stranger = next(other for other in names if other not in named)
-            hint = suggestion(stranger, sorted(named))
-            raise Error(f"forward() has no parameter '{stranger}', and by position '{name}' would be misplaced{hint}")
-    return False
+def flat_models(loaded: LoadedModel, project: Project) -> list[FlatModel]:
+    return [FlatModel(loaded, project, declared) for declared in declared_functions(loaded.manifest)]
 
 
-def items_of(value: Any) -> dict[str, Any] | None:
-    if isinstance(value, Mapping):
-        return {str(key): item for key, item in value.items()}
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, tuple | list):
-        return dict(zip(getattr(value, "_fields", map(str, range(len(value)))), value, strict=True))
-    return None
+def _function_of(callee: Any, project: Project, declared: DeclaredFunction) -> Any:
+    function = callee.forward if isinstance(callee, torch.nn.Module) else callee
+    is_missing = getattr(function, "__func__", None) is torch.nn.Module.forward
+    with contextlib.suppress(TypeError, ValueError):
+        if not is_missing or not declared.key:
+            inspect.signature(function)
+            return function
+    message = f"'{declared.method}' is a {type(callee).__name__}, which is no method and has no forward"
+    if declared.method == FORWARD:
+        message = f"{type(callee).__name__} has no forward"
+    raise project.error((*declared.key, "method"), message)
 
 
-def _flatten(value: Any, path: tuple[str, ...], tensors: dict[str, torch.Tensor], kept: list[str] | None = None) -> Any:
+def _no_such_method(owner: Any, name: str, project: Project, declared: DeclaredFunction) -> Error:
+    own = (x for x in dir(type(owner)) if not x.startswith("_") and not hasattr(torch.nn.Module, x))
+    known = [FORWARD, *getattr(owner, "_modules", ()), *(x for x in own if callable(getattr(type(owner), x)))]
+    message = f"{type(owner).__name__} has no method or submodule '{name}'{suggestion(name, known)}"
+    return project.error((*declared.key, "method"), message)
+
+
+def _flatten(
+    value: Any, path: tuple[str, ...], tensors: dict[str, torch.Tensor], kept: Sequence[str] | None = None
+) -> Any:
     name = ".".join(path) or "output"
     if value is None:
         return None

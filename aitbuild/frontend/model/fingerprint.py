@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from aitbuild.frontend.model.buffers import empty_buffers
+
 _DEEPEST = 6  # counted from the nearest module
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
 
@@ -22,9 +24,10 @@ def fingerprint(model: torch.nn.Module) -> str:
 
 
 def plain_attributes(model: torch.nn.Module) -> dict[str, Any]:
-    """Of every module, by their paths: those that are no parameter, buffer or submodule."""
+    """Of every module, by their paths: those that are no parameter, buffer or submodule, and buffers that are None."""
     own = vars(torch.nn.Module())
-    attributes = ((path, *item) for path, module in model.named_modules() for item in vars(module).items())
+    attributes = [(path, *item) for path, module in model.named_modules() for item in vars(module).items()]
+    attributes += [(path, name, None) for path, module in model.named_modules() for name in empty_buffers(module)]
     return {f"{path}.{name}".lstrip("."): value for path, name, value in attributes if name not in own}
 
 

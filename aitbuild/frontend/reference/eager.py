@@ -36,6 +36,8 @@ def _replace_parameters(model: torch.nn.Module, replacements: Mapping[torch.Tens
 class Eager:
     """It widens the model for good. `state` names the buffers that may change; by default, any may.
 
+    `model` is any of the model's functions. It can call each of them.
+
     A large model's large weights are widened on each use, unless `is_timed`, which saves twice their memory.
     """
 
@@ -79,10 +81,10 @@ class Eager:
     def prepared(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return [(widened(x) if self.is_widened else x).clone(memory_format=torch.contiguous_format) for x in inputs]
 
-    def first_call(self, inputs: Sequence[torch.Tensor]) -> Results:
+    def first_call(self, function: FlatModel, inputs: Sequence[torch.Tensor]) -> Results:
         self.reset()
         try:
-            return self.next_call(inputs)
+            return self.next_call(function, inputs)
         except RuntimeError:
             if not self.is_widened or not self.meets_halves(inputs):
                 raise
@@ -90,23 +92,23 @@ class Eager:
         _replace_parameters(self._model, {stand_in: tensor for tensor, stand_in in self._stand_ins.items()})
         for tensor, data in self._narrow.items():
             tensor.data = data
-        return self.first_call(inputs)
+        return self.first_call(function, inputs)
 
-    def next_call(self, inputs: Sequence[torch.Tensor]) -> Results:
+    def next_call(self, function: FlatModel, inputs: Sequence[torch.Tensor]) -> Results:
         if not has_fast_path(self._model) or self.has_changed:
-            return self._call(inputs)
+            return self._call(function, inputs)
         # Where a whole row is masked, the fused path of torch's attention layers fails or gives NaN.
         with contextlib.suppress(RuntimeError):
-            results = self._call(inputs)
+            results = self._call(function, inputs)
             if not any(x.isnan().any() for x in results.outputs):
                 return results
         self.reset()
         with without_fast_path(self._model):
-            return self._call(inputs)
+            return self._call(function, inputs)
 
     @torch.no_grad()
-    def _call(self, inputs: Sequence[torch.Tensor]) -> Results:
+    def _call(self, function: FlatModel, inputs: Sequence[torch.Tensor]) -> Results:
         given = self.prepared(inputs)
         versions = [x._version for x in given]
-        outputs = [widened(x).clone() for x in self._model(*given)]
+        outputs = [widened(x).clone() for x in function(*given)]
         return Results(outputs, {n: widened(x) for n, x in enumerate(given) if x._version != versions[n]})

@@ -14,31 +14,29 @@ from aitbuild.frontend import samples
 from aitbuild.frontend.reference import search
 from aitbuild.frontend.reference.eager import Eager
 from aitbuild.frontend.reference.replay import Replay
-from aitbuild.frontend.trace.provenance import origin_of
 from aitbuild.frontend.trace.sizes_of_one import dims_that_give_a_one
 from aitbuild.frontend.trace.tracing import Trace
 from aitbuild.manifest.project import Project
-from aitbuild.manifest.schema import Manifest
 
 
 def require_faithful(
     trace: Trace,
     eager: Eager,
     project: Project,
-    manifest: Manifest,
     doubtful: Sequence[samples.Sizes],
     further: Sequence[samples.Sizes],
 ) -> None:
     """`further` has larger sizes, at which the model is known to take another path than the trace did."""
-    ones = dims_that_give_a_one(manifest)
-    for sizes in search.distinct([*reversed(search.small_sizes(manifest, doubtful)), *further]):
+    declared = trace.model.declared
+    ones = dims_that_give_a_one(declared)
+    for sizes in search.distinct([*reversed(search.small_sizes(declared, doubtful)), *further]):
         suspects = [name for name, size in ones.items() if sizes[name] == size]
         suspects += [name for doubt in doubtful if doubt.items() <= sizes.items() for name in doubt]
         if not suspects:
             continue
         try:
-            inputs = samples.inputs_at(project, manifest, sizes)
-            expected = eager.first_call(inputs).outputs
+            inputs = samples.inputs_at(project, declared, sizes)
+            expected = eager.first_call(trace.model, inputs).outputs
         except Exception:
             continue  # the data is not valid at these sizes
         replay = Replay(trace, eager)
@@ -46,7 +44,7 @@ def require_faithful(
             error = difference(replay.results(inputs), expected)
             place = ""
         except Exception:
-            error, place = math.inf, f"\n  {origin_of(replay.current)}"
+            error, place = math.inf, f"\n  {trace.origin_of(replay.current)}"
         if error > replay_tolerance(eager, inputs):
             where = " and ".join(f"{name} is {sizes[name]}" for name in dict.fromkeys(suspects))
             message = f"the model takes another path when {where}, which tracing cannot follow"
@@ -63,4 +61,4 @@ def difference(results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]
     if [x.shape for x in results] != [x.shape for x in expected]:
         return math.inf
     pairs = [(x.double(), y.double(), x.isfinite() & y.isfinite()) for x, y in zip(results, expected, strict=True)]
-    return max(float((x - y)[both].norm() / y[both].norm().clamp(min=1e-300)) for x, y, both in pairs)
+    return max((float((x - y)[both].norm() / y[both].norm().clamp(min=1e-300)) for x, y, both in pairs), default=0)

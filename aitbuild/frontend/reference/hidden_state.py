@@ -3,6 +3,8 @@
 A cache of constants that the first call fills passes, and so does a record that the model only writes.
 """
 
+import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 from unittest import mock
@@ -12,6 +14,8 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakTensorKeyDictionary
 
+from aitbuild.frontend.model.buffers import slots_of
+from aitbuild.frontend.model.calling import FlatModel
 from aitbuild.frontend.model.fingerprint import attribute_fingerprints, plain_attributes
 from aitbuild.frontend.reference.eager import Eager
 from aitbuild.frontend.reference.faithfulness import difference, replay_tolerance
@@ -23,18 +27,19 @@ from aitbuild.support.errors import Error
 Inputs = Sequence[torch.Tensor]
 
 _NOISE = 1e-5
+_USE_A_BUFFER = "keep what it remembers in a registered buffer that has a first value"
 _ADVICE = "keep what it remembers in a registered buffer, and pass random numbers in as an input"
 _MANY_CALLS = 720720 * 16000  # which most periods divide
 _LONG_HISTORY = 20_000
 
 
-def require_no_hidden_state(model: torch.nn.Module, eager: Eager, first: Inputs, second: Inputs) -> None:
+def require_no_hidden_state(model: FlatModel, eager: Eager, first: Inputs, second: Inputs) -> None:
     """The same inputs must give the same results after a call with others, and after any number of calls."""
-    expected = eager.first_call(first).outputs
+    expected = eager.first_call(model, first).outputs
     eager.reset()
     before = attribute_fingerprints(model)
     _require_no_feedback(model, eager, second)
-    differs = difference(eager.first_call(first).outputs, expected) > _NOISE
+    differs = difference(eager.first_call(model, first).outputs, expected) > _NOISE
     eager.reset()
     changed = _changed(before, model)
     if differs:
@@ -50,27 +55,68 @@ def require_no_hidden_state(model: torch.nn.Module, eager: Eager, first: Inputs,
         )
 
 
-def require_no_first_impression(
-    model: torch.nn.Module, eager: Eager, trace: Trace, unused: dict[str, str], later: Inputs
-) -> None:
-    """What the first call stores must not depend on its inputs, since the trace treats every call as the first.
+def require_no_first_impression(trace: Trace, eager: Eager, unused: dict[str, str], later: Inputs) -> None:
+    """What any function's first call stores must not depend on its inputs. A trace treats every call as the first.
 
-    `unused` has the attributes' fingerprints from before that call.
+    `unused` has the attributes' fingerprints from before those calls.
     """
+    model = trace.model
     if changed := _changed(unused, model):
-        expected = eager.first_call(later).outputs
+        expected = eager.first_call(model, later).outputs
         if difference(Replay(trace, eager).results(later), expected) > replay_tolerance(eager, later):
-            raise Error(f"the model remembers its first call in the plain attribute {_shown(changed)}; {_ADVICE}")
+            call = "an earlier call" if model.declared.key else "its first call"
+            raise Error(f"the model remembers {call} in the plain attribute {_shown(changed)}; {_USE_A_BUFFER}")
 
 
-def _require_no_feedback(model: torch.nn.Module, eager: Eager, inputs: Inputs) -> None:
+def require_nothing_passed_on(calls: Sequence[tuple[FlatModel, Inputs]], eager: Eager) -> None:
+    """No function's result may depend on a plain attribute that another function keeps changing."""
+
+    def changed_by(model: FlatModel, inputs: Inputs) -> list[str]:
+        before = attribute_fingerprints(model)
+        eager.first_call(model, inputs)
+        return _changed(before, model)
+
+    writers = [call for call in calls if changed_by(*call)]
+    for (writer, writer_inputs), (reader, inputs) in itertools.product(writers, calls):
+        if reader is writer:
+            continue
+        expected = eager.first_call(reader, inputs).outputs
+        read = changed_by(writer, writer_inputs)
+        if difference(eager.first_call(reader, inputs).outputs, expected) <= _NOISE:
+            counters = [name for name in read if isinstance(plain_attributes(reader).get(name), int | float | list)]
+            own = changed_by(reader, inputs)  # it reads these in order to count too
+            read = [
+                name
+                for name in counters
+                if _matters_later(reader, name, eager, inputs, expected)
+                or (name not in own and _is_read(reader, name, eager, inputs))
+            ]
+        if read:
+            raise Error(
+                f"the function '{reader.declared.name}' reads the plain attribute {_shown(read)}, "
+                f"which '{writer.declared.name}' changes; {_USE_A_BUFFER}"
+            )
+
+
+@contextlib.contextmanager
+def refusing_replaced_data(model: FlatModel) -> Iterator[None]:
+    """Tracing does not see `buffer.data = value`, so another function would never get that value."""
+    before = [(slot, slot.tensor.data) for slot in slots_of(model)]
+    yield
+    for slot, data in before:
+        if slot.tensor.dtype == data.dtype and slot.tensor.data_ptr() != data.data_ptr():
+            name = _shown([slot.path])
+            raise Error(f"the model assigns to {name}.data, which tracing cannot see; write {name}.copy_(...) instead")
+
+
+def _require_no_feedback(model: FlatModel, eager: Eager, inputs: Inputs) -> None:
     """A running maximum is memory even while the test data leaves it unchanged."""
     before = dict(_tensors_in_attributes(model))
     if not before:  # watching is slow
-        eager.first_call(inputs)
+        eager.first_call(model, inputs)
         return
     with _Watching(inputs) as watch:
-        eager.first_call(inputs)
+        eager.first_call(model, inputs)
     fed_back = [
         name
         for name, tensor in _tensors_in_attributes(model)
@@ -96,7 +142,7 @@ class _Watching(TorchDispatchMode):
         return result
 
 
-def _matters_later(model: torch.nn.Module, name: str, eager: Eager, inputs: Inputs, expected: Inputs) -> bool:
+def _matters_later(model: FlatModel, name: str, eager: Eager, inputs: Inputs, expected: Inputs) -> bool:
     """Tries a counter, or a list that grows, as it might be after very many calls. Anything else may matter."""
     owner, _, attribute = name.rpartition(".")
     module = model.get_submodule(owner)
@@ -110,20 +156,34 @@ def _matters_later(model: torch.nn.Module, name: str, eager: Eager, inputs: Inpu
         return True
     for future in futures:
         with mock.patch.object(module, attribute, future):
-            if difference(eager.first_call(inputs).outputs, expected) > _NOISE:
+            if difference(eager.first_call(model, inputs).outputs, expected) > _NOISE:
                 return True
     return False
 
 
-def _tensors_in_attributes(model: torch.nn.Module) -> Iterator[tuple[str, torch.Tensor]]:
+def _is_read(model: FlatModel, name: str, eager: Eager, inputs: Inputs) -> bool:
+    """Whether a call fails without the attribute."""
+    owner, _, attribute = name.rpartition(".")
+    with mock.patch.dict(vars(model.get_submodule(owner))) as attributes:
+        del attributes[attribute]
+        try:
+            eager.first_call(model, inputs)
+        except AttributeError:
+            return True
+    return False
+
+
+def _tensors_in_attributes(model: FlatModel) -> Iterator[tuple[str, torch.Tensor]]:
     for name, value in plain_attributes(model).items():
         for path, leaf in pytree.tree_leaves_with_path(value):
             if isinstance(leaf, torch.Tensor):
                 yield name + pytree.keystr(path), leaf
 
 
-def _changed(before: dict[str, str], model: torch.nn.Module) -> list[str]:
-    return [name for name, digest in attribute_fingerprints(model).items() if before.get(name) != digest]
+def _changed(before: dict[str, str], model: FlatModel) -> list[str]:
+    now = attribute_fingerprints(model)
+    filled = [name for name in before if name not in now and name in dict(model.named_buffers())]
+    return [name for name, digest in now.items() if before.get(name) != digest] + filled
 
 
 def _shown(names: list[str]) -> str:

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from aitbuild.formats.arrays import Array
-from aitbuild.frontend.model.calling import FlatModel
+from aitbuild.formats.metadata import memory_of
+from aitbuild.frontend.model.calling import flat_models
 from aitbuild.frontend.model.loading import load_model
 from aitbuild.frontend.reference.eager import Eager
 from aitbuild.frontend.tensors import from_array, to_torch
@@ -18,41 +19,45 @@ from aitbuild.support.errors import Error
 
 class Peer:
     def __init__(self, project: Project, metadata: Mapping[str, Any], threads: int) -> None:
-        self._device = "cpu" if metadata["device"] == "cpu" else "cuda"
+        self._device = "cuda" if memory_of(metadata).is_on_gpu else "cpu"  # torch calls ROCm so too
         if self._device == "cuda" and not torch.cuda.is_available():
             raise Error("this torch cannot use the GPU; the library's runner has a `bench` that needs no torch")
         torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
-        self._model = FlatModel(load_model(project), project)
-        self._exact = Eager(self._model, state=None, is_timed=self._device == "cpu")
+        self._timed = self._exact_models = flat_models(load_model(project), project)
+        self._exact = Eager(self._exact_models[0], state=None, is_timed=self._device == "cpu")
         self._dtype = torch.float32  # a CPU is many times slower in a half type
         if self._device == "cuda":
             self._dtype = to_torch(metadata["precision"])
-            self._model = FlatModel(load_model(project), project).cuda()
+            self._timed = flat_models(load_model(project), project)
+            self._timed[0].cuda()
             if self._dtype != torch.float32:
-                self._model.to(self._dtype)
-        self._state = {name: x.clone() for name, x in self._model.model.named_buffers() if name in metadata["state"]}
+                self._timed[0].to(self._dtype)
+        self._module = self._timed[0].model
+        buffers = self._module.named_buffers(remove_duplicate=False)
+        self._state = {name: x.clone() for name, x in buffers if name in metadata["state"]}
 
-    def expected(self, arrays: Sequence[Array]) -> list[Array]:
+    def expected(self, function: int, arrays: Sequence[Array]) -> list[Array]:
         with running_user_code("running the model in PyTorch"):
-            return [x.numpy() for x in self._exact.first_call(list(map(from_array, arrays))).outputs]
+            results = self._exact.first_call(self._exact_models[function], list(map(from_array, arrays)))
+            return [x.numpy() for x in results.outputs]
 
     def on_device(self, arrays: Sequence[Array]) -> list[torch.Tensor]:
         return [from_array(array).to(self._device) for array in arrays]
 
-    def call_with(self, tensors: Sequence[torch.Tensor]) -> Callable[[], object]:
+    def call_with(self, function: int, tensors: Sequence[torch.Tensor]) -> Callable[[], object]:
         given = [x.to(self._dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in tensors]
         if self._device == "cpu":
             given = self._exact.prepared(tensors)
 
         def call() -> object:
             with running_user_code("running the model in PyTorch"), torch.no_grad():
-                return self._model(*given)
+                return self._timed[function](*given)
 
         return call
 
     def reset(self) -> None:
         for name, first in self._state.items():
-            self._model.model.get_buffer(name).copy_(first)
+            self._module.get_buffer(name).copy_(first)
         self.wait()
 
     def wait(self) -> None:

@@ -24,8 +24,10 @@ class Replay(torch.fx.Interpreter):
         self.current = next(iter(self.graph.nodes))
 
     @torch.no_grad()
-    def results(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        self._eager.reset()
+    def results(self, inputs: Sequence[torch.Tensor], continues: bool = False) -> list[torch.Tensor]:
+        """From the first state, or from the one that eager has now if it `continues`. It changes no state."""
+        if not continues:
+            self._eager.reset()
         self._widens = self._eager.is_widened and self._eager.meets_halves(inputs)
         program, given = self._trace.program, iter(self._eager.prepared(inputs))
         stored: dict[Any, Any] = {**program.state_dict, **program.constants}
@@ -36,7 +38,8 @@ class Replay(torch.fx.Interpreter):
                 if isinstance(traced, torch.SymInt) and traced.node.expr.is_Symbol:
                     self._symbols[traced.node.expr] = sympy.Integer(size)
         values = pytree.tree_map_only(torch.Tensor, self._eager.widened, values) if self._widens else values
-        return list(self.run(*values))[-len(self._trace.output_names) :]
+        results = [x for x in self.run(*values) if x is not None]
+        return results[len(results) - len(self._trace.output_names) :]
 
     def run_node(self, node: torch.fx.Node) -> Any:
         self.current = node

@@ -8,10 +8,10 @@ from aitbuild.formats import dtypes
 from aitbuild.frontend.samples import Ranges, Sizes, tracing_sizes
 from aitbuild.ir.graph import Concat, Gather, Input, Map, Node, Scatter, View
 from aitbuild.ir.interpreter import evaluate_at_sizes
-from aitbuild.ir.module import Module, dim_atom
+from aitbuild.ir.module import Function, Module, dim_atom
 from aitbuild.ir.sensitivity import edges_of
 from aitbuild.ir.work import Work, work_of
-from aitbuild.manifest.schema import Manifest
+from aitbuild.manifest.functions import DeclaredFunction, typical_sizes
 
 
 @dataclass(frozen=True)
@@ -37,27 +37,30 @@ FULL = Budget(operations=2e13, largest_tensor=2**28, recorded_bytes=2**30)
 _INTERPRETED = 20  # what a model with edges costs beyond that, since the interpreter runs each case too
 
 
-def small_sizes(manifest: Manifest, doubtful: Sequence[Sizes] = ()) -> list[Sizes]:
+def budget_for(module: Module, usual: Budget) -> Budget:
+    """Each function's."""
+    return replace(usual, operations=usual.operations / _INTERPRETED) if edges_of(module.graph) else usual
+
+
+def small_sizes(declared: DeclaredFunction, doubtful: Sequence[Sizes] = ()) -> list[Sizes]:
     """Every dim at its minimum or at a small odd size, alone and together; and the sizes that tracing left in doubt."""
-    least, odd = {dim.name: dim.min for dim in manifest.dim_ranges()}, tracing_sizes(manifest)
+    least, odd = {dim.name: dim.min for dim in declared.dim_ranges()}, tracing_sizes(declared)
     one_odd = (least | {name: size} for name, size in odd.items())
     one_least = (odd | {name: size} for name, size in least.items())
     return distinct([least, *one_odd, *one_least, *(least | doubt for doubt in doubtful), odd])
 
 
-def larger_sizes(manifest: Manifest, module: Module, budget: Budget) -> list[Sizes]:
+def larger_sizes(declared: DeclaredFunction, function: Function, budget: Budget) -> list[Sizes]:
     """The first typical sizes, all maxima together, and then each other kind of case, as far as the budget goes."""
-    odd, most = tracing_sizes(manifest), {dim.name: dim.max for dim in manifest.dim_ranges()}
-    if edges_of(module.graph):
-        budget = replace(budget, operations=budget.operations / _INTERPRETED)
-    first, *typical = manifest.typical_sizes(odd)
-    least = {dim.name: dim.min for dim in manifest.dim_ranges()}
-    chosen = small_sizes(manifest)
+    odd, most = tracing_sizes(declared), {dim.name: dim.max for dim in declared.dim_ranges()}
+    first, *typical = typical_sizes(declared.dims, odd)
+    least = {dim.name: dim.min for dim in declared.dim_ranges()}
+    chosen = small_sizes(declared)
     known = len(chosen)
 
     def add(sizes: Sizes | None) -> bool:
         nonlocal budget
-        if sizes is None or not is_supported(module, sizes) or not budget.allows(work := _work(module, sizes)):
+        if sizes is None or not is_supported(function, sizes) or not budget.allows(work := _work(function, sizes)):
             return False
         if sizes not in chosen:
             chosen.append(sizes)
@@ -66,39 +69,39 @@ def larger_sizes(manifest: Manifest, module: Module, budget: Budget) -> list[Siz
 
     add(first)
     if not add(most):
-        add(largest_towards(module, odd, most, budget, share=0.4))
+        add(largest_towards(function, odd, most, budget, share=0.4))
     for number, name in enumerate(most):
-        add(largest_towards(module, least, least | {name: most[name]}, budget, share=1 / (len(most) - number)))
-    for sizes in (*typical, _between(module, odd, most, 0.6)):
+        add(largest_towards(function, least, least | {name: most[name]}, budget, share=1 / (len(most) - number)))
+    for sizes in (*typical, _between(function, odd, most, 0.6)):
         add(sizes)
     return chosen[known:]
 
 
-def named_sizes(manifest: Manifest) -> list[Sizes]:
+def named_sizes(declared: DeclaredFunction) -> list[Sizes]:
     """The typical sizes, and one dim at a time at its maximum, whatever they cost."""
-    least = {dim.name: dim.min for dim in manifest.dim_ranges()}
-    alone = (least | {dim.name: dim.max} for dim in manifest.dim_ranges())
-    return distinct([*manifest.typical_sizes(tracing_sizes(manifest)), *alone])
+    least = {dim.name: dim.min for dim in declared.dim_ranges()}
+    alone = (least | {dim.name: dim.max} for dim in declared.dim_ranges())
+    return distinct([*typical_sizes(declared.dims, tracing_sizes(declared)), *alone])
 
 
-def largest_towards(module: Module, start: Sizes, end: Sizes, budget: Budget, share: float) -> Sizes | None:
+def largest_towards(function: Function, start: Sizes, end: Sizes, budget: Budget, share: float) -> Sizes | None:
     """The furthest sizes on the way from `start` to `end` that cost at most a share of the budget."""
-    shrinking = [_between(module, start, end, 1 - step / 64) for step in range(65)]
-    first = bisect.bisect_left(shrinking, True, key=lambda sizes: budget.allows(_work(module, sizes), share))
+    shrinking = [_between(function, start, end, 1 - step / 64) for step in range(65)]
+    first = bisect.bisect_left(shrinking, True, key=lambda sizes: budget.allows(_work(function, sizes), share))
     return shrinking[first] if first < len(shrinking) else None
 
 
-def is_supported(module: Module, sizes: Sizes) -> bool:
-    dims = {dim_atom(dim): sizes[dim.name] // dim.multiple_of for dim in module.signature.dims}
-    return all(evaluate_at_sizes(condition.holds, dims) for condition in module.conditions)
+def is_supported(function: Function, sizes: Sizes) -> bool:
+    dims = {dim_atom(dim): sizes[dim.name] // dim.multiple_of for dim in function.signature.dims}
+    return all(evaluate_at_sizes(condition.holds, dims) for condition in function.conditions)
 
 
-def index_ranges(module: Module, sizes: Sizes) -> Ranges:
+def index_ranges(function: Function, sizes: Sizes) -> Ranges:
     """An integer input that indexes tables covers the shortest of them. Other bytes take any value."""
-    ports, dims = module.signature.inputs, module.atoms_at(sizes)
+    ports, dims = function.signature.inputs, function.atoms_at(sizes)
     rows: dict[str, int] = {}
     sources: dict[Node, set[int]] = {}  # the inputs that a node's elements are computed from
-    for node in module.graph.nodes:
+    for node in function.graph.nodes:
         if isinstance(node.op, Gather | Scatter):
             table, indices = node.args[0], node.args[1 if isinstance(node.op, Gather) else 2 :]
             extents = (size for size, axis in zip(table.shape, node.op.axes, strict=True) if axis is None)
@@ -115,17 +118,17 @@ def index_ranges(module: Module, sizes: Sizes) -> Ranges:
     return images | {name: (0, min(max(count - 1, 0), limits[name])) for name, count in rows.items()}
 
 
-def _between(module: Module, start: Sizes, end: Sizes, fraction: float) -> Sizes:
+def _between(function: Function, start: Sizes, end: Sizes, fraction: float) -> Sizes:
     """In equal ratios, so that all dims grow together."""
     sizes = {}
-    for dim in module.signature.dims:
+    for dim in function.signature.dims:
         size = round(start[dim.name] * (end[dim.name] / start[dim.name]) ** fraction / dim.multiple_of)
         sizes[dim.name] = min(max(size * dim.multiple_of, dim.min), dim.max)
     return sizes
 
 
-def _work(module: Module, sizes: Sizes) -> Work:
-    return work_of(module.graph, module.atoms_at(sizes))
+def _work(function: Function, sizes: Sizes) -> Work:
+    return work_of(function.graph, function.atoms_at(sizes))
 
 
 def distinct(cases: Iterable[Sizes]) -> list[Sizes]:

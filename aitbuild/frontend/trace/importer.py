@@ -1,14 +1,14 @@
 """An exported program to the IR, one ATen call at a time."""
 
+import json
 import operator
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
@@ -18,94 +18,87 @@ from aitbuild.formats.signature import OutputPort, Signature
 from aitbuild.frontend.lowering import lowering_of
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.frontend.lowering.numbers import NUMBER_TYPES, lower_number
-from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large, is_zero
+from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large
 from aitbuild.frontend.trace.assertions import assertions_in, message_of, with_place
-from aitbuild.frontend.trace.conditions import Conditions
-from aitbuild.frontend.trace.provenance import origin_of
+from aitbuild.frontend.trace.conditions import Conditions, Trial
+from aitbuild.frontend.trace.leaves import Leaves
 from aitbuild.frontend.trace.refusals import reason_against, report
 from aitbuild.frontend.trace.sizes import Sizes
 from aitbuild.frontend.trace.tracing import Trace, inputs_of, is_view, needed_for
 from aitbuild.ir import ops, verifier, views
 from aitbuild.ir.graph import Graph, Input, Node, State, Weight, ancestors
 from aitbuild.ir.index import ONE, ZERO, Index, product
-from aitbuild.ir.module import Module, Notes
+from aitbuild.ir.module import Function, Module, Notes
 from aitbuild.manifest.project import Project
-from aitbuild.manifest.schema import Manifest
 from aitbuild.support.errors import Error
 
 
-@dataclass(frozen=True)
-class Imported:
-    module: Module
-    origins: list[Origin]
-    weights: dict[str, torch.Tensor]
-    state: dict[str, bool]  # the buffers that change, and whether each starts at zero
-    doubtful_sizes: list[dict[str, int]]  # at which verification must show that the trace holds
+@dataclass
+class Shared:
+    """What all of a model's functions add to as they are imported."""
+
+    leaves: Leaves
+    origins: list[Origin] = field(default_factory=list)
+    float32_origins: list[int] = field(default_factory=list)  # which the model keeps out of autocast
+    origin_numbers: dict[Node, int] = field(default_factory=dict)
+
+    def module(self, functions: Sequence[Function]) -> tuple[Module, dict[str, torch.Tensor]]:
+        """Also gives the weights that it needs, with the first value of each state that does not start at zero."""
+        leaves = [x.op for function in functions for x in function.graph.nodes if isinstance(x.op, Weight | State)]
+        weights = {
+            op.name: self.leaves.tensors[op.name] for op in leaves if isinstance(op, Weight) or not op.starts_at_zero
+        }
+        large = [name for name, tensor in weights.items() if is_large(tensor)]
+        return Module(tuple(functions), Notes([x.layer for x in self.origins], self.float32_origins, large)), weights
 
 
-def import_trace(trace: Trace, project: Project, manifest: Manifest, taps: Sequence[torch.fx.Node] = ()) -> Imported:
-    """`taps` become further outputs."""
-    program = trace.program
-    mutated = _mutated(program)
-    placeholders = dict(
-        zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
-    )
+def import_trace(
+    trace: Trace, project: Project, shared: Shared, watched: Sequence[torch.fx.Node] = ()
+) -> tuple[Function, list[Trial]]:
+    """Also gives the sizes at which verification must show that the trace holds. `watched` become further outputs."""
+    program, declared, mutated = trace.program, trace.model.declared, trace.mutated
     inputs = inputs_of(program)
-    sizes = Sizes(manifest.dim_ranges(), manifest.input_ports(), [node.meta["val"] for node in inputs])
-    importer = _Importer(program, sizes, inputs, {node: spec.target for node, spec in placeholders.items()})
+    sizes = Sizes(declared.dim_ranges(), declared.input_ports(), [node.meta["val"] for node in inputs])
     returned = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
     results = [node for node, spec in returned if spec.kind != OutputKind.TOKEN]  # tokens only order side effects
+    if not trace.output_names and not (declared.key and mutated):
+        raise Error("the model returns no tensor" + (", and changes no buffer or input" if declared.key else ""))
     try:
         (conditions := Conditions(sizes, project)).require_all()
     except UnsupportedError as error:
         raise project.error(("dims",), f"the model ties its inputs' sizes together with {error}") from None
-    graph = importer.run([*results[len(mutated) :], *taps], dict(zip(mutated, results, strict=False)))
+    outputs = [*results[len(mutated) :][: len(trace.output_names)], *watched]
+    graph = _Importer(trace, sizes, shared).run(outputs, dict(zip(mutated, results, strict=False)))
     verifier.verify(graph, "import")
 
-    names = [*trace.output_names, *(f"tap/{number}" for number in range(len(taps)))]
+    names = [*trace.output_names, *(f"watch/{number}" for number in range(len(watched)))]
     for name, output in zip(names, graph.results, strict=True):
         if output.rank > MAX_RANK:
             raise Error(f"the model's result '{name}' has rank {output.rank}, and the limit is {MAX_RANK}")
     ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(names, graph.results, strict=True))
-    in_ports = (replace(port, is_mutated=x in mutated) for port, x in zip(manifest.input_ports(), inputs, strict=True))
-    signature = Signature(manifest.dim_ranges(), tuple(in_ports), ports, trace.structure)
-    leaves = [node.op for node in graph.nodes if isinstance(node.op, Weight | State)]
-    weights = {op.name: importer.weights[op.name] for op in leaves if isinstance(op, Weight) or not op.starts_at_zero}
-    state = {op.name: op.starts_at_zero for op in leaves if isinstance(op, State)}
-    notes = Notes(
-        layers=[origin.layer for origin in importer.origins],
-        float32_origins=[number for number, place in enumerate(importer.places) if place in trace.float32_places],
-        large_weights=[name for name, tensor in weights.items() if is_large(tensor)],
-    )
-    module = Module(graph, signature, notes, tuple(dict.fromkeys(conditions.left_to_run)))
-    return Imported(module, importer.origins, weights, state, conditions.doubtful)
+    in_ports = (replace(port, is_mutated=x in mutated) for port, x in zip(declared.input_ports(), inputs, strict=True))
+    signature = Signature(declared.dim_ranges(), tuple(in_ports), ports, trace.structure)
+    constants = {name: json.dumps(value) for name, value in declared.constants.items()}
+    left_to_run, parameters = tuple(dict.fromkeys(conditions.left_to_run)), trace.model.arguments.in_calling_order()
+    function = Function(declared.name, graph, signature, left_to_run, constants, parameters)
+    return function, conditions.doubtful
 
 
 class _Importer:
-    def __init__(
-        self, program: ExportedProgram, sizes: Sizes, inputs: list[torch.fx.Node], names: dict[torch.fx.Node, Any]
-    ) -> None:
-        self._program = program
-        self._sizes = sizes
-        self._inputs = inputs
-        self._names = names
-        self._state: dict[str, Any] = {**program.state_dict, **program.constants}
-        self._changed: set[torch.fx.Node] = set()
+    def __init__(self, trace: Trace, sizes: Sizes, shared: Shared) -> None:
+        self._trace, self._sizes, self._shared = trace, sizes, shared
+        self._function = trace.model.declared.name
+        self._inputs = inputs_of(trace.program)
         self._values: dict[torch.fx.Node, Any] = {}
-        self._distinct_weights: dict[tuple[Any, ...], Node] = {}
-        self._origin_numbers: dict[Node, int] = {}
-        self._assertions = assertions_in(program.graph, sizes)
+        self._assertions = assertions_in(trace.program.graph, sizes)
         self._requirements: list[tuple[Node, str]] = []  # of the operator that is being lowered
-        self.origins: list[Origin] = []
-        self.places: list[str] = []  # the stack trace of each origin
-        self.weights: dict[str, torch.Tensor] = {}
 
     def run(self, results: list[Any], changes: dict[torch.fx.Node, Any]) -> Graph:
-        self._changed = set(changes)
+        shared = self._shared
         refused: dict[str, list[Origin]] = defaultdict(list)
         checks: list[Node] = []
-        for node in needed_for(self._program.graph, [*results, *changes, *changes.values(), *self._assertions]):
-            origin = origin_of(node)
+        for node in needed_for(self._trace.program.graph, [*results, *changes, *changes.values(), *self._assertions]):
+            origin = self._trace.origin_of(node)
             try:
                 self._values[node] = self._value(node)
             except UnsupportedError as error:
@@ -119,14 +112,15 @@ class _Importer:
             self._requirements.clear()
             checks += own_checks
             is_weight = node.op == "placeholder" and node not in self._inputs  # which takes its first reader's origin
-            if not is_weight and (fresh := ancestors(made + own_checks, self._origin_numbers)):
-                self._origin_numbers |= dict.fromkeys(fresh, len(self.origins))
-                self.places.append(node.meta.get("stack_trace", ""))
-                self.origins.append(origin)
+            if not is_weight and (fresh := ancestors(made + own_checks, shared.origin_numbers)):
+                shared.origin_numbers.update(dict.fromkeys(fresh, len(shared.origins)))
+                if node.meta.get("stack_trace", "") in self._trace.float32_places:
+                    shared.float32_origins.append(len(shared.origins))
+                shared.origins.append(origin)
         if refused:
             raise Error(report(refused))
         assignments = (self._assignment(self._values[old], self._values[new]) for old, new in changes.items())
-        return Graph((*(self._values[result] for result in results), *checks, *assignments), self._origin_numbers)
+        return Graph((*(self._values[result] for result in results), *checks, *assignments), shared.origin_numbers)
 
     def _assignment(self, target: Node, value: Node) -> Node:
         if value.shape != target.shape:
@@ -137,9 +131,10 @@ class _Importer:
     def _value(self, node: torch.fx.Node) -> Any:
         example: Any = node.meta.get("val")
         if node in self._inputs:
-            return Node(Input(self._inputs.index(node)), (), self._sizes.shape(example), from_torch(example.dtype))
+            op = Input(self._inputs.index(node), self._function)
+            return Node(op, (), self._sizes.shape(example), from_torch(example.dtype))
         if node.op == "placeholder":
-            return self._names[node] and self._weight(node)
+            return self._shared.leaves.node_for(*self._trace.tensors[node]) if node in self._trace.tensors else None
         if node.target is operator.getitem:
             results, position = self._argument(node.args)
             if position >= len(results):
@@ -173,8 +168,7 @@ class _Importer:
         is_fixed = is_plain and not node.all_input_nodes and torch.Tag.nondeterministic_seeded not in node.target.tags
         if not is_fixed or not isinstance(node.meta.get("val"), torch.Tensor):
             raise UnsupportedError(reason_against(node.target))
-        tensor = self.weights[node.name] = node.target(*node.args, **node.kwargs)
-        return Node(Weight(node.name), (), self._sizes.shape(tensor), from_torch(tensor.dtype))
+        return self._shared.leaves.node_for(node.name, node.target(*node.args, **node.kwargs))
 
     def _arguments(self, node: torch.fx.Node) -> list[Any]:
         """Every argument of the operator's schema, in order, with defaults filled in."""
@@ -213,22 +207,6 @@ class _Importer:
         """Equal sizes can be spelt differently, so every value takes torch's spelling."""
         return ops.stored_as(views.reshape(result, self._sizes.shape(example)), from_torch(example.dtype))
 
-    def _weight(self, node: torch.fx.Node) -> Node:
-        target = self._names[node]
-        tensor = self._state[target]
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided or tensor.is_meta:
-            raise UnsupportedError(f"{target.removeprefix('model.')} is not a plain dense tensor with data")
-        if node in self._changed:
-            self.weights[target] = tensor
-            return Node(State(target, is_zero(tensor)), (), self._sizes.shape(tensor), from_torch(tensor.dtype))
-        identity = (tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype)  # tied weights are one weight
-        if identity not in self._distinct_weights:
-            self.weights[target] = tensor
-            self._distinct_weights[identity] = Node(
-                Weight(target), (), self._sizes.shape(tensor), from_torch(tensor.dtype)
-            )
-        return self._distinct_weights[identity]
-
     def _stand_in(self, example: Any) -> Any:
         """Lets the import go on after a refusal, so that one report has them all."""
         if isinstance(example, tuple | list):
@@ -242,15 +220,3 @@ class _Importer:
 
 class _UnknownOperandError(Exception):
     """An operand comes from an operator that has been refused already."""
-
-
-def _mutated(program: ExportedProgram) -> list[torch.fx.Node]:
-    """The placeholders whose new values come before the results."""
-    signature, placeholders = program.graph_signature, program.graph.find_nodes(op="placeholder")
-    by_name = {spec.target or node.name: node for node, spec in zip(placeholders, signature.input_specs, strict=True)}
-    changes = [spec for spec in signature.output_specs if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN)]
-    for spec in changes:
-        if spec.kind == OutputKind.PARAMETER_MUTATION:
-            name = str(spec.target).removeprefix("model.")
-            raise Error(f"the model changes the parameter {name}; only inputs and registered buffers may change")
-    return [by_name[str(spec.target)] for spec in changes]

@@ -11,15 +11,14 @@ from dataclasses import dataclass, field
 
 from torch.export import ExportedProgram
 
-from aitbuild.frontend.model.calling import FlatModel
 from aitbuild.frontend.trace.conditions import Conditions, Trial
 from aitbuild.frontend.trace.decisions import Decisions
 from aitbuild.frontend.trace.sizes import Sizes
 from aitbuild.frontend.trace.tracing import Trace, export, inputs_of
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.ir.module import SizeCondition
+from aitbuild.manifest.functions import DeclaredFunction
 from aitbuild.manifest.project import Project
-from aitbuild.manifest.schema import Manifest
 
 
 @dataclass
@@ -28,19 +27,20 @@ class OtherPaths:
     left_to_run: list[SizeCondition] = field(default_factory=list)
 
 
-def dims_that_give_a_one(manifest: Manifest) -> Trial:
+def dims_that_give_a_one(declared: DeclaredFunction) -> Trial:
     """Each with its least size."""
-    least = {dim.name: dim.min for dim in manifest.dim_ranges() if dim.min < dim.max}
-    extents = (extent for spec in manifest.inputs.values() for extent in spec.shape)
+    least = {dim.name: dim.min for dim in declared.dim_ranges() if dim.min < dim.max}
+    extents = (extent for spec in declared.inputs.values() for extent in spec.shape)
     return {x.dim: least[x.dim] for x in extents if x.dim is not None and x.dim in least and x.size(least) == 1}
 
 
-def find_other_paths(model: FlatModel, trace: Trace, project: Project, manifest: Manifest) -> OtherPaths:
-    found, ones = OtherPaths(), dims_that_give_a_one(manifest)
+def find_other_paths(trace: Trace, project: Project) -> OtherPaths:
+    declared = trace.model.declared
+    found, ones = OtherPaths(), dims_that_give_a_one(declared)
 
     def conditions_of(program: ExportedProgram, pinned: Mapping[str, int]) -> Conditions:
         examples = [node.meta["val"] for node in inputs_of(program)]
-        return Conditions(Sizes(manifest.dim_ranges(), manifest.input_ports(), examples), project, pinned)
+        return Conditions(Sizes(declared.dim_ranges(), declared.input_ports(), examples), project, pinned)
 
     def follow(conditions: Conditions, decisions: Decisions, pinned: Trial) -> None:
         for decision in decisions:
@@ -48,13 +48,13 @@ def find_other_paths(model: FlatModel, trace: Trace, project: Project, manifest:
                 further = pinned | {name: ones[name] for name in names}
                 if further not in found.pins and conditions.may_fail(decision, further):
                     found.pins.append(further)
-                    if any(dim.min < dim.max and dim.name not in further for dim in manifest.dim_ranges()):
+                    if any(dim.min < dim.max and dim.name not in further for dim in declared.dim_ranges()):
                         trace_again(further)
 
     def trace_again(pinned: Trial) -> None:
         where = " and ".join(f"{name} is {size}" for name, size in pinned.items())
         with running_user_code(f"tracing the path that the model takes when {where}"):
-            exported = export(model, manifest, pinned)
+            exported = export(trace.model, pinned)
         conditions = conditions_of(exported.program, pinned)
         for decision, place in exported.decisions.items():
             conditions.require(decision, place)

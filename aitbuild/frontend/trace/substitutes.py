@@ -32,7 +32,7 @@ def _recurrent(original: Callable[..., Any], cell: str, x: torch.Tensor, first: 
     if training and dropout:
         return original(x, first, weights, *how)
     x, states = x.transpose(0, 1) if is_batch_first else x, list(first) if cell == "lstm" else [first]
-    result, *last = recurrent.OPERATOR(x, states, list(weights), cell, has_biases, 1 + is_bidirectional)
+    result, *last = recurrent.OPERATOR(x, states, list(weights), cell, has_biases, 2 if is_bidirectional else 1)
     return (result.transpose(0, 1) if is_batch_first else result, *last)
 
 

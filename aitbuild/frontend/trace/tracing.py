@@ -5,32 +5,55 @@ import operator
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch.export import Dim, ExportedProgram
-from torch.export.graph_signature import InputKind
+from torch.export.graph_signature import InputKind, OutputKind
 
+from aitbuild.formats.origins import Origin
 from aitbuild.frontend import samples
 from aitbuild.frontend.lowering import lowering_of
+from aitbuild.frontend.model.buffers import empty_buffers
 from aitbuild.frontend.model.calling import FlatModel, Observed
 from aitbuild.frontend.model.fast_path import without_fast_path
 from aitbuild.frontend.trace.autocast import keeping_places, places_outside_autocast
 from aitbuild.frontend.trace.decisions import Decisions, recording_decisions
 from aitbuild.frontend.trace.decompositions import decompositions
+from aitbuild.frontend.trace.provenance import keeping_method_frames, origin_of
 from aitbuild.frontend.trace.substitutes import substituting
 from aitbuild.frontend.user_errors import running_user_code
-from aitbuild.manifest.schema import Manifest
 from aitbuild.support.errors import Error
 
 
 @dataclass(frozen=True)
 class Trace:
+    model: FlatModel
     program: ExportedProgram
     structure: Any
     output_names: tuple[str, ...]
     float32_places: frozenset[str]  # the stack traces of the operators that the model keeps out of autocast
     decisions: Decisions
+
+    def origin_of(self, node: torch.fx.Node) -> Origin:
+        return origin_of(node, self.model.declared.method)
+
+    @cached_property
+    def mutated(self) -> list[torch.fx.Node]:
+        """The placeholders of the inputs and buffers that it changes. Their new values come before the results."""
+        signature, placeholders = self.program.graph_signature, self.program.graph.find_nodes(op="placeholder")
+        by_name = {spec.target or x.name: x for x, spec in zip(placeholders, signature.input_specs, strict=True)}
+        changes = [x for x in signature.output_specs if x.kind not in (OutputKind.USER_OUTPUT, OutputKind.TOKEN)]
+        for spec in changes:
+            if spec.kind == OutputKind.PARAMETER_MUTATION:
+                name = str(spec.target).removeprefix("model.")
+                raise Error(f"the model changes the parameter {name}; only inputs and registered buffers may change")
+        return [by_name[str(spec.target)] for spec in changes]
+
+    @cached_property
+    def tensors(self) -> dict[torch.fx.Node, tuple[str, torch.Tensor]]:
+        return _stored_tensors(self.program)
 
 
 @dataclass(frozen=True)
@@ -42,39 +65,45 @@ class Exported:
     decisions: Decisions
 
 
-def trace(model: FlatModel, manifest: Manifest) -> Trace:
-    sizes = samples.tracing_sizes(manifest)
-    at = ", ".join(f"{dim.name} = {sizes[dim.name]}" for dim in manifest.dim_ranges() if dim.min < dim.max)
+def trace(model: FlatModel) -> Trace:
+    declared = model.declared
+    sizes = samples.tracing_sizes(declared)
+    at = ", ".join(f"{dim.name} = {sizes[dim.name]}" for dim in declared.dim_ranges() if dim.min < dim.max)
     hint = f"it was traced with {at}; if it needs other sizes, change min or multiple_of" if at else ""
     with running_user_code("tracing the model", hint):
-        exported = export(model, manifest, pinned={})
+        exported = export(model, pinned={})
         program, observed = exported.program, exported.observed
         _refuse_impossible_state(program, observed.resized_buffers)
         float32_places = frozenset(places_outside_autocast(program.graph_module))
         # Decomposing traces everything a second time, so it is only done for a graph that needs it.
         if any(node.op == "call_function" and not _is_direct(node) for node in program.graph.nodes):
+            _separate_unread_aliases(program)
             hiding = {node.target for node in program.graph.nodes if _hides_a_mutation(node)}
             with _tracing(model), keeping_places():
                 program = program.run_decompositions(decompositions(hiding))
-    return Trace(program, observed.structure, observed.output_names, float32_places, exported.decisions)
+    return Trace(model, program, observed.structure, observed.output_names, float32_places, exported.decisions)
 
 
-def export(model: FlatModel, manifest: Manifest, pinned: Mapping[str, int]) -> Exported:
+def export(model: FlatModel, pinned: Mapping[str, int]) -> Exported:
     """The dims in `pinned` have those sizes alone."""
-    varying = {dim.name for dim in manifest.dim_ranges() if dim.min < dim.max and dim.name not in pinned}
+    declared = model.declared
+    varying = {dim.name for dim in declared.dim_ranges() if dim.min < dim.max and dim.name not in pinned}
     # AUTO never fails, so that every condition reaches `Conditions`, which can say what to change.
     dynamic = tuple(
         {axis: Dim.AUTO for axis, extent in enumerate(spec.shape) if extent.dim in varying} or None
-        for spec in manifest.inputs.values()
+        for spec in declared.inputs.values()
     )
-    inputs = tuple(samples.random_inputs(manifest, {**samples.tracing_sizes(manifest), **pinned}))
+    inputs = tuple(samples.random_inputs(declared, {**samples.tracing_sizes(declared), **pinned}))
     observed: list[Observed] = []  # export undoes changes to the model's own attributes
     model.on_traced = lambda seen: observed.append(seen)
+    empty = [(module, name) for module in model.modules() for name in empty_buffers(module)]
     try:
-        with _tracing(model), recording_decisions() as decisions:
+        with _tracing(model), keeping_method_frames(model), recording_decisions() as decisions:
             program = torch.export.export(model, inputs, dynamic_shapes=(dynamic,) if varying else None, strict=False)
     finally:
         model.on_traced = None
+        for module, name in empty:  # export leaves a fake tensor in one that the model fills
+            module._buffers[name] = None
     return Exported(program, observed[-1], decisions)
 
 
@@ -90,19 +119,38 @@ def _tracing(model: FlatModel) -> Iterator[None]:
         yield
 
 
-def _refuse_impossible_state(program: ExportedProgram, resized: list[str]) -> None:
+def shared_memory_error(changed: str, other: str) -> Error:
+    changed, other = changed.removeprefix("model."), other.removeprefix("model.")
+    return Error(f"the model changes {changed}, which shares its memory with {other}; clone one")
+
+
+def _stored_tensors(program: ExportedProgram) -> dict[torch.fx.Node, tuple[str, torch.Tensor]]:
+    """The name and the value of each placeholder that is a parameter, a buffer or a constant."""
     stored: dict[Any, Any] = {**program.state_dict, **program.constants}
     placeholders = zip(program.graph.find_nodes(op="placeholder"), program.graph_signature.input_specs, strict=True)
-    read = {node: str(spec.target) for node, spec in placeholders if node.users and spec.target in stored}
-    for node, name in read.items():
-        shown = name.removeprefix("model.")
+    return {node: (str(spec.target), stored[spec.target]) for node, spec in placeholders if spec.target in stored}
+
+
+def _refuse_impossible_state(program: ExportedProgram, resized: list[str]) -> None:
+    read = {node: named for node, named in _stored_tensors(program).items() if node.users}
+    for node, (name, tensor) in read.items():
         if name in resized:
+            shown = name.removeprefix("model.")
             raise Error(f"the model changes the shape or type of {shown}; give it its largest size, and write into it")
-        if _is_written(node) and (memory := stored[name].untyped_storage().data_ptr()):
-            for other in read.values():
-                if other != name and stored[other].untyped_storage().data_ptr() == memory:
-                    twin = other.removeprefix("model.")
-                    raise Error(f"the model changes {shown}, which shares its memory with {twin}; clone one")
+        if _is_written(node) and (memory := tensor.untyped_storage().data_ptr()):
+            for other, twin in read.values():
+                if other != name and twin.untyped_storage().data_ptr() == memory:
+                    raise shared_memory_error(name, other)
+
+
+def _separate_unread_aliases(program: ExportedProgram) -> None:
+    """Torch cannot decompose a program that changes a buffer which has a second name, even if it never reads that."""
+    tensors = _stored_tensors(program)
+    changed = {tensor.untyped_storage().data_ptr() for node, (_, tensor) in tensors.items() if _is_written(node)}
+    for node, (name, tensor) in tensors.items() if changed else ():
+        if not node.users and tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() in changed:
+            (program.state_dict if name in program.state_dict else program.constants)[name] = tensor.clone()
+            node.meta["val"] = node.meta["val"].clone()
 
 
 def _is_written(node: torch.fx.Node) -> bool:

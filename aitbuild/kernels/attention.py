@@ -1,0 +1,161 @@
+"""Attention in one kernel. The domain's rows are the queries, and its columns the values' head."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from aitbuild.codegen.renderer import Scope, Symbols, literal
+from aitbuild.codegen.source import Generated, Source, finish
+from aitbuild.formats.dtypes import FLOAT32, DType
+from aitbuild.ir import composites
+from aitbuild.ir.graph import Attention, Node, with_operands
+from aitbuild.ir.index import is_nonnegative
+from aitbuild.ir.scalar import Expr, cast, constant
+from aitbuild.kernels.common.capabilities import Capabilities
+from aitbuild.kernels.common.layouts import in_rows
+from aitbuild.kernels.common.masks import horizon_of
+from aitbuild.kernels.common.resolver import Resolver
+from aitbuild.kernels.common.spec import Candidate, Domain, Sizes, Spec, size_word
+from aitbuild.kernels.common.stores import cpu_stores, cpu_symbols, gpu_stores, gpu_symbols
+from aitbuild.kernels.common.tiled import Matrices, Tiled, suits_main_loop
+from aitbuild.kernels.common.tilings import WGMMA_SPARE_BYTES
+
+_LARGEST_HEAD = 256
+_LARGEST_WGMMA_HEAD = 128
+
+
+@dataclass(frozen=True)
+class AttentionBlock(Candidate):
+    queries: int
+    keys: int
+    unit: str = "mma"  # on tensor cores, the skeleton: attention_<unit> in static/cuda
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionSpec(Tiled):
+    ops = (Attention,)
+    in_memory = ("query", "key", "value")
+
+    dtype: DType
+    scores: Domain
+    head: int
+    scale: float
+    bias: Expr  # over `scores`
+
+    @classmethod
+    def reads(cls, dtype: DType) -> bool:
+        return True
+
+    @classmethod
+    def legalise(cls, anchor: Node, stored_as: DType, machine: Capabilities) -> Node:
+        assert isinstance(anchor.op, Attention)
+        query, key, value, bias = anchor.args
+        heads_fit = all(x.shape[-1].is_const and int(x.shape[-1]) <= _LARGEST_HEAD for x in (key, value))
+        if suits_main_loop(anchor) and heads_fit and cls.reads(stored_as) and is_nonnegative(key.shape[-2] - 1):
+            return anchor
+        return composites.attention_in_matmuls(query, key, value, bias, anchor.op.scale)
+
+    @classmethod
+    def lay_out(cls, anchor: Node, machine: Capabilities) -> Node:
+        unit = machine.unit(anchor.dtype)
+        dtype = unit.activations or anchor.dtype
+        operands = {name: in_rows(anchor.operand(name), dtype, unit.row_alignment) for name in cls.in_memory}
+        return with_operands(anchor, **operands)
+
+    @classmethod
+    def specify(cls, work: Resolver, machine: Capabilities) -> Spec:
+        anchor, matrices = work.anchor, Matrices(work, machine)
+        assert isinstance(anchor.op, Attention)
+        keys, head = anchor.operand("key").shape[-2:]
+        scores = replace(matrices.domain, columns=keys)
+        bias = work.prologue("bias", (*matrices.batch, scores.row.as_index, scores.column.as_index))
+        operands, stores = {name: matrices.rows(name) for name in cls.in_memory}, matrices.epilogue.stores
+        return cls(matrices.domain, stores, operands, anchor.dtype, scores, int(head), anchor.op.scale, bias)
+
+    def words(self) -> list[str]:
+        return ["attention", self.dtype.name, f"head={self.head}", f"keys={size_word(self.scores.columns)}"]
+
+    def operations(self, sizes: Sizes) -> int:
+        return int((self.scores.all_rows * self.scores.columns * (self.domain.columns + self.head) * 2).evaluate(sizes))
+
+    @property
+    def expressions(self) -> list[Expr]:
+        return [*super().expressions, self.bias]
+
+    def _main_loop_values(self, symbols: Symbols) -> dict[str, Any]:
+        values = self.sizes_and_operands(symbols)
+        values["sizes"]["keys"] = symbols.size(self.scores.columns)
+        return values | {
+            "head": self.head,
+            "value_head": int(self.domain.columns),
+            "scale": literal(constant(self.scale, FLOAT32).value, FLOAT32),
+            "queries_share_bias": self.scores.row not in self.bias.coords,
+            "bias": Scope(symbols).returning(cast(self.bias, FLOAT32)),
+        }
+
+
+class CpuAttention(AttentionSpec):
+    def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[AttentionBlock]:
+        return list(itertools.starmap(AttentionBlock, itertools.product((144, 48), (128, 64, 256))))
+
+    def generate(self, machine: Capabilities) -> Generated:
+        symbols = cpu_symbols()
+        values = self._main_loop_values(symbols) | {"body": cpu_stores(self, Scope(symbols))}
+        return Generated(symbols, lambda block: finish("cpu/attention.cpp", symbols, candidate=block, **values))
+
+
+class MfmaAttention(AttentionSpec):
+    def generate(self, machine: Capabilities) -> Generated:
+        symbols, skeleton = gpu_symbols(), machine.main_loops.format("attention")
+        values = self._main_loop_values(symbols) | gpu_stores(self, symbols, widest=4)
+        values["extents"] = self.extents(symbols)
+        return Generated(symbols, lambda _: finish("gpu/attention", symbols, block=None, skeleton=skeleton, **values))
+
+
+class TensorCoreAttention(AttentionSpec):
+    @classmethod
+    def reads(cls, dtype: DType) -> bool:
+        return dtype.is_half
+
+    def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[AttentionBlock]:
+        head, value_head = (_round_up(size, 16) for size in self._heads)
+        key_counts = (64, 32, 128) if head + value_head <= 256 else (32,)
+        blocks = (AttentionBlock(queries, keys) for queries in (64, 32, 16, 128) for keys in key_counts)
+        fitting = [block for block in blocks if self.shared_bytes(block) <= machine.shared_memory_bytes]
+        if not machine.has_wgmma or max(head, value_head) > _LARGEST_WGMMA_HEAD:
+            return fitting
+        return [*(AttentionBlock(queries, keys, "wgmma") for queries in (64, 128) for keys in (64, 128)), *fitting]
+
+    def shared_bytes(self, candidate: AttentionBlock) -> int:
+        if candidate.unit == "wgmma":  # rows are in parts of 128 bytes
+            pitch, value_pitch, spare = *(_round_up(size, 64) * 2 for size in self._heads), WGMMA_SPARE_BYTES
+        else:  # as AttentionShape in static/cuda/attention_mma.cuh counts it
+            pitch, value_pitch, spare = *(_round_up(size, 16) * 2 + 16 for size in self._heads), 0
+        return candidate.queries * pitch + 2 * candidate.keys * (pitch + value_pitch) + spare
+
+    def generate(self, machine: Capabilities) -> Generated:
+        symbols, keys = gpu_symbols(), self.scores.columns
+        values = self._main_loop_values(symbols) | gpu_stores(self, symbols, widest=8)
+        values["extents"] = self.extents(symbols)
+        if horizon := horizon_of(self.bias, self.scores):
+            values["horizon"] = Scope(symbols).returning(horizon.keys)
+            values["bias_within_horizon"] = Scope(symbols).returning(cast(horizon.bias, FLOAT32))
+
+        def write(block: AttentionBlock) -> Source:
+            own = {
+                "skeleton": machine.main_loops.format(f"attention_{block.unit}"),
+                "stages": 2 if keys.high > block.keys else 1,
+                "last_keys": _round_up((keys % block.keys).high, 16),
+            }
+            return finish("gpu/attention", symbols, block=block, **own, **values)
+
+        return Generated(symbols, write)
+
+    @property
+    def _heads(self) -> tuple[int, int]:
+        return self.head, int(self.domain.columns)
+
+
+def _round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple

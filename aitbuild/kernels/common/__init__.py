@@ -1,0 +1,1 @@
+"""What kernel kinds are made of, and what several of them share."""

@@ -1,0 +1,55 @@
+"""What a back end tells the passes, the scheduler and the kernel kinds about its machine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from aitbuild.formats.dtypes import DType
+from aitbuild.ir.graph import Node
+from aitbuild.kernels.common.spec import Spec
+from aitbuild.kernels.common.tilings import Tilings
+from aitbuild.manifest.target import Costs
+
+
+@dataclass(frozen=True)
+class MatmulUnit:
+    """What the main loops for one width of float ask for and offer."""
+
+    pack: Callable[[Node, DType], Node]  # lays out the right operand: see layouts.py
+    row_alignment: int  # in elements
+    deepest: int  # the most terms that one accumulator may take before its rounding errors show
+    piece: tuple[int, int]  # the rows and the columns that an epilogue reduces to one value
+    activations: DType | None = None  # the type in which it reads them, if that is not their own
+    widest_chunk: int = 8  # of neighbouring results that one GPU thread holds
+    tilings: Tilings = field(default_factory=Tilings)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    anchor_kinds: tuple[type[Spec], ...]  # a node gets the first that takes it
+    loop_kind: type[Spec]  # for a kernel with no anchor
+    skeletons: str  # the folder in static/ that has those of scans, sorts and scatters
+    float_unit: MatmulUnit
+    half_unit: MatmulUnit
+
+    # The rest are a GPU's.
+    main_loops: str = ""  # the path of a matrix unit's skeleton in static/, with {} for its name
+    has_wgmma: bool = False
+    has_narrow_indices: bool = False  # whether 32-bit indices are worth using where they are safe
+    splits_long_rows: bool = False  # see schedule/long_rows.py
+    wave_width: int = 1
+    multiprocessors: int = 1
+    shared_memory_bytes: int = 0  # the most that one block can have
+    later_shared_bytes: int | None = None  # the least that a later GPU offers, if the kernels run on those too
+    costs: Costs = field(default_factory=Costs)
+
+    def unit(self, dtype: DType) -> MatmulUnit:
+        return self.half_unit if dtype.is_half else self.float_unit
+
+    def kind_for(self, node: Node) -> type[Spec] | None:
+        """None for a node that needs no skeleton of its own."""
+        return next((kind for kind in self.anchor_kinds if kind.takes(node)), None) if node.op.operands else None
+
+    def stored_operands(self, node: Node) -> list[Node]:
+        """The tensors that must be in memory for a node's kernel."""
+        kind = self.kind_for(node)
+        return [node.operand(name).base for name in node.op.operands if kind and name in kind.in_memory]

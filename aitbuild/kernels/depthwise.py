@@ -1,0 +1,93 @@
+"""Convolutions that keep their channels apart. The domain's rows are the pixels, and its columns the channels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from aitbuild.codegen.renderer import Scope, Symbols
+from aitbuild.codegen.source import Generated, finish
+from aitbuild.formats.dtypes import DType
+from aitbuild.ir.graph import Convolution, Node
+from aitbuild.kernels.common.capabilities import Capabilities
+from aitbuild.kernels.common.layouts import COPY_BYTES
+from aitbuild.kernels.common.patches import (
+    Patches,
+    WindowAxis,
+    convolution_of,
+    lay_out_convolution,
+    legal_convolution,
+    patches_of,
+    window_axes,
+)
+from aitbuild.kernels.common.resolver import Resolver
+from aitbuild.kernels.common.spec import Candidate, Sizes, Spec
+from aitbuild.kernels.common.stores import cpu_stores, cpu_symbols, gpu_stores, gpu_symbols
+from aitbuild.kernels.common.tiled import Matrices, Tiled
+
+_STRIPS = (4, 2, 1, 7)
+_MOST_LINE_TAPS = 32
+
+
+@dataclass(frozen=True)
+class Strip(Candidate):
+    pixels: int  # the neighbours that one GPU thread computes
+
+
+@dataclass(frozen=True, eq=False)
+class DepthwiseSpec(Tiled):
+    in_memory = ("image", "weights")
+
+    patches: Patches
+    axes: tuple[WindowAxis, ...]
+
+    @classmethod
+    def takes(cls, anchor: Node) -> bool:
+        return isinstance(anchor.op, Convolution) and anchor.op.is_depthwise
+
+    @classmethod
+    def legalise(cls, anchor: Node, stored_as: DType, machine: Capabilities) -> Node:
+        return legal_convolution(anchor, stored_as, machine)
+
+    @classmethod
+    def lay_out(cls, anchor: Node, machine: Capabilities) -> Node:
+        return lay_out_convolution(anchor, machine)
+
+    @classmethod
+    def specify(cls, work: Resolver, machine: Capabilities) -> Spec:
+        op, image, matrices = convolution_of(work.anchor), work.anchor.operand("image"), Matrices(work, machine)
+        pixels, patches = patches_of(op, image, matrices.domain)
+        operands = {"a": pixels, "b": replace(matrices.packed("weights"), stride=matrices.domain.columns)}
+        return cls(matrices.domain, matrices.epilogue.stores, operands, patches, window_axes(op, image))
+
+    def words(self) -> list[str]:
+        return ["depthwise"]
+
+    def operations(self, sizes: Sizes) -> int:
+        return int((self.domain.all_rows * self.domain.columns * self.patches.taps.extent * 2).evaluate(sizes))
+
+    def _main_loop_values(self, symbols: Symbols) -> dict[str, Any]:
+        return self.sizes_and_operands(symbols) | {"patches": self.patches.as_text(symbols)}
+
+
+class CpuDepthwise(DepthwiseSpec):
+    def generate(self, machine: Capabilities) -> Generated:
+        symbols = cpu_symbols()
+        values = self._main_loop_values(symbols) | {"body": cpu_stores(self, Scope(symbols))}
+        return Generated(symbols, lambda _: finish("cpu/depthwise.cpp", symbols, **values))
+
+
+class GpuDepthwise(DepthwiseSpec):
+    def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[Strip]:
+        """A longer strip loads less for each pixel, but leaves fewer threads. At any batch, 4 is seldom far behind."""
+        slide, line = self.axes[-1].slide, self.axes[-1].results.evaluate(sizes)
+        if slide.dilation > 1 or slide.size > _MOST_LINE_TAPS:
+            return [Strip(1)]
+        return [Strip(pixels) for pixels in sorted(_STRIPS, key=lambda pixels: pixels > line)]
+
+    def generate(self, machine: Capabilities) -> Generated:
+        symbols, (*outer, last) = gpu_symbols(), self.axes
+        values = self._main_loop_values(symbols)
+        values |= gpu_stores(self, symbols, COPY_BYTES // self.operands["a"].source.dtype.size)
+        values["sizes"] |= {"line": symbols.size(last.results), "image_line": symbols.size(last.extent)}
+        values |= {"slide": last.slide, "outer_bits": (1 << min(sum(x.slide.size for x in outer), 31)) - 1}
+        return Generated(symbols, lambda strip: finish("gpu/depthwise", symbols, strip=strip, **values))

@@ -1,0 +1,63 @@
+"""The header of a library, and the description of it that the runtime reads."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from aitbuild import __version__
+from aitbuild.codegen.renderer import Scope
+from aitbuild.codegen.templates import render
+from aitbuild.formats.metadata import functions_of
+from aitbuild.formats.plan import launcher_name
+from aitbuild.ir.graph import State
+from aitbuild.library.faults import Fault, faults_of
+from aitbuild.library.launcher import host_symbols
+from aitbuild.library.program import Program, ScheduledFunction, least_shared_bytes
+from aitbuild.library.workspace import explain_workspace
+from aitbuild.schedule.memory import largest_bytes
+from aitbuild.support.files import data_folder
+
+
+def header(metadata: Mapping[str, Any]) -> str:
+    shared = {x: (data_folder("static") / "runtime" / f"{x}.h").read_text().rstrip() for x in ("abi", "wrapper")}
+    return render(
+        "header.h", name=metadata["name"], functions=functions_of(metadata), has_state=metadata["state"], **shared
+    )
+
+
+def description(program: Program, metadata: Mapping[str, Any], embeds_weights: bool, reports_faults: bool) -> str:
+    name, text, variants = program.request.name, json.dumps(metadata), program.request.variants
+    names = [x.name for x in variants] if len(variants) > 1 else [program.request.target_name]
+    stored = [x for x in program.states if isinstance(x.op, State) and not x.op.starts_at_zero]
+    return render(
+        "host.cpp",
+        name=name,
+        version=__version__,
+        functions=list(map(_function_values, program.functions)),
+        entry_points=[(0, name), *((n, f"{name}_{x.source.name}") for n, x in enumerate(program.functions))],
+        target_name=program.request.target_name,
+        variants={launcher_name(number): (names[number], x.backend.machine_test) for number, x in enumerate(variants)},
+        headers=dict.fromkeys(header for x in variants for header in x.backend.machine_test.headers),
+        shared_memory={launcher_name(number): least_shared_bytes(program, number) for number in range(len(variants))},
+        embeds_weights=embeds_weights,
+        program=program,
+        arena_contents=explain_workspace(program),
+        state_bytes=sum(map(largest_bytes, program.states)),
+        stored_state_bytes=sum(map(largest_bytes, stored)),
+        faults=[fault if reports_faults else Fault("AIT_OK", "") for fault in faults_of(program)],
+        metadata=[text[start : start + 100] for start in range(0, len(text), 100)],
+    )
+
+
+def _function_values(function: ScheduledFunction) -> dict[str, Any]:
+    signature, outputs, symbols = function.signature, function.schedule.outputs, host_symbols(function)
+    most = {dim.name: dim.max for dim in signature.dims}
+    return {
+        "name": function.source.name,
+        "signature": signature,
+        "dim_numbers": {dim.name: number for number, dim in enumerate(signature.dims)},
+        "output_shapes": [[symbols.size(size) for size in node.shape] for node in outputs],
+        "largest_inputs": [[extent.size(most) for extent in port.shape] for port in signature.inputs],
+        "largest_outputs": [[size.high for size in node.shape] for node in outputs],
+        "conditions": [(Scope(symbols).returning(x.holds), x.message) for x in function.source.conditions],
+    }
