@@ -7,10 +7,11 @@ from aitbuild.backends.cpu_features import feature_test
 from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.kernels.across import AcrossRows
 from aitbuild.kernels.attention import CpuAttention
-from aitbuild.kernels.common.capabilities import Capabilities, MatmulUnit
-from aitbuild.kernels.common.layouts import in_panels
+from aitbuild.kernels.common.capabilities import Capabilities, CodeUnit, MatmulUnit
+from aitbuild.kernels.common.layouts import in_panels, in_panels_of_words
 from aitbuild.kernels.depthwise import CpuDepthwise
 from aitbuild.kernels.matmul import CpuMatmul
+from aitbuild.kernels.quantised import CpuQuantisedMatmul
 from aitbuild.kernels.scan import ScanSpec
 from aitbuild.kernels.scatter import ScatterSpec
 from aitbuild.kernels.sort import SortSpec
@@ -20,7 +21,7 @@ from aitbuild.passes import Pass
 from aitbuild.passes.statistics import keep_statistics_per_channel
 from aitbuild.passes.winograd import use_winograd
 
-KINDS = (CpuWinograd, CpuDepthwise, CpuMatmul, CpuAttention, ScanSpec, SortSpec, ScatterSpec)
+KINDS = (CpuWinograd, CpuDepthwise, CpuMatmul, CpuQuantisedMatmul, CpuAttention, ScanSpec, SortSpec, ScatterSpec)
 PASSES: dict[str, Pass] = {
     "keep statistics per channel": lambda graph, _: keep_statistics_per_channel(graph),
     "use Winograd": lambda graph, context: use_winograd(graph, context.precision),
@@ -35,6 +36,9 @@ def backend(target: CpuTarget) -> Backend:
         piece=(48, 256),
         activations=FLOAT32,
     )
+    codes = CodeUnit(partial(in_panels_of_words, width=target.panel_width), unit.pack, ("int8",), takes_groups=True)
     features = {name: feature_test(name, target) for name in target.features}
     test = MachineTest(features, ("runtime/cpuid.h",) if target.machine == "x86_64" else ())
-    return Backend("cpu", Capabilities(KINDS, AcrossRows, "cpu", float_unit=unit, half_unit=unit), test, PASSES)
+    return Backend(
+        "cpu", Capabilities(KINDS, AcrossRows, "cpu", float_unit=unit, half_unit=unit, codes=codes), test, PASSES
+    )

@@ -4,19 +4,33 @@ from functools import partial
 
 from aitbuild.backends.backend import Backend, MachineTest
 from aitbuild.kernels.attention import TensorCoreAttention
-from aitbuild.kernels.common.capabilities import Capabilities, MatmulUnit
+from aitbuild.kernels.common.capabilities import Capabilities, CodeUnit, MatmulUnit
 from aitbuild.kernels.common.layouts import COPY_BYTES, in_columns, in_permuted_columns
 from aitbuild.kernels.common.tilings import Tiling, Tilings, fitting
 from aitbuild.kernels.depthwise import GpuDepthwise
 from aitbuild.kernels.loop import GpuLoop
 from aitbuild.kernels.matmul import GpuMatmul
+from aitbuild.kernels.quantised import GpuQuantisedMatmul
 from aitbuild.kernels.scan import ScanSpec
 from aitbuild.kernels.scatter import ScatterSpec
 from aitbuild.kernels.sort import SortSpec
+from aitbuild.kernels.split_attention import GpuSplitAttention
+from aitbuild.kernels.streaming import GpuStreaming
 from aitbuild.manifest.target import CudaTarget
 
-KINDS = (GpuDepthwise, GpuMatmul, TensorCoreAttention, ScanSpec, SortSpec, ScatterSpec)
+KINDS = (
+    GpuStreaming,
+    GpuQuantisedMatmul,
+    GpuDepthwise,
+    GpuMatmul,
+    GpuSplitAttention,
+    TensorCoreAttention,
+    ScanSpec,
+    SortSpec,
+    ScatterSpec,
+)
 
+_FIRST_WITH_FP8 = 89
 _STATIC_SHARED_BYTES = 48 * 1024
 _SMALLEST_SHARED_BYTES = 99 * 1024  # that a block can have on any GPU after sm_80: sm_86, sm_89 and sm_120
 
@@ -37,6 +51,10 @@ _MMA = Tilings(
         *_tilings("mma", (128, 128, 2), (128, 128, 4), (128, 256, 3), (256, 128, 3)),
     ),
     cutlass=_tilings("cutlass_mma", (64, 64, 4), (128, 128, 3), (128, 256, 3)),
+)
+_WIDENING = Tilings(
+    modelled=_tilings("mma", (32, 64, 5), (64, 64, 4), (64, 128, 3), (128, 128, 3)),
+    others=_tilings("mma", (32, 32, 8), (64, 32, 8), (128, 64, 4), (256, 128, 2)),
 )
 _WGMMA = Tilings(
     # A small matmul's deep ring holds most of its weights before the kernel ahead of it has finished.
@@ -84,6 +102,13 @@ def backend(target: CudaTarget) -> Backend:
             piece=(16, 32),
             tilings=Tilings(*(fitting(tilings, target.shared_memory_bytes) for tilings in listed)),
         ),
+        codes=CodeUnit(
+            pack=in_permuted_columns,
+            pack_scales=partial(in_columns, alignment=1),
+            activations=("int8", "fp8") if target.compute_capability >= _FIRST_WITH_FP8 else ("int8",),
+            tilings=_WIDENING,
+        ),
+        few_rows=16,
         main_loops="cuda/{}.cuh",
         has_wgmma=target.matrix_unit == "wgmma",
         has_narrow_indices=True,

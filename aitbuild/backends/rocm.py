@@ -4,18 +4,31 @@ from functools import partial
 
 from aitbuild.backends.backend import Backend, MachineTest
 from aitbuild.kernels.attention import MfmaAttention
-from aitbuild.kernels.common.capabilities import Capabilities, MatmulUnit
+from aitbuild.kernels.common.capabilities import Capabilities, CodeUnit, MatmulUnit
 from aitbuild.kernels.common.layouts import COPY_BYTES, in_columns
 from aitbuild.kernels.common.tilings import Tiling, Tilings
 from aitbuild.kernels.depthwise import GpuDepthwise
 from aitbuild.kernels.loop import GpuLoop
 from aitbuild.kernels.matmul import GpuMatmul
+from aitbuild.kernels.quantised import GpuQuantisedMatmul
 from aitbuild.kernels.scan import ScanSpec
 from aitbuild.kernels.scatter import ScatterSpec
 from aitbuild.kernels.sort import SortSpec
+from aitbuild.kernels.split_attention import GpuSplitAttention
+from aitbuild.kernels.streaming import GpuStreaming
 from aitbuild.manifest.target import RocmTarget
 
-KINDS = (GpuDepthwise, GpuMatmul, MfmaAttention, ScanSpec, SortSpec, ScatterSpec)
+KINDS = (
+    GpuStreaming,
+    GpuQuantisedMatmul,
+    GpuDepthwise,
+    GpuMatmul,
+    GpuSplitAttention,
+    MfmaAttention,
+    ScanSpec,
+    SortSpec,
+    ScatterSpec,
+)
 
 _TILINGS = Tilings(
     modelled=tuple(Tiling("mfma", *sizes) for sizes in ((32, 64), (64, 64), (128, 128))),
@@ -30,6 +43,8 @@ def backend(target: RocmTarget) -> Backend:
         skeletons="gpu",
         float_unit=_unit(element_bytes=4, deepest=1 << 14),
         half_unit=_unit(element_bytes=2, deepest=1 << 16),
+        codes=CodeUnit(partial(in_columns, alignment=COPY_BYTES), partial(in_columns, alignment=1), tilings=_TILINGS),
+        few_rows=16,
         main_loops="rocm/{}.h",
         has_narrow_indices=True,
         splits_long_rows=True,

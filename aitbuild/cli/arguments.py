@@ -25,6 +25,10 @@ _COMMANDS = {
         "Check a library that was built against eager PyTorch's results.",
         ("--full", "-t cuda:sm_90 --via 'ssh gpu-host' --runner /opt/net/bin/net-run"),
     ),
+    "accuracy": (
+        "Measure what quantising and `precision` cost, against the original model.",
+        ("", "--text alice.txt --tokens 8192"),
+    ),
     "diagnose": ("Find the first layer that departs from eager PyTorch, or gives NaN or infinity.", ("",)),
     "tune": (
         "Time each kernel's candidates, write the winners to a lock file, and build.",
@@ -78,7 +82,7 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
         _add_manifest_options(parser, command)
     if command not in ("paths", "schema"):
         add("--json", action="store_true", help="print the result as JSON, and progress to standard error")
-    if command in ("verify", "diagnose", "tune", "profile"):
+    if command in ("verify", "accuracy", "diagnose", "tune", "profile"):
         add("--via", type=shlex.split, default=[], metavar="COMMAND", help="what reaches the device, as 'ssh HOST'")
     if command in ("tune", "profile", "bench"):
         add("--threads", type=_positive(int), default=0, metavar="N", help="on a CPU; default: the cores available")
@@ -89,6 +93,12 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
         add("--full", action="store_true", help="also at each typical size and each range's end; needs torch")
         add("--runner", metavar="PATH", help="the runner's path on that machine; default: its path on this one")
         add("--timeout", type=_positive(float), metavar="SECONDS", help="for each of its answers; default: 600")
+    if command == "accuracy":
+        add("--text", type=Path, metavar="FILE", help="for a decoder; default: verify.inputs, or random inputs")
+        add("--tokenizer", metavar="NAME", help="a Hugging Face name or folder; default: model.huggingface")
+        add("--tokens", type=_positive(int), default=4096, metavar="N", help="of the text, at most; default: 4096")
+        add("--window", type=_positive(int), default=256, metavar="N", help="tokens of context, at most; default: 256")
+        add("--function", metavar="NAME", help="that takes the text; default: the first")
     if command == "tune":
         add("--budget", type=_positive(float), default=600, metavar="SECONDS", help="for timing; default: 600")
         add("--timeout", type=_positive(float), metavar="SECONDS", help="after which a candidate counts as hung")
@@ -117,7 +127,7 @@ def _add_manifest_options(parser: argparse.ArgumentParser, command: str) -> None
     add("-t", "--target", action="append", default=[], help="in place of the manifest's; may be repeated")
     _add_overrides(parser, "override a manifest key; may be repeated")
     add("--build-dir", type=Path, metavar="DIR", help="default: build/ beside the manifest")
-    if command not in ("diagnose", "profile", "inspect"):
+    if command not in ("accuracy", "diagnose", "profile", "inspect"):
         add(
             "--prefix",
             type=Path,

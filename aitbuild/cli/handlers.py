@@ -53,6 +53,8 @@ def _build(args: Namespace, display: Display) -> Result:
 
 def _built(outcome: build.Outcome, display: Display) -> Result:
     display.result(describe_weights(outcome.artifacts[0].checkpoints, outcome.artifacts[0].random_weights))
+    if quantisation := outcome.artifacts[0].quantisation:
+        display.result(str(quantisation))
     for artifact in outcome.artifacts:
         state = "built" if any(run.kind == "publish" for run in artifact.steps) else "up to date"
         display.result(f"{state}: {_shown(artifact.library)}")
@@ -107,6 +109,16 @@ def _profile(args: Namespace, display: Display) -> Result:
     profiles, trace = profile(_settings(args), device, args.function, args.dims, args.trace, display)
     display.result("\n".join(["", *map(profile_text, profiles), f"trace, for Perfetto: {_shown(trace)}"]))
     return {"profiles": list(map(asdict, profiles)), "trace": trace}
+
+
+def _accuracy(args: Namespace, display: Display) -> Result:
+    from aitbuild.cli.measurements import accuracy_text
+    from aitbuild.commands.accuracy import TextOptions, accuracy
+
+    text = TextOptions(args.text, args.tokenizer, args.tokens, args.window, args.function) if args.text else None
+    found = accuracy(_settings(args), args.via, text, display)
+    display.result(f"\n{accuracy_text(found)}")
+    return asdict(found)
 
 
 def _diagnose(args: Namespace, display: Display) -> Result:
@@ -192,6 +204,7 @@ COMMANDS: dict[str, Callable[[Namespace, Display], Result]] = {
     "tune": _tune,
     "bench": _bench,
     "profile": _profile,
+    "accuracy": _accuracy,
     "diagnose": _diagnose,
     "inspect": _inspect,
     "init": _init,

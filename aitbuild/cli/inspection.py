@@ -27,6 +27,8 @@ def as_text(found: Inspection) -> str:
     for same in alike.values():
         first, operators = same[0], Counter(origin.operator.removeprefix("aten.") for origin in same[0].operators)
         lines.append(f"\n{len(same)} x {first.description}{', tuned' if first.is_tuned else ''}")
+        if all(launch.is_for_few_rows for launch in same):
+            lines[-1] += ", in calls with few rows"
         if operators:  # a kernel that copies the state has none
             lines += [
                 f"    layers     {formats.some(first.layers, 6)}{', in the first' if len(same) > 1 else ''}",
@@ -78,7 +80,11 @@ def _signature(found: Inspection) -> Iterator[tuple[str, str, str]]:
     functions = functions_of(found.metadata)
     for function in functions:
         if [x.name for x in functions] != [FORWARD]:
-            yield "function", function.name, f"{sum(x.function == function.name for x in found.launches)} launches"
+            yield (
+                "function",
+                function.name,
+                f"{sum(x.function == function.name and not x.is_for_few_rows for x in found.launches)} launches",
+            )
         for port in function.signature.inputs:
             form = f"{port.dtype} [{', '.join(map(str, port.shape))}]"
             yield "input", port.name, f"{form}, changed" if port.is_mutated else form

@@ -1,4 +1,4 @@
-"""The tables of tune, profile and bench, and what diagnose found."""
+"""The tables of tune, profile, bench and accuracy, and what diagnose found."""
 
 import json
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from aitbuild.cli.formats import duration, parameters, rate, some
 from aitbuild.formats.signature import FORWARD
+from aitbuild.measure.accuracy import Accuracy
 from aitbuild.measure.diagnosis import Finding
 from aitbuild.measure.inputs import call_text, sizes_text
 from aitbuild.measure.latency import Race
@@ -28,6 +29,30 @@ def ranking_text(target: str, ranking: Ranking) -> str:
         for x in ranking.candidates
     ]
     return f"{target}: {ranking.kernel}, {ranking.bucket}\n{_table(rows, ('latency', 'candidate', ''), 'rll')}\n"
+
+
+def accuracy_text(found: Accuracy) -> str:
+    rows = [(name, f"relative error {error:.2g}") for name, error in found.errors.items()]
+    rows += [(name, f"{share:.2%} of the elements are equal") for name, share in found.agreements.items()]
+    if scores := found.language:
+        change = scores.perplexity / scores.original_perplexity - 1
+        rows += [
+            ("perplexity", f"{scores.perplexity:.3f}, from {scores.original_perplexity:.3f}: {change:+.2%}"),
+            ("KL divergence", f"{scores.kl_divergence:.2g} nats a token"),
+            ("top-1 agreement", f"{scores.top1_agreement:.1%} of {scores.tokens} tokens"),
+        ]
+    parts = [
+        f"The library against the original model, on {found.inputs}:",
+        tabulate(rows, tablefmt="plain", disable_numparse=True),
+    ]
+    if found.layers:
+        losses = [(f"{x.error:.2g}", " to ".join(dict.fromkeys((x.layers[0], x.layers[-1])))) for x in found.layers]
+        parts += [
+            "",
+            "The layers that lose most, each quantised alone:",
+            _table(losses, ("relative error", "layer"), "rl"),
+        ]
+    return "\n".join(parts)
 
 
 def profile_text(profile: Profile) -> str:

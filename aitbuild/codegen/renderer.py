@@ -12,7 +12,8 @@ from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Atom, Binary, Coord, Dim, Index, is_nonnegative, term_interval
 from aitbuild.ir.scalar import Expr, Indirect, coords_of
 
-_C_TYPES = {"float16": "ait::f16", "bfloat16": "ait::bf16", "float32": "float", "float64": "double", "bool": "bool"}
+_C_TYPES = {"float16": "ait::f16", "bfloat16": "ait::bf16", "float8_e4m3fn": "ait::f8"}
+_C_TYPES |= {"float32": "float", "float64": "double", "bool": "bool"}
 _INFIX = {"equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<="}
 _FLOAT_INFIX = _INFIX | {"div": "/"}
 
@@ -23,11 +24,11 @@ def c_type(dtype: DType) -> str:
 
 def narrowed(value: str, dtype: DType) -> str:
     """A value in its arithmetic type, converted for storing as `dtype`."""
-    return f"ait::to_{dtype.name}({value})" if dtype.is_half else value
+    return f"ait::to_{dtype.name}({value})" if dtype.is_narrow else value
 
 
 def widened(value: str, dtype: DType) -> str:
-    return f"ait::widen({value})" if dtype.is_half else value
+    return f"ait::widen({value})" if dtype.is_narrow else value
 
 
 def literal(value: scalar.Number, dtype: DType) -> str:
@@ -127,6 +128,8 @@ class Scope:
     def value(self, expr: Expr) -> str:
         if isinstance(expr, scalar.Const):
             return literal(expr.value, expr.dtype)
+        if isinstance(expr, scalar.Partner):
+            return "partner"
         if isinstance(expr, scalar.Accumulator):
             return self.symbols.accumulator
         if isinstance(expr, scalar.Reduced):

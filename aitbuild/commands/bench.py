@@ -8,6 +8,8 @@ from aitbuild.engine.events import Listener
 from aitbuild.formats import export_files
 from aitbuild.ir.module import Module
 from aitbuild.measure import inputs, latency
+from aitbuild.measure.recorded import read_recorded
+from aitbuild.pipeline import check_steps
 from aitbuild.pipeline.settings import Settings
 from aitbuild.support.children import call_in_child
 from aitbuild.support.errors import Error
@@ -25,5 +27,6 @@ def bench(
     timed = inputs.chosen_calls(module.functions, project.manifest, functions, dims)
     library = job.folders.work_for(target) / job.folders.published(target)["shared"].name
     reference = job.folders.export / export_files.REFERENCE
-    race = partial(latency.race, project, library, reference, timed, calls, threads)
+    noise = float(read_recorded(job.folders.checked / check_steps.SLACK).get("0/noise", 0))
+    race = partial(latency.race, project, library, reference, timed, calls, threads, noise)
     return call_in_child(race, doing="timing the model", folder=project.folder)

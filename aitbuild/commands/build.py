@@ -13,6 +13,7 @@ from aitbuild.engine.step import Step
 from aitbuild.formats.comparisons import Comparison, unchecked_outputs
 from aitbuild.formats.loading_report import LoadingReport
 from aitbuild.formats.plan import Plan
+from aitbuild.formats.quantisation_report import QuantisationReport, read_report
 from aitbuild.pipeline import build_folder, check_steps, plan_step, publish_steps
 from aitbuild.pipeline.facts import own_files
 from aitbuild.pipeline.job import Job, TargetJob
@@ -37,6 +38,7 @@ class Artifact:
     steps: list[StepRun]  # that this build ran for it
     checkpoints: list[str] = field(default_factory=list)  # the files that its weights were read from
     random_weights: list[str] = field(default_factory=list)  # those that the model's own code drew at random
+    quantisation: QuantisationReport | None = None
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ def run_build(settings: Settings, listener: Listener) -> Outcome:
         for prefix in prefixes:
             prefix.keep_only(publish_steps.roles(job))
         artifacts = [_artifact(job, part, stages.runs) for part in job.targets]
-    if mismatch := check_steps.graph_mismatch(job):
+    if mismatch := check_steps.graph_mismatch(job) or check_steps.excess_error(job):
         listener.note(f"warning: {mismatch}")
     for part, artifact in zip(job.targets, artifacts, strict=True):
         if artifact.verification is not None and any(run.kind == "verify" for run in artifact.steps):
@@ -147,4 +149,5 @@ def _artifact(job: Job, part: TargetJob, runs: list[StepRun]) -> Artifact:
         [run for run in runs if run.target in ("", target.folder_name)],
         loading.checkpoints,
         loading.random_weights,
+        read_report(job.folders.checked / check_steps.QUANTISATION),
     )

@@ -20,7 +20,10 @@ from aitbuild.pipeline.stages import first_stage, second_stage
 
 def find_first_fault(settings: Settings, via: Sequence[str], listener: Listener) -> Finding | None:
     whole_runner = ("options.link=static", "options.weights=embedded")  # one file, which can be sent elsewhere
-    job = replace(settings, overrides=[*settings.overrides, *whole_runner], verify=False).job()
+    overrides = [*settings.overrides, *whole_runner]
+    if (quantize := settings.read_project().manifest.options.quantize) and quantize.activations:
+        overrides.append("options.quantize.activations=")  # whose noise would hide a layer's fault
+    job = replace(settings, overrides=overrides, verify=False).job()
     job = replace(job, folders=Folders(job.folders.work / "diagnosis", job.folders.name), watches_operators=True)
     target, manifest = job.only_target("diagnose").target, job.project.manifest
     target.require_runnable("diagnose", via)

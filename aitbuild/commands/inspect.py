@@ -40,6 +40,7 @@ class LaunchFacts:
     inputs: list[str]
     outputs: list[str]
     function: str
+    is_for_few_rows: bool  # whether it is in the function's second schedule
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def inspect(settings: Settings, listener: Listener) -> Inspection:
         program, origins = plan_step.lowered(job, target), read_origins(job.folders.export / export_files.ORIGINS)
     launches: list[LaunchFacts] = []
     blocks = [_block(node, program.functions[0], 0, max(len(program.launches(0)) - 1, 0)) for node in program.states]
-    for function in program.functions:
+    for function in program.schedules:
         start, writers = len(launches), dict[Node, int]()
         for launch in function.launches[-1]:
             launches.append(_facts(function, launch, origins, writers))
@@ -105,6 +106,7 @@ def _facts(
         [signature.inputs[node.op.position].name for node in read if isinstance(node.op, Input)],
         [port.name for port, node in zip(signature.outputs, function.schedule.outputs, strict=True) if node in written],
         function.source.name,
+        function.few_rows is not None,
     )
 
 

@@ -80,5 +80,5 @@ def _record_again(job: Job, folder: Path, has_graph: bool) -> tuple[Path, Path |
     if not has_graph:
         return reference, None
     module = Module.read(job.folders.export / export_files.GRAPH)
-    write_arrays(slack, check_graph_against(job, module, read_recorded(reference)).slack)
+    write_arrays(slack, check_graph_against(job, module, read_recorded(reference), {})[0].slack)
     return reference, slack

@@ -10,24 +10,24 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from aitbuild.formats.dtypes import BFLOAT16, BY_NAME, DType
+from aitbuild.formats.dtypes import BFLOAT16, FLOAT8, STORED_BY_NAME, DType
 from aitbuild.support.files import replacing
 
 Array = NDArray[Any]
 
 _LEAST_MAPPED_BYTES = 1 << 22
-_TYPE_NAMES = {"BOOL": "bool", "BF16": "bfloat16"} | {
+_TYPE_NAMES = {"BOOL": "bool", "BF16": "bfloat16", "F8_E4M3": FLOAT8.name} | {
     f"{kind[0].upper()}{bits}": f"{kind}{bits}" for kind in ("float", "int", "uint") for bits in (8, 16, 32, 64)
 }
 
 
 def numpy_type(dtype: DType) -> np.dtype[Any]:
-    if dtype != BFLOAT16:
+    if dtype not in (BFLOAT16, FLOAT8):
         return np.dtype(dtype.name)
     import ml_dtypes  # slow to import
 
-    bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-    return bfloat16
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, dtype.name))
+    return found
 
 
 class MappedArrays:
@@ -52,7 +52,7 @@ class MappedArrays:
                     file.fileno(), margin + end - start, flags, mmap.PROT_READ, offset=page * mmap.PAGESIZE
                 )
             data = np.frombuffer(pages, np.uint8, offset=margin)
-        return data.view(numpy_type(BY_NAME[_TYPE_NAMES[entry["dtype"]]])).reshape(entry["shape"])
+        return data.view(numpy_type(STORED_BY_NAME[_TYPE_NAMES[entry["dtype"]]])).reshape(entry["shape"])
 
 
 def read_arrays(path: Path) -> dict[str, Array]:

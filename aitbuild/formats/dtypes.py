@@ -22,9 +22,14 @@ class DType:
         return self.kind == "float" and self.size == 2
 
     @property
+    def is_narrow(self) -> bool:
+        """Whether it is a float that is only stored."""
+        return self.kind == "float" and self.size < 4
+
+    @property
     def arithmetic(self) -> "DType":
         """The type in which values stored as this one are computed."""
-        return FLOAT32 if self.is_half else self
+        return FLOAT32 if self.is_narrow else self
 
     @property
     def limits(self) -> tuple[int, int]:
@@ -45,9 +50,11 @@ FLOAT64 = DType("float64", "float", 8, 7)
 INT16 = DType("int16", "int", 2, 8)
 INT8 = DType("int8", "int", 1, 9)
 UINT8 = DType("uint8", "int", 1, 10)
+FLOAT8 = DType("float8_e4m3fn", "float", 1, 0)  # for quantised values; no input or output has it
 CHECKED_FLOAT16 = DType("float16", "float", 2, 2, is_checked=True)  # what `precision` narrows floats to
 
 BY_NAME = {dtype.name: dtype for dtype in (FLOAT32, FLOAT16, BFLOAT16, INT64, INT32, BOOL, FLOAT64, INT16, INT8, UINT8)}
+STORED_BY_NAME = BY_NAME | {FLOAT8.name: FLOAT8}
 MAX_RANK = 8
 LARGE = 2**13  # masks are made of -1e4 and beyond, and a half type has no bits left for what is added to those
 FLOAT16_OVERFLOW = 65520  # the least magnitude that rounds to infinity

@@ -6,5 +6,6 @@ TRACE = "trace.json"
 WEIGHTS = "weights.safetensors"
 REFERENCE = "reference.safetensors"
 LOADING = "loading.json"
-ALL = (GRAPH, ORIGINS, TRACE, WEIGHTS, REFERENCE, LOADING)
+UNQUANTISED = "unquantised.safetensors"  # the small cases' results before `quantize` changed any weight
+ALL = (GRAPH, ORIGINS, TRACE, WEIGHTS, REFERENCE, LOADING, UNQUANTISED)
 WATCHES = "watches.json"  # only for `diagnose`

@@ -20,6 +20,7 @@ class Plan:
     metadata: dict[str, Any]
     weight_layout: str  # a digest of how the weights are packed
     untuned: list[str]  # the entries that the lock file lacks
+    main_loops: list[str]  # the files in static/ that its kinds of kernel need beside the back end's own
 
     def to_json(self) -> str:
         return json.dumps(asdict(self), indent=1)
@@ -28,7 +29,7 @@ class Plan:
     def read(path: Path) -> "Plan":
         data = json.loads(path.read_text())
         kernels = {name: PlannedKernel(**kernel) for name, kernel in data["kernels"].items()}
-        return Plan(kernels, data["files"], data["metadata"], data["weight_layout"], data["untuned"])
+        return Plan(**data | {"kernels": kernels})
 
 
 def launcher_name(variant: int) -> str:

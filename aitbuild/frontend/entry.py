@@ -36,7 +36,7 @@ def export(
         is_reused = export_model(loaded, project, folder, may_reuse_trace and not watches_operators, watches_operators)
     hooks.finish()
     with safetensors.safe_open(folder / export_files.WEIGHTS, framework="numpy") as file:
-        shipped = set(file.keys())
+        shipped = {name.partition(":")[0] for name in file.offset_keys()}  # the parts of a quantised one follow a colon
     random = [name for name in random if f"model.{name}" in shipped]
     return LoadingReport([], random, "\n".join(printed)), is_reused
 

@@ -15,10 +15,11 @@ from aitbuild.formats.origins import origins_to_json, watches_to_json
 from aitbuild.frontend.model.calling import FlatModel, flat_models
 from aitbuild.frontend.model.fingerprint import fingerprint, state_of
 from aitbuild.frontend.model.loading import LoadedModel, load_model
+from aitbuild.frontend.quantising.weights import Choice, Quantisation, quantised
 from aitbuild.frontend.reference import search
 from aitbuild.frontend.reference.calls import as_tensors
 from aitbuild.frontend.reference.eager import Eager
-from aitbuild.frontend.reference.recording import Doubts, record_all_sizes, record_for_build
+from aitbuild.frontend.reference.recording import Doubts, record_all_sizes, record_for_build, results_with
 from aitbuild.frontend.reference.watches import choose_watches, with_watched_values
 from aitbuild.frontend.tensors import from_array, is_large, is_zero, save_tensors, to_array
 from aitbuild.frontend.trace.importer import Shared, import_trace
@@ -28,6 +29,7 @@ from aitbuild.frontend.trace.tracing import trace
 from aitbuild.frontend.user_errors import in_function
 from aitbuild.ir.module import Module
 from aitbuild.manifest.project import Project
+from aitbuild.support.errors import Error
 from aitbuild.support.files import write_text
 
 
@@ -40,11 +42,14 @@ class _TraceRecord:
     state: dict[str, bool]  # whether each starts at zero
     large_weights: list[str]
     doubtful_sizes: list[Sequence[dict[str, int]]]  # of each function
+    choices: dict[str, Choice]  # of the quantiser
+    came_quantised: bool
 
     def holds_for(self, model: FlatModel, current_fingerprint: str) -> bool:
         tensors = state_of(model)
         return (
             self.fingerprint == current_fingerprint
+            and not self.came_quantised
             and all(is_zero(tensors[name]) == was_zero for name, was_zero in self.state.items())
             and all(is_large(tensors[name]) == (name in self.large_weights) for name in self.weights if name in tensors)
         )
@@ -56,14 +61,17 @@ def export_model(
     """Returns whether the last trace was reused, which the caller allows when only a checkpoint has changed."""
     models, current = flat_models(loaded, project), fingerprint(loaded.module)
     last = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
-    if last is None or not last.holds_for(models[0], current):
+    if last is None or loaded.matrices or not last.holds_for(models[0], current):
         _export_anew(models, loaded, project, folder, current, watches_operators)
         return False
     weights = _fresh_weights(models[0], last.weights, folder / export_files.WEIGHTS)
     loaded.require_filled(weights, project)
-    with _saving(weights, state_of(models[0]).keys() - last.state, folder):
+    done, tensors = _quantised_again(weights, last.choices, project), state_of(models[0])
+    with _saving(done.tensors, _changing(weights, tensors, last.state), folder):
         eager, module = Eager(models[0], last.state), Module.read(folder / export_files.GRAPH)
+        originals = done.give_to(eager, tensors)
         calls = record_for_build(models, eager, project, module, list(map(Doubts, last.doubtful_sizes)), search.DEFAULT)
+        save_tensors(folder / export_files.UNQUANTISED, results_with(originals, calls, models, eager))
         save_tensors(folder / export_files.REFERENCE, as_tensors(calls))
         eager.reset()
     return True
@@ -93,27 +101,46 @@ def _export_anew(
         doubts.append(Doubts(doubtful_sizes, other_paths.pins, traced))
     module, weights = shared.module(functions)
     loaded.require_filled(weights, project)
+    tensors = state_of(models[0])
+    module, done = quantised(module, weights, tensors, loaded.matrices, shared.origins, project)
 
-    with _saving(weights, state_of(models[0]).keys() - state, folder):
-        record = _TraceRecord(current, list(weights), state, module.notes.large_weights, [x.sizes for x in doubts])
+    with _saving(done.tensors, _changing(weights, tensors, state), folder):
+        sizes, large = [x.sizes for x in doubts], module.notes.large_weights
+        record = _TraceRecord(current, list(weights), state, large, sizes, done.choices, done.came_quantised)
         write_text(folder / export_files.GRAPH, module.to_json())
         write_text(folder / export_files.ORIGINS, origins_to_json(shared.origins))
         write_text(folder / export_files.TRACE, json.dumps(asdict(record)))
         eager, budget = Eager(models[0], state), search.DEFAULT
         if watches_operators:
             budget = replace(budget, recorded_bytes=search.FULL.recorded_bytes)
+        originals = done.give_to(eager, tensors)
         calls = record_for_build(models, eager, project, module, doubts, budget)
         if watches_operators:
             write_text(folder / export_files.WATCHES, watches_to_json(watched.values() for watched in watches))
             calls = with_watched_values(calls, traces, watches, eager)
+        save_tensors(folder / export_files.UNQUANTISED, results_with(originals, calls, models, eager))
         save_tensors(folder / export_files.REFERENCE, as_tensors(calls))
         eager.reset()
 
 
+def _quantised_again(
+    weights: Mapping[str, torch.Tensor], choices: Mapping[str, Choice], project: Project
+) -> Quantisation:
+    done = Quantisation(dict(weights))
+    for name, choice in choices.items():
+        done.add_own(name, choice, project)
+    return done
+
+
+def _changing(weights: Collection[str], registered: Collection[str], state: Collection[str]) -> set[str]:
+    """The weights that running the model may change."""
+    return {name for name in weights if name in state or name not in registered}
+
+
 @contextlib.contextmanager
-def _saving(weights: Mapping[str, torch.Tensor], unchanging: Collection[str], folder: Path) -> Iterator[None]:
-    """In the background. Those that running the model may change meanwhile are copied first."""
-    arrays = {name: to_array(x if name in unchanging else x.clone()) for name, x in weights.items()}
+def _saving(weights: Mapping[str, torch.Tensor], changing: Collection[str], folder: Path) -> Iterator[None]:
+    """In the background, and so those that are `changing` are copied first."""
+    arrays = {name: to_array(x.clone() if name in changing else x) for name, x in weights.items()}
     with ThreadPoolExecutor(1) as writer:
         written = writer.submit(write_arrays, folder / export_files.WEIGHTS, arrays)
         yield
@@ -123,7 +150,18 @@ def _saving(weights: Mapping[str, torch.Tensor], unchanging: Collection[str], fo
 def export_all_sizes(project: Project, path: Path, graph: Path | None) -> None:
     """Eager's results for `verify --full`."""
     models = flat_models(load_model(project), project)
-    save_tensors(path, as_tensors(record_all_sizes(models, project, Module.read(graph) if graph else None)))
+    tensors, eager = state_of(models[0]), Eager(models[0], state=None)
+    if project.manifest.options.quantize:
+        if graph is None:
+            raise Error("verify --full needs the build folder of a quantised library; run `aitbuild` first")
+        quantisation_in(graph.parent, tensors, project).give_to(eager, tensors)
+    save_tensors(path, as_tensors(record_all_sizes(models, eager, project, Module.read(graph) if graph else None)))
+
+
+def quantisation_in(folder: Path, tensors: Mapping[str, torch.Tensor], project: Project) -> Quantisation:
+    """What our own quantiser made of a model's tensors in its last export."""
+    record = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text()))
+    return _quantised_again(tensors, record.choices, project)
 
 
 def _fresh_weights(model: FlatModel, names: list[str], last: Path) -> dict[str, torch.Tensor]:

@@ -22,10 +22,10 @@ def type_name(dtype: torch.dtype) -> str:
 
 
 def from_torch(dtype: torch.dtype) -> DType:
-    if type_name(dtype) not in dtypes.BY_NAME:
+    if type_name(dtype) not in dtypes.STORED_BY_NAME:
         kind = "quantised tensors" if type_name(dtype).startswith("q") else "tensors"
         raise UnsupportedError(f"{kind} of type {type_name(dtype)}")
-    return dtypes.BY_NAME[type_name(dtype)]
+    return dtypes.STORED_BY_NAME[type_name(dtype)]
 
 
 def to_torch(name: str) -> torch.dtype:
@@ -42,9 +42,19 @@ def tensors_in(nested: object) -> list[torch.Tensor]:
     return [leaf for leaf in pytree.tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether it is dense, has data, and is of no class of the model's own."""
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_meta
+
+
+def identity(tensor: torch.Tensor) -> tuple[object, ...]:
+    """Tied tensors have the same."""
+    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+
+
 def is_large(tensor: torch.Tensor) -> bool:
     """Whether it holds a finite float as large as those that masks are made of."""
-    if not tensor.is_floating_point() or not tensor.numel():
+    if not tensor.is_floating_point() or not tensor.numel() or tensor.element_size() == 1:
         return False
     if all(abs(float(extreme)) < LARGE for extreme in tensor.detach().aminmax()):
         return False

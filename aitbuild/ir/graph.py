@@ -145,7 +145,7 @@ class Reduce(Op):
 
 
 class Pieces(Op):
-    """A reduction that a matmul's epilogue has begun. The scheduler adds these: see schedule/partials.py."""
+    """The parts of a reduction that a kernel has begun. The scheduler adds these: see schedule/partials.py."""
 
     kind: str  # one of REDUCTIONS
 
@@ -164,6 +164,56 @@ class Attention(Op):
     noun = "attention"
 
     scale: float
+
+
+class SplitAttention(Attention):
+    """Attention of few queries over many keys, in a schedule for such calls: see passes/few_rows.py."""
+
+
+class Coding(Interned):
+    """How a matrix of weights is quantised. Each weight is `(code - zero) * scale`."""
+
+    format: str  # of the codes: "int8", "int4" or "fp8"
+    group: int  # how many neighbours along the depth share a scale and a zero; 0 if all do
+    has_zeros: bool
+
+    def __str__(self) -> str:
+        return self.format + (f"/{self.group}" if self.group else "") + ("+zeros" if self.has_zeros else "")
+
+
+class Dequantise(Op):
+    """Weights [N, K], from their codes [N, K], their scales [N, groups] and any zeros [N, groups]."""
+
+    coding: Coding
+
+
+class Unpacked(Map):
+    """Quantised weights, computed from their packed codes wherever one is read. It is never stored whole."""
+
+
+class PackedMatmul(Op):
+    """[M, K] by constant weights, which are as they lie in memory: see ir/quantised.py.
+
+    Quantised ones have codes in place of `b`. Scales that a whole column shares are left to the epilogue.
+    """
+
+    noun = "a matmul"
+
+    coding: Coding | None
+
+    @property
+    def operands(self) -> tuple[str, ...]:  # type: ignore[override]
+        if self.coding is None or not self.coding.group:
+            return ("a", "b")
+        return ("a", "b", "scales", "zeros") if self.coding.has_zeros else ("a", "b", "scales")
+
+
+class QuantisedMatmul(PackedMatmul):
+    """With any number of rows. `a` may hold codes too, of the weights' kind."""
+
+
+class StreamedMatmul(PackedMatmul):
+    """With few rows, in a schedule for such calls: see passes/few_rows.py."""
 
 
 class Slide(Interned):

@@ -19,6 +19,7 @@ from aitbuild.ir.convolution import convolution_by_patches
 from aitbuild.ir.graph import Node, ancestors
 from aitbuild.ir.halves import product_with_half, widened
 from aitbuild.ir.index import Atom, Coord, Dim, Index
+from aitbuild.ir.quantised import dequantise_in_primitives, packed_matmul_in_primitives
 from aitbuild.ir.shapes import flatten
 from aitbuild.ir.winograd import Winograd, winograd_in_matmuls
 from aitbuild.support.errors import Error
@@ -67,9 +68,12 @@ _COMBINERS: dict[str, np.ufunc] = {
 }
 _DEFINITIONS: dict[type[ir.Op], Callable[[Node], Node]] = {  # of the ops that are computed through simpler ones
     ir.Convolution: convolution_by_patches,
+    ir.Dequantise: dequantise_in_primitives,
+    ir.QuantisedMatmul: packed_matmul_in_primitives,
+    ir.StreamedMatmul: packed_matmul_in_primitives,
     Winograd: winograd_in_matmuls,
 }
-_INDEX_OPERATORS = {"div": np.floor_divide, "mod": np.remainder, "min": np.minimum, "max": np.maximum}
+INDEX_OPERATORS = {"div": np.floor_divide, "mod": np.remainder, "min": np.minimum, "max": np.maximum}
 
 
 def evaluate(
@@ -121,7 +125,7 @@ def evaluate_at_sizes(expr: scalar.Expr, dims: Mapping[Dim, Any]) -> Array:
     """An expression of the dims alone. Each dim has a number, or an array of them."""
     atoms: dict[Atom, Any] = dict(dims.items())
     with np.errstate(all="ignore"):
-        return _scalar(expr, [], lambda size: size.evaluate(atoms, _INDEX_OPERATORS), {})
+        return _scalar(expr, [], lambda size: size.evaluate(atoms, INDEX_OPERATORS), {})
 
 
 def _run_loop(loop: Node, nodes: Sequence[Node], values: dict[Node, Array], dims: Mapping[Atom, int]) -> Any:
@@ -155,7 +159,7 @@ def _stays_narrow(node: Node, value: Any) -> bool:
 
 
 def _is_narrow(node: Node, value: Array) -> bool:
-    return node.dtype.size < node.dtype.arithmetic.size and node.dtype.kind == "float" and value.itemsize == 2
+    return node.dtype.is_half and value.itemsize == 2
 
 
 def _operands(node: Node, values: Mapping[Node, Array]) -> list[Array]:
@@ -200,7 +204,7 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
     }
 
     def over_grid(value: Index) -> Any:
-        return value.evaluate(variables, _INDEX_OPERATORS)
+        return value.evaluate(variables, INDEX_OPERATORS)
 
     match op := node.op:
         case ir.Map():

@@ -4,14 +4,14 @@ import itertools
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from aitbuild.formats.signature import DimRange, Extent, Signature
 from aitbuild.ir import ops, serial
-from aitbuild.ir.graph import Assign, Graph, Map, Node, State, ancestors
+from aitbuild.ir.graph import Assign, Dequantise, Graph, Map, Node, State, ancestors
 from aitbuild.ir.index import Atom, Binary, Dim, Index, const
 from aitbuild.ir.scalar import Expr
 
@@ -26,11 +26,12 @@ class SizeCondition:
 
 @dataclass(frozen=True)
 class Notes:
-    """What the graph does not say about the model, and `precision` needs to know."""
+    """What the graph does not say about the model."""
 
     layers: list[str] = field(default_factory=list)  # the name of each origin's layer
     float32_origins: list[int] = field(default_factory=list)  # which the model keeps out of autocast
     large_weights: list[str] = field(default_factory=list)  # which hold numbers as large as a mask's
+    expanded_codes: list[str] = field(default_factory=list)  # weights that came quantised, and are folded into floats
 
 
 @dataclass(frozen=True)
@@ -76,9 +77,15 @@ class Module:
         """Each function's part of what passes have made of `graph`."""
         return _split(joined, [len(function.graph.outputs) for function in self.functions])
 
+    def with_graph(self, joined: Graph) -> "Module":
+        """With what a pass has made of `graph`."""
+        functions = (replace(x, graph=graph) for x, graph in zip(self.functions, self.split(joined), strict=True))
+        return replace(self, functions=tuple(functions))
+
     def precision(self, option: str | None) -> str:
         """The lowest in the model or the manifest's options."""
-        used = {node.dtype.name for node in self.graph.nodes} | {option}
+        quantised = {node for node in self.graph.nodes if isinstance(node.op, Dequantise)}  # whose scales say nothing
+        used = {node.dtype.name for node in (*quantised, *ancestors(self.graph.outputs, quantised))} | {option}
         return next((name for name in ("bfloat16", "float16") if name in used), "float32")
 
     def to_json(self) -> str:

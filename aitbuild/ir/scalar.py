@@ -168,6 +168,10 @@ class Accumulator(Expr):
         return frozenset([INNERMOST])
 
 
+class Partner(Accumulator):
+    """In an epilogue that has columns in pairs: the anchor's result in the pair's other column."""
+
+
 class Reduced(Expr):
     """In a kernel over rows: the result of one of its reductions."""
 
@@ -222,7 +226,7 @@ def to_index(value: Expr, extent: Index, wraps: bool) -> Index:
 def cast(value: Expr, target: DType) -> Expr:
     if value.dtype == target or (isinstance(value, Cast) and value.target == target):
         return value
-    if isinstance(value, Const) and math.isfinite(value.value) and (not target.is_half or value.value in (0, 1)):
+    if isinstance(value, Const) and math.isfinite(value.value) and (not target.is_narrow or value.value in (0, 1)):
         return constant(value.value, target)
     return Cast(target.arithmetic, target, value)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import graph as ir
 from aitbuild.ir.graph import Graph, Node
-from aitbuild.ir.index import ONE, product, total
+from aitbuild.ir.index import ONE, ceil_div, product, total
 from aitbuild.ir.loops import Parts, regions_around
 from aitbuild.ir.scalar import Operand, coords_of, walk
 from aitbuild.ir.shapes import binding, broadcast_shape, coords
@@ -98,6 +98,17 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
                 "outer sizes agree",
                 shape == (*broadcast_shape([a.shape[:-2], b.shape[:-2]]), a.shape[-2], b.shape[-1]),
             )
+        case ir.Dequantise():
+            codes, *per_group = args
+            groups = ceil_div(shape[1], op.coding.group) if op.coding.group else ONE
+            yield "codes have the node's shape", codes.shape == shape and codes.dtype.size == 1
+            yield (
+                "each group has a scale",
+                [x.shape for x in per_group] == [(shape[0], groups)] * (1 + op.coding.has_zeros),
+            )
+        case ir.PackedMatmul():
+            yield "it has its operands", len(args) == len(op.operands) and all(arg.rank == 2 for arg in args)
+            yield "outer sizes agree", all(shape == (args[0].shape[0], arg.shape[1]) for arg in args[1:])
         case ir.Attention():
             query, key, value, bias = args
             yield "batches agree", all(arg.shape[:-2] == shape[:-2] for arg in args)

@@ -88,6 +88,25 @@ def pad(x: Node, margins: Sequence[tuple[Index, Index]], fill: Number = 0) -> No
     return view(x, shape, source, None, mask, constant(fill, x.dtype))
 
 
+def rearrangement(x: Node, shape: Shape, source: Point) -> Node | None:
+    """The view of `x` with that source, and with its inverse, if it only splits, joins and permutes axes."""
+    offset, origin = flatten(source, x.shape), (ZERO,) * len(shape)
+    [start] = at((offset,), shape, origin)
+    strides = [at((offset - start,), shape, replace_axis(origin, axis, ONE))[0] for axis in range(len(shape))]
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis].high)
+    stored = tuple(shape[axis] for axis in order)
+    if product(shape) is not x.size or flatten(tuple(coords(shape)[axis] for axis in order), stored) is not offset:
+        return None
+    return permute(reshape(x, stored), [order.index(axis) for axis in range(len(shape))])
+
+
+def whole_of(part: Node, shape: Shape) -> Node | None:
+    """The rearrangement of that shape whose start along its last axis is `part`, if there is one."""
+    if not isinstance(part.op, View) or part.op.mask:
+        return None
+    return rearrangement(part.args[0], shape, at(part.op.source, part.shape, coords(shape)))
+
+
 def replace_axis(values: tuple[Index, ...], axis: int, value: Index) -> tuple[Index, ...]:
     changed = list(values)
     changed[axis] = value

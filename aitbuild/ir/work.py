@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from aitbuild.ir.graph import LEAVES, Attention, Convolution, Graph, Input, Loop, Matmul, Node, View, Weight
+from aitbuild.ir.graph import LEAVES, Attention, Convolution, Dequantise, Graph, Input, Loop, Matmul, Node, View, Weight
 from aitbuild.ir.index import Atom
 from aitbuild.ir.loops import regions_around
 
@@ -23,7 +23,7 @@ class Work:
 
 def work_of(graph: Graph, dims: Mapping[Atom, int]) -> Work:
     operations = largest = 0
-    for node in (node for node in graph.nodes if not isinstance(node.op, (View, Loop, *LEAVES))):
+    for node in (node for node in graph.nodes if not isinstance(node.op, (View, Loop, Dequantise, *LEAVES))):
         elements, terms = _elements_and_terms(node, dims)
         steps = math.prod(region.steps.evaluate(dims) for region in regions_around(node))
         operations += elements * (2 * terms + _PER_ELEMENT) * steps

@@ -9,9 +9,10 @@ from aitbuild.codegen.renderer import Scope, Symbols, literal
 from aitbuild.codegen.source import Generated, Source, finish
 from aitbuild.formats.dtypes import FLOAT32, DType
 from aitbuild.ir import composites
-from aitbuild.ir.graph import Attention, Node, with_operands
-from aitbuild.ir.index import is_nonnegative
-from aitbuild.ir.scalar import Expr, cast, constant
+from aitbuild.ir.access import as_rows
+from aitbuild.ir.graph import Attention, Input, Node, Scatter, State, with_operands
+from aitbuild.ir.index import Coord, const, is_multiple, is_nonnegative
+from aitbuild.ir.scalar import Expr, Substitution, cast, constant
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.layouts import in_rows
 from aitbuild.kernels.common.masks import horizon_of
@@ -23,6 +24,7 @@ from aitbuild.kernels.common.tilings import WGMMA_SPARE_BYTES
 
 _LARGEST_HEAD = 256
 _LARGEST_WGMMA_HEAD = 128
+_MOST_CPU_GROUP = 8
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,26 @@ class AttentionSpec(Tiled):
     def expressions(self) -> list[Expr]:
         return [*super().expressions, self.bias]
 
+    def heads_with_same_keys(self, most: int) -> int:
+        """How many neighbouring batches have the same keys and values, as in grouped-query attention."""
+        batches = self.domain.batches
+
+        def share_them(count: int) -> bool:
+            outer, inner = Coord(batches // count, "outer"), Coord(const(count), "inner")
+            move = Substitution({self.domain.batch: outer.as_index * count + inner.as_index})
+            return all(inner not in move.index(self.operands[name].start).atoms for name in ("key", "value"))
+
+        return next((n for n in range(most, 1, -1) if is_multiple(batches, n) and share_them(n)), 1)
+
+    def _horizon_values(self, symbols: Symbols) -> dict[str, str]:
+        """Those of horizon.j2."""
+        if (horizon := horizon_of(self.bias, self.scores)) is None:
+            return {}
+        return {
+            "horizon": Scope(symbols).returning(horizon.keys),
+            "bias_within_horizon": Scope(symbols).returning(cast(horizon.bias, FLOAT32)),
+        }
+
     def _main_loop_values(self, symbols: Symbols) -> dict[str, Any]:
         values = self.sizes_and_operands(symbols)
         values["sizes"]["keys"] = symbols.size(self.scores.columns)
@@ -96,12 +118,19 @@ class AttentionSpec(Tiled):
 
 
 class CpuAttention(AttentionSpec):
+    @classmethod
+    def lay_out(cls, anchor: Node, machine: Capabilities) -> Node:
+        """A cache of halves is read where it lies, since a copy would cost as much as the cache is large."""
+        caches = {name: x for name in ("key", "value") if _is_half_cache(x := anchor.operand(name))}
+        return with_operands(super().lay_out(anchor, machine), **caches)
+
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[AttentionBlock]:
         return list(itertools.starmap(AttentionBlock, itertools.product((144, 48), (128, 64, 256))))
 
     def generate(self, machine: Capabilities) -> Generated:
         symbols = cpu_symbols()
         values = self._main_loop_values(symbols) | {"body": cpu_stores(self, Scope(symbols))}
+        values |= self._horizon_values(symbols) | {"group": self.heads_with_same_keys(_MOST_CPU_GROUP)}
         return Generated(symbols, lambda block: finish("cpu/attention.cpp", symbols, candidate=block, **values))
 
 
@@ -138,9 +167,7 @@ class TensorCoreAttention(AttentionSpec):
         symbols, keys = gpu_symbols(), self.scores.columns
         values = self._main_loop_values(symbols) | gpu_stores(self, symbols, widest=8)
         values["extents"] = self.extents(symbols)
-        if horizon := horizon_of(self.bias, self.scores):
-            values["horizon"] = Scope(symbols).returning(horizon.keys)
-            values["bias_within_horizon"] = Scope(symbols).returning(cast(horizon.bias, FLOAT32))
+        values |= self._horizon_values(symbols)
 
         def write(block: AttentionBlock) -> Source:
             own = {
@@ -155,6 +182,10 @@ class TensorCoreAttention(AttentionSpec):
     @property
     def _heads(self) -> tuple[int, int]:
         return self.head, int(self.domain.columns)
+
+
+def _is_half_cache(operand: Node) -> bool:
+    return operand.dtype.is_half and isinstance(operand.base.op, State | Input | Scatter) and bool(as_rows(operand, 1))
 
 
 def _round_up(size: int, multiple: int) -> int:

@@ -113,21 +113,12 @@ class GpuLoop(LoopSpec):
 
     def _generate_rows(self, symbols: Symbols, sizes: dict[str, str]) -> Generated:
         lanes, row = Lanes(self.domain, symbols, widest=8), Scope(symbols)
-        for number, reduction in enumerate(self.reductions):
-            lane = row.loop(*lanes.coords)
-            result = lanes.value(lane, reduction.value)
-            lane.lines.append(f"return {result};")
-            call = f"group.template reduce<ait::{reduction.kind.title()}, {c_type(reduction.value.dtype)}>"
-            row.add_block(f"const auto r{number} = {call}([&](index chunk, const Packs& in, int lane) {{", lane, "});")
+        self.add_reductions(lanes, row)
         if self.stores:
             chunk = row.loop(*lanes.coords)
             lanes.add_stores(chunk, self.stores)
             row.add_block("group.for_each([&](index chunk, const Packs& in) {", chunk, "});")
-        if self.row_stores:
-            leader = Scope(symbols, row)
-            for store in self.row_stores:
-                leader.store(store.target, store.offset, store.value)
-            row.add_block("if (group.is_leader()) {", leader)
+        self.add_row_stores(row, "group.is_leader()")
         values = {"sizes": sizes, "body": row.text_with_stores, **lanes.template_values()}
 
         def write(candidate: RowLanes) -> Source:
@@ -136,6 +127,22 @@ class GpuLoop(LoopSpec):
             return finish("gpu/rows", symbols, **shape, **values)
 
         return Generated(symbols, write)
+
+    def add_reductions(self, lanes: Lanes, row: Scope) -> None:
+        """For the threads of static/gpu/rows.h, which `row` knows as `group`."""
+        for number, reduction in enumerate(self.reductions):
+            lane = row.loop(*lanes.coords)
+            result = lanes.value(lane, reduction.value)
+            lane.lines.append(f"return {result};")
+            call = f"group.template reduce<ait::{reduction.kind.title()}, {c_type(reduction.value.dtype)}>"
+            row.add_block(f"const auto r{number} = {call}([&](index chunk, const Packs& in, int lane) {{", lane, "});")
+
+    def add_row_stores(self, row: Scope, condition: str) -> None:
+        if self.row_stores:
+            leader = Scope(row.symbols, row)
+            for store in self.row_stores:
+                leader.store(store.target, store.offset, store.value)
+            row.add_block(f"if ({condition}) {{", leader)
 
     def _reads_across_rows(self) -> bool:
         """Whether a row's elements are far apart, as for a mean over a channels-last image."""

@@ -4,25 +4,24 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from aitbuild.codegen.renderer import Scope, Symbols
 from aitbuild.codegen.source import Generated, Source, finish
 from aitbuild.formats.dtypes import FLOAT32, DType
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.convolution import convolution_by_patches, with_last_axis_in_channels
-from aitbuild.ir.graph import Convolution, Matmul, Node, Packed, Slide, with_operands
+from aitbuild.ir.graph import Convolution, Matmul, Node, Op, Packed, Slide, with_operands
 from aitbuild.ir.index import ONE, ZERO, Index, ceil_div, combine, const, is_multiple, is_nonnegative
 from aitbuild.ir.scalar import Expr, loads
 from aitbuild.kernels.common import tilings
 from aitbuild.kernels.common.capabilities import Capabilities
-from aitbuild.kernels.common.layouts import in_rows
 from aitbuild.kernels.common.patches import Patches, convolution_of, lay_out_convolution, legal_convolution, patches_of
 from aitbuild.kernels.common.resolver import Resolver
 from aitbuild.kernels.common.spec import Candidate, Partial, Sizes, Spec, size_word
 from aitbuild.kernels.common.stores import cpu_stores, cpu_symbols, gpu_stores, gpu_symbols
 from aitbuild.kernels.common.tiled import Matrices, Tiled, suits_main_loop
-from aitbuild.kernels.common.tilings import Tiling
+from aitbuild.kernels.common.tilings import Tiling, Tilings
 
 _SHORTEST_RUN = 8  # of channels that a convolution's kernel copies at once
 
@@ -38,7 +37,7 @@ class Blocking(Candidate):
 
 @dataclass(frozen=True, eq=False)
 class MatmulSpec(Tiled):
-    ops = (Matmul, Convolution)
+    ops: ClassVar[tuple[type[Op], ...]] = (Matmul, Convolution)
     in_memory = ("a", "b", "image", "weights")
 
     dtype: DType
@@ -63,7 +62,7 @@ class MatmulSpec(Tiled):
         if isinstance(anchor.op, Convolution):
             return lay_out_convolution(anchor, machine)
         unit = machine.unit(anchor.dtype)
-        a = in_rows(anchor.operand("a"), unit.activations or anchor.dtype, unit.row_alignment)
+        a = unit.rows_of(anchor.operand("a"), anchor.dtype)
         return with_operands(anchor, a=a, b=unit.pack(anchor.operand("b"), anchor.dtype))
 
     @classmethod
@@ -137,23 +136,31 @@ class CpuMatmul(MatmulSpec):
 
 
 class GpuMatmul(MatmulSpec):
+    def tilings(self, machine: Capabilities) -> Tilings:
+        return machine.unit(self.dtype).tilings
+
+    @property
+    def depth_in_halves(self) -> Index:
+        """The depth as the main loop counts it."""
+        return self.depth
+
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[Tiling]:
         """The cost model's choice, and then the rest, from the most promising."""
-        known, domain = machine.unit(self.dtype).tilings, self.domain
-        problem = [size.evaluate(sizes) for size in (domain.batches, domain.rows, domain.columns, self.depth)]
+        known, domain, depth = self.tilings(machine), self.domain, self.depth_in_halves
+        problem = [size.evaluate(sizes) for size in (domain.batches, domain.rows, domain.columns, depth)]
 
         def cycles(tiling: Tiling) -> float:
             return tilings.cycles(tiling, machine.costs, machine.multiprocessors, problem)
 
         def usable(listed: Sequence[Tiling]) -> list[Tiling]:
-            return [tiling for tiling in listed if tiling.split_k <= math.ceil(self.depth.low / tilings.STEP)]
+            return [tiling for tiling in listed if tiling.split_k <= math.ceil(depth.low / tilings.STEP)]
 
         best, *rest = sorted(usable(known.modelled), key=cycles)
         from_cutlass = sorted(filter(self._suits_cutlass, known.cutlass), key=cycles)
         return [best, *from_cutlass, *sorted(rest + usable(known.others), key=cycles)]
 
     def candidates_of_its_like(self, machine: Capabilities) -> Sequence[Tiling]:
-        known = machine.unit(self.dtype).tilings
+        known = self.tilings(machine)
         return [*(tiling for tiling in (*known.modelled, *known.others) if tiling.split_k > 1), *known.cutlass]
 
     def shared_bytes(self, candidate: Tiling) -> int:
@@ -168,7 +175,10 @@ class GpuMatmul(MatmulSpec):
         values["windows"] = _windows(self.patches, symbols) if self.patches else {}
 
         def write(tiling: Tiling) -> Source:
-            skeleton, stages = machine.main_loops.format(f"matmul_{tiling.unit}"), tiling.stages_for(self.depth.high)
+            skeleton, stages = (
+                machine.main_loops.format(f"matmul_{tiling.unit}"),
+                tiling.stages_for(self.depth_in_halves.high),
+            )
             return finish("gpu/matmul", symbols, tiling=tiling, skeleton=skeleton, stages=stages, **values)
 
         return Generated(symbols, write)

@@ -1,5 +1,6 @@
 """The C++ that launches each function's kernels in order, on the right tensors."""
 
+import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
 from aitbuild.codegen.renderer import Symbols
@@ -21,7 +22,7 @@ Opening = Callable[[ScheduledFunction, Launch], str]
 def launcher(program: Program, variant: int) -> str:
     launches = program.launches(variant)
     changing = ((function, launch) for function, launch in reversed(launches) if _changes_state(function, launch))
-    first_changes = {function.source.name: launch for function, launch in changing}
+    first_changes = {function.title: launch for function, launch in changing}
 
     def name_of(source: Source, launch: Launch) -> str:
         if (fallback := launch.fallbacks.get(source)) is None:
@@ -32,7 +33,7 @@ def launcher(program: Program, variant: int) -> str:
         *small, (_, large) = launch.table
         rows = host_symbols(function).size(launch.kernel.spec.domain.all_rows)
         kernel = "".join(f"{rows} <= {most} ? {name_of(source, launch)} : " for most, source in small)
-        notice = "frame.begin_changing_state();\n" if launch is first_changes.get(function.source.name) else ""
+        notice = "frame.begin_changing_state();\n" if launch is first_changes.get(function.title) else ""
         return f"{notice}frame.launch({kernel}{name_of(large, launch)}"
 
     names = dict.fromkeys(source.name for _, launch in launches for source in launch.sources)
@@ -82,7 +83,16 @@ def _bodies(program: Program, variant: int, opening: Opening) -> list[tuple[Sche
 
         return "\n".join(lines(function.schedule.steps))
 
-    return [(function, body(function)) for function in program.functions]
+    def whole_body(function: ScheduledFunction) -> str:
+        if (few := program.for_few_rows(function)) is None or few.few_rows is None:
+            return body(function)
+        rows, most = (
+            host_symbols(function).size(few.few_rows),
+            program.request.variants[0].backend.capabilities.few_rows,
+        )
+        return f"if ({rows} <= {most}) {{\n{textwrap.indent(body(few), '  ')}\n  return;\n}}\n{body(function)}"
+
+    return [(function, whole_body(function)) for function in program.functions]
 
 
 def _address(node: Node, function: ScheduledFunction, program: Program, symbols: Symbols) -> str:

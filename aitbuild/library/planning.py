@@ -35,7 +35,7 @@ def plan_of(program: Program) -> Plan:
     else:
         files |= {f"{launcher_name(number)}.cpp": text for number, text in enumerate(launchers)}
     files["exports.map"] = render("exports.map", name=program.request.name)
-    return Plan(kernels, files, metadata, program.weight_layout, sorted(set(untuned)))
+    return Plan(kernels, files, metadata, program.weight_layout, sorted(set(untuned)), program.main_loops)
 
 
 def probe_files(program: Program, kernels: Sequence[str]) -> dict[str, str]:
@@ -61,7 +61,7 @@ def _common_files(
 
 def metadata_of(program: Program) -> dict[str, Any]:
     """Its `signature` and `output_shapes` are the first function's."""
-    request, functions = program.request, list(map(_function_metadata, program.functions))
+    request, functions = program.request, [_function_metadata(x, program.for_few_rows(x)) for x in program.functions]
     metadata = {
         "format": METADATA_FORMAT,
         "name": request.name,
@@ -75,7 +75,7 @@ def metadata_of(program: Program) -> dict[str, Any]:
         "weight_bytes": program.weight_offsets[-1],
         "workspace_bytes": program.largest_function.arena.size,
         "state": [node.op.name.removeprefix("model.") for node in program.states if isinstance(node.op, State)],
-        "launches": len(program.launches(0)),
+        "launches": sum(len(function.schedule.kernels) for function in program.functions),
     }
     if request.variants[0].backend.static_shared_bytes:
         needs = {variant.name: least_shared_bytes(program, number) for number, variant in enumerate(request.variants)}
@@ -83,7 +83,7 @@ def metadata_of(program: Program) -> dict[str, Any]:
     return metadata
 
 
-def _function_metadata(function: ScheduledFunction) -> dict[str, Any]:
+def _function_metadata(function: ScheduledFunction, for_few_rows: ScheduledFunction | None) -> dict[str, Any]:
     dims, outputs = function.signature.dims, function.schedule.outputs
     return {
         "name": function.source.name,
@@ -93,4 +93,5 @@ def _function_metadata(function: ScheduledFunction) -> dict[str, Any]:
         "parameters": list(function.source.parameters),
         "changes_state": bool(function.source.changed_state),
         "launches": len(function.schedule.kernels),
+        "launches_with_few_rows": len((for_few_rows or function).schedule.kernels),
     }

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,17 +12,21 @@ from aitbuild.codegen.source import Generated, Source
 from aitbuild.formats import dtypes
 from aitbuild.formats.signature import Signature
 from aitbuild.ir.graph import Graph, Node, State
+from aitbuild.ir.index import Index
 from aitbuild.ir.module import Function, Module, dim_atom
 from aitbuild.ir.packing import recipe_to_json
 from aitbuild.kernels.common.spec import Sizes
 from aitbuild.manifest.lock import Entry, Place
 from aitbuild.passes import Context, Optimised, optimise
+from aitbuild.passes.activations import round_activations
 from aitbuild.passes.constants import states
+from aitbuild.passes.few_rows import deciding_rows, for_few_rows
 from aitbuild.passes.precision import Precision
 from aitbuild.schedule import dispatch
+from aitbuild.schedule.kernel import Kernel
 from aitbuild.schedule.memory import Arena, largest_bytes, plan_arena
 from aitbuild.schedule.text import to_text
-from aitbuild.schedule.tree import Kernel, Schedule, schedule
+from aitbuild.schedule.tree import Schedule, schedule
 from aitbuild.schedule.verifier import verify
 from aitbuild.support.errors import Error
 
@@ -45,6 +49,7 @@ class Request:
     precision: str | None
     wide_origins: frozenset[int]  # of the modules that stay in float32
     typical: Mapping[str, Sequence[int]]
+    activations: str | None = None  # the format that quantised matmuls' rows are rounded to
 
 
 @dataclass(frozen=True)
@@ -95,10 +100,15 @@ class ScheduledFunction:
     schedule: Schedule
     arena: Arena
     launches: Sequence[Sequence[Launch]]  # of each variant
+    few_rows: Index | None = None  # if set, this is a second schedule, for the calls in which that row count is few
 
     @property
     def signature(self) -> Signature:
         return self.source.signature
+
+    @property
+    def title(self) -> str:
+        return self.source.name if self.few_rows is None else f"{self.source.name}, with few rows"
 
 
 @dataclass(frozen=True)
@@ -106,9 +116,16 @@ class Program:
     request: Request
     module: Module
     optimised: Optimised
-    functions: Sequence[ScheduledFunction]
+    schedules: Sequence[ScheduledFunction]  # each function's general one, and then any for few rows
     states: Sequence[Node]
     weight_offsets: Sequence[int]  # of each of the recipe's outputs, and then of their end
+
+    @cached_property
+    def functions(self) -> list[ScheduledFunction]:
+        return [function for function in self.schedules if function.few_rows is None]
+
+    def for_few_rows(self, function: ScheduledFunction) -> ScheduledFunction | None:
+        return next((x for x in self.schedules if x.source is function.source and x.few_rows is not None), None)
 
     @cached_property
     def recipe(self) -> str:
@@ -127,16 +144,20 @@ class Program:
     @property
     def largest_function(self) -> ScheduledFunction:
         """A session's arena is this one's: the state, and then the largest scratch space."""
-        return max(self.functions, key=lambda function: function.arena.size)
+        return max(self.schedules, key=lambda function: function.arena.size)
+
+    @property
+    def main_loops(self) -> list[str]:
+        return sorted({file for _, launch in self.launches(0) for file in launch.kernel.spec.main_loops})
 
     @property
     def history_text(self) -> str:
-        schedules = (f"# schedule of {x.source.name}\n{to_text(x.schedule, x.arena)}" for x in self.functions)
+        schedules = (f"# schedule of {x.title}\n{to_text(x.schedule, x.arena)}" for x in self.schedules)
         return "\n".join([self.optimised.history_text, *schedules])
 
     def launches(self, variant: int) -> list[tuple[ScheduledFunction, Launch]]:
-        """Those of all functions, one function after another."""
-        return [(function, launch) for function in self.functions for launch in function.launches[variant]]
+        """Those of all schedules, one after another."""
+        return [(function, launch) for function in self.schedules for launch in function.launches[variant]]
 
 
 def lower(module: Module, request: Request) -> Program:
@@ -146,11 +167,10 @@ def lower(module: Module, request: Request) -> Program:
         precision = Precision(dtypes.BY_NAME[request.precision], wide_origins, module.notes.large_weights)
     optimised = optimise(module.graph, Context(backend.capabilities, precision), backend.passes)
     state, graphs = states(optimised.graph), module.split(optimised.graph)
-    functions = [
-        _scheduled(*pair, optimised.recipe, state, request) for pair in zip(module.functions, graphs, strict=True)
-    ]
+    pairs = zip(module.functions, graphs, strict=True)
+    schedules = [x for pair in pairs for x in _schedules(*pair, optimised.recipe, state, request)]
     offsets = [0, *itertools.accumulate(map(largest_bytes, optimised.recipe.outputs))]
-    return Program(request, module, optimised, functions, state, offsets)
+    return Program(request, module, optimised, schedules, state, offsets)
 
 
 def least_shared_bytes(program: Program, variant: int) -> int:
@@ -162,21 +182,32 @@ def least_shared_bytes(program: Program, variant: int) -> int:
     return max([static, *needs])
 
 
-def _scheduled(
+def _schedules(
     function: Function, graph: Graph, recipe: Graph, state: Sequence[Node], request: Request
-) -> ScheduledFunction:
+) -> Iterator[ScheduledFunction]:
     signature, machine = function.signature, request.variants[0].backend.capabilities
-    steps = schedule(graph, recipe, (dtypes.BY_NAME[port.dtype] for port in signature.outputs), machine)
-    arena = plan_arena(steps, state)
-    verify(steps, arena, graph)
-    if (largest := max([arena.size, *map(largest_bytes, steps.outputs)])) > _ADDRESSABLE_BYTES:
-        raise Error(f"with every dim at its max the model needs {largest:.1e} bytes of memory; lower a max under dims")
-
     named = [(dim, request.typical.get(dim.name)) for dim in signature.dims]
     typical = {dim_atom(dim): [size // dim.multiple_of for size in sizes] for dim, sizes in named if sizes}
     samples = dispatch.Samples.of(list(map(dim_atom, signature.dims)), typical)
-    launches = [[_launch(kernel, variant, samples) for kernel in steps.kernels] for variant in request.variants]
-    return ScheduledFunction(function, steps, arena, launches)
+
+    def scheduled(served: dispatch.Samples, few_rows: Index | None) -> ScheduledFunction:
+        own = round_activations(for_few_rows(graph, machine, few_rows), machine, request.activations)
+        steps = schedule(own, recipe, (dtypes.BY_NAME[port.dtype] for port in signature.outputs), machine)
+        arena = plan_arena(steps, state)
+        verify(steps, arena, own)
+        if (largest := max([arena.size, *map(largest_bytes, steps.outputs)])) > _ADDRESSABLE_BYTES:
+            raise Error(
+                f"with every dim at its max the model needs {largest:.1e} bytes of memory; lower a max under dims"
+            )
+        launches = [[_launch(kernel, variant, served) for kernel in steps.kernels] for variant in request.variants]
+        return ScheduledFunction(function, steps, arena, launches, few_rows)
+
+    if (rows := deciding_rows(graph, machine)) is not None:
+        few, many = samples.divided(lambda sizes: bool(rows.evaluate(sizes) <= machine.few_rows))
+        if few.typical and few.spread and many.spread:
+            yield from (scheduled(many, None), scheduled(few, rows))
+            return
+    yield scheduled(samples, None)
 
 
 def _launch(kernel: Kernel, variant: Variant, samples: dispatch.Samples) -> Launch:

@@ -101,11 +101,50 @@ class DimSpec(_Section):
         return DimRange(name, -(-self.min // step) * step, self.max // step * step, step)
 
 
+class QuantizeSpec(_Section):
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "string", "null"]})
+
+    weights: Annotated[str, *choice(("int8", "int4", "fp8"), "format")] = Field(
+        description="How the weights of matmuls and embeddings are stored"
+    )
+    group: Size | None = Field(
+        default=None, description="How many weights share a scale; by default 32 for int4, and otherwise a whole row"
+    )
+    activations: Annotated[str, *choice(("int8", "fp8"), "format")] | None = Field(
+        default=None, description="What a matmul's rows are rounded to, each with a scale found at run time"
+    )
+    keep: Texts = Field(default=[], description="Modules, by path or pattern, that are left alone")
+    tolerance: Annotated[Real, Field(ge=0)] | None = Field(
+        default=None, description="The largest relative error against the unquantised model"
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _format_alone(cls, data: Any) -> Any:
+        return {"weights": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.group and self.group % 8:
+            raise ValueError(f"group must be a multiple of 8, not {self.group}")
+        if self.activations and (self.activations == "fp8") != (self.weights == "fp8"):
+            wanted = "fp8" if self.activations == "fp8" else "int8 or int4"
+            raise ValueError(f"{self.activations} activations need {wanted} weights, not {self.weights}")
+        return self
+
+    @property
+    def largest_error(self) -> float:
+        """The defaults stop a model that quantising has broken. They do not promise that one is good enough."""
+        default = 0.5 if self.weights == "int4" else 0.25 if self.weights == "fp8" or self.activations else 0.1
+        return default if self.tolerance is None else self.tolerance
+
+
 class Options(_Section):
     precision: Annotated[str, *choice(("float32", "float16", "bfloat16"), "precision")] | None = Field(
         default=None, description="How weights and intermediate floats are stored; by default, as the model has them"
     )
     keep_float32: Texts = Field(default=[], description="Modules, by path or pattern, that stay in float32")
+    quantize: QuantizeSpec | None = Field(default=None, description="int8, int4 or fp8, or a section with the details")
     link: Annotated[list[Annotated[str, *choice(("shared", "static"), "kind")]], Field(min_length=1), *ONE_OR_MORE] = [
         "shared"
     ]

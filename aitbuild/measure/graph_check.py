@@ -25,21 +25,29 @@ class GraphCheck:
     slack: dict[str, Array]  # to add to the recorded results
 
 
-def check_graph(module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float) -> GraphCheck:
-    found = _check(module, weights, recorded, tolerance, noisy=set())
-    suspects = {row.output for row in found.comparisons if row.verdict == "mismatch"}
-    return _check(module, weights, recorded, tolerance, suspects) if suspects else found
+def check_graph(
+    module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float, rounding: float = 0.0
+) -> GraphCheck:
+    """`rounding` is the noise of a library that rounds its activations, for which the slack must allow."""
+    finder = SlackFinder(module, weights, max(tolerance, rounding))
+    found = _check(module, weights, recorded, tolerance, finder, noisy=set())
+    if suspects := {row.output for row in found.comparisons if row.verdict == "mismatch"}:
+        found = _check(
+            module, weights, recorded, tolerance, SlackFinder(module, weights, max(tolerance, rounding)), suspects
+        )
+    numbers = {key.partition("/")[0] for key in recorded} if rounding else ()
+    return replace(found, slack=found.slack | {f"{number}/noise": np.array(rounding) for number in numbers})
 
 
 def _check(
-    module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float, noisy: set[str]
+    module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float, finder: SlackFinder, noisy: set[str]
 ) -> GraphCheck:
     """The float results that `noisy` names may also differ by their own rounding noise."""
-    finder, cases = SlackFinder(module, weights, tolerance), cases_in(recorded, module.functions)
+    cases = cases_in(recorded, module.functions)
     noise = NoiseFinder(module, weights)
     comparisons: list[Comparison] = []
     slack: dict[str, Array] = {}
-    for case in cases if finder.edges or noisy else _quick(cases, module):
+    for case in cases if finder.edges or noisy else quick_cases(cases, module):
         results, slacks = finder.run(case)
         for number, level in enumerate(noise.slack(case, results) if noisy else ()):
             if case.expected[number].name in noisy and "float" in case.expected[number].dtype:
@@ -53,7 +61,7 @@ def _check(
     return GraphCheck(comparisons, slack)
 
 
-def _quick(cases: Sequence[Case], module: Module) -> list[Case]:
+def quick_cases(cases: Sequence[Case], module: Module) -> list[Case]:
     """For each set of functions its last small case, in which no size is at its minimum; and others that are quick."""
     chains, reading = chains_of(cases), [_weights_read(function) for function in module.functions]
     small = (chain for chain in chains if not chain[0].is_large)

@@ -68,6 +68,8 @@ def _arrays_of(case: Case, condenses: bool) -> Kept:
         kept |= arrays
     if case.function or not any(key.startswith("output/") for key in kept):
         kept["function"] = np.array(case.function, np.int64)
+    if case.noise:
+        kept["noise"] = np.array(case.noise, np.float64)
     marks = {"continues": case.continues, "large": case.is_large}
     return kept | {mark: np.empty(0, np.float32) for mark, is_set in marks.items() if is_set}
 

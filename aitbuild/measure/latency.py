@@ -37,14 +37,14 @@ class Race:
 
 
 def race(
-    project: Project, library: Path, reference: Path, timed: Sequence[TimedCall], calls: int, threads: int
+    project: Project, library: Path, reference: Path, timed: Sequence[TimedCall], calls: int, threads: int, noise: float
 ) -> list[Race]:
-    """It runs in a child process, since it imports torch."""
+    """It runs in a child process, since it imports torch. `noise` is that of rounded activations."""
     from aitbuild.frontend.reference.peer import Peer
 
     ours = load(library, threads=threads)
-    tolerance = tolerance_for(ours.metadata["precision"], project.manifest.verify.tolerance)
-    peer = Peer(project, ours.metadata, threads)
+    tolerance = max(tolerance_for(ours.metadata["precision"], project.manifest.verify.tolerance), noise)
+    peer = Peer(project, ours.metadata, threads, reference.parent)
     inputs = Inputs(ours.described, reference)
     races = []
     for call in timed:

@@ -14,7 +14,7 @@ from aitbuild.ir.module import dim_atom
 from aitbuild.kernels.common.spec import Sizes
 from aitbuild.loader.channel import DEFAULT_TIMEOUT, Channel
 from aitbuild.measure.inputs import Inputs, TimedCall
-from aitbuild.schedule.tree import Kernel
+from aitbuild.schedule.kernel import Kernel
 
 
 @dataclass(frozen=True)

@@ -50,6 +50,7 @@ class Case:
     is_large: bool
     function: int = 0
     function_name: str = ""  # where a library has several
+    noise: float = 0.0  # the least tolerance for its floats, where the library rounds activations and eager does not
 
     @property
     def title(self) -> str:
@@ -97,7 +98,9 @@ def cases_in(recorded: Mapping[str, Array], functions: Sequence[NamedSignature])
             value = recorded.get(key, inputs[position])
             expected.append(result(key, f"{prefix}{port.name}, in place", port.dtype, value))
         continues, is_large = f"{number}/continues" in recorded, f"{number}/large" in recorded
-        return Case(number, inputs, expected, continues, is_large, function, name)
+        return Case(
+            number, inputs, expected, continues, is_large, function, name, float(recorded.get(f"{number}/noise", 0))
+        )
 
     return [case(number) for number in sorted({int(name.split("/")[0]) for name in recorded})]
 

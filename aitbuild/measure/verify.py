@@ -54,7 +54,7 @@ def compare_case(case: Case, results: Sequence[Array], tolerance: float) -> list
         is_float = dtypes.BY_NAME[expected.dtype].kind == "float"
         found, limit = (
             compare(expected.sample_of(result), expected.value, is_float, expected.slack),
-            tolerance if is_float else 0.0,
+            max(tolerance, case.noise) if is_float else 0.0,
         )
         verdict: Verdict = "mismatch" if not found.error <= limit else "ok" if found.has_content else "nothing compared"
         rows.append(Comparison(case.title, expected.name, found.error, limit, found.remark, verdict))

@@ -2,21 +2,21 @@
 
 from aitbuild.ir import ops
 from aitbuild.ir.elements import ELEMENTWISE
-from aitbuild.ir.graph import Carried, Check, Graph, Input, Node, Packed, State, View, Weight, ancestors, rewrite
-from aitbuild.ir.index import Dim
+from aitbuild.ir.graph import (
+    Graph,
+    Node,
+    Packed,
+    State,
+    Unpacked,
+    View,
+    Weight,
+    ancestors,
+    rewrite,
+)
+from aitbuild.ir.static import static_nodes
 from aitbuild.kernels.common.capabilities import Capabilities
 
 _FREE_ELEMENTS = 1 << 16  # a constant may outgrow the weights that it is made from by this much
-
-
-def static_nodes(graph: Graph) -> set[Node]:
-    """The nodes whose values are the same in every call."""
-    static: set[Node] = set()
-    for node in graph.nodes:
-        is_per_call = isinstance(node.op, Input | State | Carried | Check)
-        if not is_per_call and static.issuperset(node.args) and not _uses_dims(node):
-            static.add(node)
-    return static
 
 
 def split_constants(graph: Graph, machine: Capabilities) -> tuple[Graph, Graph]:
@@ -52,11 +52,7 @@ def _is_worth_storing(node: Node) -> bool:
     """Not so a view, a broadcast, or a mask made from `arange`: kernels compute those faster than they load them."""
     if not isinstance(node.op, ELEMENTWISE):
         return True
-    if isinstance(node.op, View):
+    if isinstance(node.op, View | Unpacked):
         return False
     weights = sum(int(source.size) for source in ancestors([node]) if isinstance(source.op, Weight))
     return weights > 0 and int(node.size) <= 2 * weights + _FREE_ELEMENTS
-
-
-def _uses_dims(node: Node) -> bool:
-    return any(isinstance(atom, Dim) for value in (*node.shape, *node.op.indices) for atom in value.atoms)

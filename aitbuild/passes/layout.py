@@ -2,9 +2,10 @@
 
 from aitbuild.formats.dtypes import DType
 from aitbuild.ir import views
-from aitbuild.ir.graph import LEAVES, Graph, Matmul, Node, View, rewrite, with_args, with_operands
+from aitbuild.ir.graph import LEAVES, Dequantise, Graph, Matmul, Node, View, rewrite, with_args, with_operands
+from aitbuild.ir.quantised import Quantised
+from aitbuild.ir.static import static_nodes
 from aitbuild.kernels.common.capabilities import Capabilities
-from aitbuild.passes.constants import static_nodes
 
 
 def choose_layouts(graph: Graph, machine: Capabilities) -> Graph:
@@ -14,6 +15,15 @@ def choose_layouts(graph: Graph, machine: Capabilities) -> Graph:
     provenance: dict[Node, Node] = {}
 
     def lay_out(old: Node, node: Node) -> Node:
+        if isinstance(old.op, Dequantise):
+            return (
+                Quantised.of(old).packed(machine.codes.pack, machine.codes.pack_scales).unpacked(old.shape, old.dtype)
+            )
+        if isinstance(old.op, Matmul) and old not in static and (matrix := Quantised.under(old.operand("b"))):
+            a = machine.unit(old.dtype).rows_of(node.operand("a"), old.dtype)
+            if not isinstance(old.operand("a").base.op, LEAVES):
+                provenance[a.base] = old.operand("a").base
+            return matrix.packed(machine.codes.pack, machine.codes.pack_scales).multiplying(a, old.dtype)
         if kind := machine.kind_for(node):
             node = kind.lay_out(node, machine)
             for before, after in zip(old.args, node.args, strict=True):
@@ -37,6 +47,6 @@ def _tied_weights(graph: Graph, static: set[Node]) -> dict[Node, Node]:
     for node in graph.nodes:
         if isinstance(node.op, Matmul) and (b := node.operand("b")) in static and b.dtype.name == node.dtype.name:
             rearranges = not isinstance(b.op, View) or (b.op.inverse is not None and b.args[0] is b.base)
-            if rearranges and len(graph.users[b.base]) > 1:
+            if rearranges and not isinstance(b.base.op, Dequantise) and len(graph.users[b.base]) > 1:
                 tied.setdefault(b.base, node)
     return tied

@@ -10,6 +10,7 @@ from aitbuild.ir.graph import (
     LEAVES,
     Assign,
     Attention,
+    Dequantise,
     Final,
     Graph,
     Input,
@@ -28,7 +29,7 @@ from aitbuild.ir.graph import (
 )
 from aitbuild.ir.index import ONE
 from aitbuild.ir.scalar import Apply
-from aitbuild.passes.constants import static_nodes
+from aitbuild.ir.static import static_nodes
 from aitbuild.passes.wide import wide_nodes
 
 
@@ -53,6 +54,7 @@ def apply_precision(graph: Graph, precision: Precision) -> Graph:
     wide = wide_nodes(graph, static, precision.large_weights) if precision.dtype else set()
     constants = (arg for node in graph.nodes if precision.is_wide(node, graph) for arg in node.args if arg in static)
     wide.update(ancestors(constants))
+    wide.update(ancestors(arg for node in graph.nodes if isinstance(node.op, Dequantise) for arg in node.args))
     statistics: set[Node] = set()
     caches = _caches(graph, wide, precision)
 

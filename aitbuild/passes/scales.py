@@ -6,7 +6,7 @@ from aitbuild.ir.graph import Convolution, Graph, Map, Node, View, rewrite, with
 from aitbuild.ir.index import ONE
 from aitbuild.ir.scalar import Operand, coords_of
 from aitbuild.ir.shapes import coords
-from aitbuild.passes.constants import static_nodes
+from aitbuild.ir.static import static_nodes
 
 _TIMES, _PLUS = Map(Operand(FLOAT32, 0) * Operand(FLOAT32, 1)), Map(Operand(FLOAT32, 0) + Operand(FLOAT32, 1))
 

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from aitbuild.formats.dtypes import DType
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Graph, Map, Matmul, Node, View, rewrite
 from aitbuild.ir.index import ZERO, Index
+from aitbuild.ir.quantised import Quantised
 from aitbuild.ir.scalar import Operand, constant
 from aitbuild.ir.shapes import as_shape, coords, flatten
-from aitbuild.passes.constants import static_nodes
+from aitbuild.ir.static import static_nodes
 from aitbuild.passes.precision import Precision
 
 
@@ -22,12 +22,12 @@ class _Sibling:
 
 def merge_sibling_matmuls(graph: Graph, precision: Precision) -> Graph:
     static = static_nodes(graph)
-    families: dict[tuple[Node, DType], list[_Sibling]] = defaultdict(list)
+    families: dict[tuple[object, ...], list[_Sibling]] = defaultdict(list)
     for node in graph.nodes:
         if isinstance(node.op, Matmul) and node.rank == 2 and node not in static and node.args[1] in static:
             sibling = _with_bias(node, graph, static)
             if not _has_epilogue(sibling.result, graph):
-                families[node.args[0], precision.storage_type(node, graph)].append(sibling)
+                families[node.args[0], precision.storage_type(node, graph), _coding(node)].append(sibling)
     kept = _with_weights_stored_once(list(families.values()), graph)
     family_of = {sibling.result: family for family in kept for sibling in family}
 
@@ -40,6 +40,12 @@ def merge_sibling_matmuls(graph: Graph, precision: Precision) -> Graph:
         return views.narrow(_merged(rows, family), 1, start, old.shape[1])
 
     return rewrite(graph, slice_of_merged)
+
+
+def _coding(matmul: Node) -> object:
+    """What quantised siblings must agree on."""
+    matrix = Quantised.under(matmul.operand("b"))
+    return matrix and (matrix.coding, *(part.dtype for part in matrix.parts))
 
 
 def _with_weights_stored_once(families: list[list[_Sibling]], graph: Graph) -> list[list[_Sibling]]:
@@ -64,7 +70,11 @@ def _whole_or_slice(weight: Node) -> Node:
 
 def _merged(rows: Node, family: list[_Sibling]) -> Node:
     # Joining the transposes keeps each weight's rows whole, which makes packing a plain copy.
-    weights = ops.concat([views.transpose(sibling.matmul.args[1]) for sibling in family], 0)
+    operands = [sibling.matmul.operand("b") for sibling in family]
+    if matrices := [matrix for matrix in map(Quantised.under, operands) if matrix]:
+        weights = Quantised.joined(matrices).node(operands[0].dtype)
+    else:
+        weights = ops.concat(list(map(views.transpose, operands)), 0)
     product = ops.matmul(rows, views.transpose(weights))
     if all(sibling.bias is None for sibling in family):
         return product

@@ -3,9 +3,9 @@
 from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir.graph import Convolution, Graph, Node, rewrite
 from aitbuild.ir.index import ONE
+from aitbuild.ir.static import static_nodes
 from aitbuild.ir.winograd import as_winograd, winograd_in_matmuls
 from aitbuild.kernels.winograd import MOST_CHANNELS
-from aitbuild.passes.constants import static_nodes
 from aitbuild.passes.precision import Precision
 
 _LEAST_CHANNELS, _LEAST_SIZE = 32, 6  # below these, the transforms or the larger weights cost more than is saved

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from aitbuild.engine.step import Step
-from aitbuild.formats import export_files
+from aitbuild.formats import export_files, quantisation_report
 from aitbuild.formats.comparisons import Comparison, has_mismatch, table, tolerance_for
+from aitbuild.formats.quantisation_report import QuantisationReport
+from aitbuild.manifest.functions import declared_functions
 from aitbuild.pipeline.facts import manifest_facts
 from aitbuild.pipeline.job import Job, TargetJob
 from aitbuild.support.errors import Error
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from aitbuild.measure.graph_check import GraphCheck
 
 GRAPH_REPORT, SLACK, PUBLISHED = "graph-report.json", "slack.safetensors", "reference.safetensors"
-REPORT, RECORD = "report.json", "verification.json"
+REPORT, RECORD, QUANTISATION = "report.json", "verification.json", "quantisation.json"
 _RECORD_FORMAT = 1
 
 
@@ -36,7 +38,10 @@ def check_step(job: Job, code: dict[str, str]) -> Step:
         from aitbuild.measure.recorded import read_recorded
 
         module, recorded = Module.read(export / export_files.GRAPH), read_recorded(export / export_files.REFERENCE)
-        found = check_graph_against(job, module, recorded)
+        found, quantisation = check_graph_against(
+            job, module, recorded, read_recorded(export / export_files.UNQUANTISED)
+        )
+        quantisation_report.write_report(folder / QUANTISATION, quantisation)
         write_arrays(folder / SLACK, found.slack)
         write_arrays(folder / PUBLISHED, for_publishing(module, recorded | found.slack))
         _write_report(folder / GRAPH_REPORT, found.comparisons)
@@ -45,18 +50,37 @@ def check_step(job: Job, code: dict[str, str]) -> Step:
         "the model's graph": export / export_files.GRAPH,
         "the weights": export / export_files.WEIGHTS,
         "eager's results": export / export_files.REFERENCE,
+        "the unquantised model's results": export / export_files.UNQUANTISED,
     }
-    keys = {"verify": {"tolerance": manifest.verify.tolerance}, "options": {"precision": manifest.options.precision}}
-    outputs = (folder / GRAPH_REPORT, folder / SLACK, folder / PUBLISHED)
+    options = manifest.options.model_dump(include={"precision", "quantize"})
+    keys = {"verify": {"tolerance": manifest.verify.tolerance}, "options": options}
+    outputs = (folder / GRAPH_REPORT, folder / SLACK, folder / PUBLISHED, folder / QUANTISATION)
     return Step("check", manifest.name, outputs, run, inputs, code | manifest_facts(keys))
 
 
-def check_graph_against(job: Job, module: "Module", recorded: Mapping[str, "Array"]) -> "GraphCheck":
+def check_graph_against(
+    job: Job, module: "Module", recorded: Mapping[str, "Array"], unquantised: Mapping[str, "Array"]
+) -> tuple["GraphCheck", QuantisationReport | None]:
     from aitbuild.measure.graph_check import check_graph
+    from aitbuild.measure.quantisation import measure
 
     manifest, export = job.project.manifest, job.folders.export
     tolerance = tolerance_for(module.precision(manifest.options.precision), manifest.verify.tolerance)
-    return check_graph(module, export / export_files.WEIGHTS, recorded, tolerance)
+    weights, has_samples = export / export_files.WEIGHTS, all(x.samples for x in declared_functions(manifest))
+    measured = measure(module, weights, recorded, unquantised, manifest.options.quantize, has_samples)
+    return check_graph(module, weights, recorded, tolerance, measured.noise), measured.report
+
+
+def excess_error(job: Job) -> str:
+    """Empty unless quantising takes the model further from the original than the manifest allows."""
+    report = quantisation_report.read_report(job.folders.checked / QUANTISATION)
+    if report is None or report.passed:
+        return ""
+    return (
+        f"quantising changes the model too much:\n{report}\n"
+        "`aitbuild accuracy` finds the layers that lose most. List them under options.quantize.keep, "
+        "use more bits or smaller groups, or raise options.quantize.tolerance"
+    )
 
 
 def graph_mismatch(job: Job) -> str:
@@ -72,7 +96,7 @@ def graph_mismatch(job: Job) -> str:
 
 
 def _require_graph_matches(job: Job) -> None:
-    if job.requires_match and (message := graph_mismatch(job)):
+    if job.requires_match and (message := graph_mismatch(job) or excess_error(job)):
         raise Error(message)
 
 
@@ -130,6 +154,7 @@ def record_step(job: Job, part: TargetJob, code: dict[str, str]) -> Step:
         write_text(folder / RECORD, json.dumps(record | {"library_not_run": reason}, indent=1) + "\n")
 
     inputs = {f"the check of the {subject}": path for subject, path in reports.items()}
+    inputs["the cost of quantising"] = job.folders.checked / QUANTISATION
     facts = code | {"whether the library is verified": str(reason)}
     return Step("source", RECORD, (folder / RECORD,), run, inputs, facts, target=part.target.folder_name)
 

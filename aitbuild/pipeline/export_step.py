@@ -27,6 +27,9 @@ def export_step(job: Job) -> Step:
     del keys["verify"]["tolerance"]
     functions = {name: repr(spec) for name, spec in project.manifest.functions.items()}
     keys |= {"functions": functions, "constants": repr(project.manifest.constants)}
+    if quantize := (options := project.manifest.options).quantize:
+        wanted = quantize.model_dump(include={"weights", "group", "keep"})
+        keys["options"] = {"quantize": wanted, "keep_float32": options.keep_float32}
     order = [*keys["model"]["args"], *keys["inputs"], *keys["dims"], *functions]
     facts = manifest_facts(keys) | {
         "the order of the manifest's keys": json.dumps(order),

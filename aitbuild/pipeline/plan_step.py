@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from aitbuild.engine.step import Step
 from aitbuild.formats import export_files
 from aitbuild.formats.origins import read_origins
-from aitbuild.manifest.document import suggestion
+from aitbuild.manifest.patterns import origins_matching
 from aitbuild.pipeline.facts import manifest_facts
 from aitbuild.pipeline.job import Job
 from aitbuild.support.files import data_folder, write_text
@@ -27,23 +27,19 @@ def lowered(job: Job, target: NamedTarget) -> "Program":
     manifest = job.project.manifest
     variants = [Variant(x.exact_name, backend_for(x.spec), job.lock.entries(x.exact_name)) for x in target.variants]
     embeds, typical = manifest.options.weights == "embedded", {name: x.typical for name, x in manifest.dims.items()}
-    request = Request(
-        manifest.name, target.name, variants, embeds, manifest.options.precision, _wide_origins(job), typical
-    )
+    activations = manifest.options.quantize.activations if manifest.options.quantize else None
+    if activations and activations not in variants[0].backend.capabilities.codes.activations:
+        message = f"{variants[0].name} has no kernels for {activations} activations; remove this, or change the target"
+        raise job.project.error(("options", "quantize", "activations"), message)
+    precision, wide = manifest.options.precision, _wide_origins(job)
+    request = Request(manifest.name, target.name, variants, embeds, precision, wide, typical, activations)
     return lower(Module.read(job.folders.export / export_files.GRAPH), request)
 
 
 def _wide_origins(job: Job) -> frozenset[int]:
     patterns = job.project.manifest.options.keep_float32
     origins = read_origins(job.folders.export / export_files.ORIGINS) if patterns else []
-    found: set[int] = set()
-    for position, pattern in enumerate(patterns):
-        if not (numbers := {number for number, origin in enumerate(origins) if origin.lies_in(pattern)}):
-            known = dict.fromkeys(module for origin in origins for module in origin.modules)
-            message = f"no module that the model runs matches '{pattern}'{suggestion(pattern, known)}"
-            raise job.project.error(("options", "keep_float32", position), message)
-        found |= numbers
-    return frozenset(found)
+    return origins_matching(patterns, origins, job.project, ("options", "keep_float32"))
 
 
 def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
@@ -64,7 +60,9 @@ def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
     static = data_folder("static")
     templates = [*sorted((static / "templates").rglob("*.j2")), static / "runtime/abi.h", static / "runtime/wrapper.h"]
     keys = {
-        "options": manifest.options.model_dump(include={"precision", "weights", "keep_float32"}),
+        "options": manifest.options.model_dump(
+            include={"precision": True, "weights": True, "keep_float32": True, "quantize": {"activations"}}
+        ),
         "dims": {name: {"typical": dim.typical} for name, dim in manifest.dims.items()},
     }
     return Step(

@@ -46,18 +46,25 @@ def build_probe(runner: StageRunner, part: TargetJob, program: Program, candidat
     tools.link_static_folder()
     own = {source.name: source.text for _, launch in launches for _, source in launch.table}
     first_step = len(runner.steps)
-    runner.run(partial(_compile_stage, part, own, candidates))
+    runner.run(partial(_compile_stage, part, program.main_loops, own, candidates))
 
     compiled = {name: _compile(tools, name, text) for name, text in {**own, **candidates}.items()}
     objects = {name: step.outputs[0] for name, step in compiled.items() if not ledger.reasons(step)}
-    runner.run(partial(_link_stage, part, probe_files(program, list(objects)), list(objects.values())))
+    runner.run(
+        partial(_link_stage, part, program.main_loops, probe_files(program, list(objects)), list(objects.values()))
+    )
     build_folder.remove_unused_sources(tools.folder, runner.steps[first_step:])
 
-    shared = "".join(ledger.digests.of(step.outputs[0]) for step in stages.main_loops(tools))
+    shared = "".join(ledger.digests.of(step.outputs[0]) for step in _main_loops(tools, program.main_loops))
     sites = [
-        Site(number, x.kernel, list(map(function.schedule.home, x.tensors)), len(x.generated.symbols.reads), x.name_for)
-        for number, function in enumerate(program.functions)
-        for x in function.launches[0]
+        Site(
+            program.module.functions.index(function.source),
+            x.kernel,
+            list(map(function.schedule.home, x.tensors)),
+            len(x.generated.symbols.reads),
+            x.name_for,
+        )
+        for function, x in launches
     ]
     return ProbeProgram(
         runner.steps[-1].outputs[0],
@@ -80,10 +87,15 @@ def _compile(tools: Tools, name: str, text: str) -> Step:
 
 
 def _compile_stage(
-    part: TargetJob, own: Mapping[str, str], candidates: Mapping[str, str], job: Job, digests: Digests
+    part: TargetJob,
+    main_loops: Sequence[str],
+    own: Mapping[str, str],
+    candidates: Mapping[str, str],
+    job: Job,
+    digests: Digests,
 ) -> list[Step]:
     tools = _tools(job, part, digests)
-    steps = _fixed_parts(tools)
+    steps = _fixed_parts(tools, main_loops)
     for name, text in {**own, **candidates}.items():
         steps.append(text_step(tools.folder / "sources" / stages.kernel_file(name, tools), text, tools.target))
         steps.append(replace(_compile(tools, name, text), may_fail=name not in own))
@@ -91,7 +103,12 @@ def _compile_stage(
 
 
 def _link_stage(
-    part: TargetJob, files: Mapping[str, str], kernels: list[Path], job: Job, digests: Digests
+    part: TargetJob,
+    main_loops: Sequence[str],
+    files: Mapping[str, str],
+    kernels: list[Path],
+    job: Job,
+    digests: Digests,
 ) -> list[Step]:
     tools, name = _tools(job, part, digests), job.project.manifest.name
     embed = tools.embed()
@@ -100,12 +117,16 @@ def _link_stage(
         tools.compile_generated("runner.cpp", files["runner.cpp"], is_kernel=False),
         pack_steps.pack_into_object(job, part.target, embed, own_code(digests)),
     ]
-    objects = [*(step.outputs[0] for step in (*parts, *_fixed_parts(tools))), *kernels]
+    objects = [*(step.outputs[0] for step in (*parts, *_fixed_parts(tools, main_loops))), *kernels]
     sources = (text_step(tools.folder / "sources" / file, text, tools.target) for file, text in files.items())
     return [*sources, embed, *parts, tools.link_program("probe", objects, tools.toolchain.gpu_libraries)]
 
 
-def _fixed_parts(tools: Tools) -> list[Step]:
+def _fixed_parts(tools: Tools, main_loops: Sequence[str]) -> list[Step]:
     names = ("probe/probe.cpp", sources_for(tools.toolchain.target).stopwatch)
     own = (tools.compile_runtime(name, is_kernel=False) for name in names)
-    return [*own, *stages.runtime(tools), *stages.main_loops(tools)]
+    return [*own, *stages.runtime(tools), *_main_loops(tools, main_loops)]
+
+
+def _main_loops(tools: Tools, further: Sequence[str]) -> list[Step]:
+    return [*stages.main_loops(tools), *(tools.compile_runtime(name, is_kernel=True) for name in further)]

@@ -48,6 +48,12 @@ def second_stage(job: Job, digests: Digests) -> list[Step]:
     return steps
 
 
+def unpublished_stage(job: Job, digests: Digests) -> list[Step]:
+    """The second stage up to the library and its runner, which then lie in the target's work folder."""
+    code = own_code(digests)
+    return [step for part in job.targets for step in _from_plan(job, part, tools_for(job, part, digests), code, False)]
+
+
 def tools_for(job: Job, part: TargetJob, digests: Digests) -> Tools:
     return Tools(part.toolchains[0], job.folders.work_for(part.target), part.target.folder_name, digests)
 
@@ -73,7 +79,7 @@ def main_loops(tools: Tools) -> list[Step]:
     return [tools.compile_runtime(name, is_kernel=True) for name in sources_for(tools.toolchain.target).main_loops]
 
 
-def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) -> Iterator[Step]:
+def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str], publishes: bool = True) -> Iterator[Step]:
     manifest, target, folder = job.project.manifest, part.target, tools.folder
     name, plan = manifest.name, Plan.read(folder / plan_step.PLAN)
     made: dict[str, Step] = {}  # by their roles in a prefix
@@ -100,6 +106,8 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str]) ->
     parts = (main, tools.compile_runtime(RUNNER, is_kernel=False), library)
     made["runner"] = tools.link_program(f"{name}-run", [x.outputs[0] for x in parts], tools.toolchain.runtime_libraries)
     yield from (step for role, step in made.items() if role != "weights")
+    if not publishes:
+        return
     files = {role: step.outputs[0] for role, step in made.items()}
     checks = [check_steps.verify_step(job, target, files, code)] if part.verifies else []
     checks.append(check_steps.record_step(job, part, code))
@@ -122,6 +130,7 @@ def _kernels(job: Job, part: TargetJob, tools: Tools, plan: Plan, objects: list[
                 variants[number].compile_generated(file, kernel.text, is_kernel=True, layers=layers)
             )
     for number, (variant, steps) in enumerate(zip(variants, compiled, strict=True)):
+        steps += [variant.compile_runtime(name, is_kernel=True) for name in plan.main_loops]
         if variant.tag:
             file = f"{launcher_name(number)}.cpp"
             steps.append(variant.compile_generated(file, plan.files[file], is_kernel=False))

@@ -1,7 +1,7 @@
 """Which candidate serves a call: the lock file's choice for its number of rows, or else the cost model's."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from aitbuild.ir.index import Atom, Dim
@@ -27,6 +27,14 @@ class Samples:
         named: Iterator[Sizes] = (dict(zip(typical, sizes, strict=True)) for sizes in chosen)
         rest = list(_doublings([dim for dim in dims if dim not in typical]))
         return Samples([{**others, **sizes} for sizes in named for others in rest], list(_doublings(dims)))
+
+    def divided(self, holds: Callable[[Sizes], bool]) -> tuple["Samples", "Samples"]:
+        """Those for which something holds, and the rest."""
+
+        def part(result: bool) -> Samples:
+            return Samples(*([x for x in calls if holds(x) == result] for calls in (self.typical, self.spread)))
+
+        return part(True), part(False)
 
 
 @dataclass(frozen=True)

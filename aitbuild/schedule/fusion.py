@@ -5,20 +5,21 @@ members only where the kernel is at that moment. Otherwise it starts a group, or
 expression that its users repeat. Joining the latest group can never make a cycle.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from aitbuild.ir import graph as ir
-from aitbuild.ir import loops, ops
-from aitbuild.ir.elements import chosen_point, element, load
+from aitbuild.ir import loops, ops, views
+from aitbuild.ir.elements import ELEMENTWISE, chosen_point, element, load
 from aitbuild.ir.graph import LEAVES, Graph, Node, Region, View, ancestors
-from aitbuild.ir.index import ZERO, Index, product
-from aitbuild.ir.scalar import COST, Apply, Expr, Guard, Load, loads, walk
-from aitbuild.ir.shapes import Point, Shape, coords, flatten
+from aitbuild.ir.index import ZERO, Coord, Index, product
+from aitbuild.ir.scalar import COST, Apply, Expr, Guard, Load, from_index, loads, walk
+from aitbuild.ir.shapes import Point, Shape, coords, flatten, unflatten
 from aitbuild.kernels.common.capabilities import Capabilities
-from aitbuild.kernels.common.group import Group
+from aitbuild.kernels.common.group import Group, Placed
 from aitbuild.kernels.common.spec import Spec
 from aitbuild.schedule.long_rows import shortened
+from aitbuild.schedule.pairs import pair_distance
 from aitbuild.schedule.partials import split_reduction
 
 _REPEATABLE_COST = 11  # below one exp or division of a loaded value
@@ -54,7 +55,7 @@ class _Fusion:
         self._must_store = {*graph.results, *graph.checks, *operands}
 
     def run(self) -> Fused:
-        for node in self._bodies[None]:
+        for node in _tables_first(self._bodies[None], self._machine):
             self._add(node)
         self._add_assignments()
         return self._fused
@@ -139,9 +140,9 @@ class _Fusion:
         value = element(node, coords(node.shape), self._read)
         if (group := self._latest(value)) is not None and not (group.anchor and self._is_term_of_norm(node)):
             for point in _possible_points(node, group):
-                if self._fits(placed := element(node, point, self._read), group):
+                if self._fits_or_pairs(placed := element(node, point, self._read), group):
                     return self._join(node, group, point, placed)
-        cost = _cost(value)
+        cost = 0 if isinstance(node.op, ir.Unpacked) else _cost(value)
         if node in self._must_store or cost > _INLINE_COST or (cost > _REPEATABLE_COST and self._reads(node) > 1):
             need = "must be in memory" if node in self._must_store else "costs too much to compute again in its readers"
             reason = f"{_misfit(group, node)}, and its result {need}"
@@ -162,10 +163,35 @@ class _Fusion:
         is_assigned = [(user.op, user.args) for user in others] == [(ir.Assign(), (base, node))]
         is_in_place = is_assigned and base not in node.args[1:] and base.dtype == node.dtype
         self._fused.aliases[node] = base if is_in_place else self._stored(ops.copy(base, node.dtype))
+        if is_in_place and self._scatter_in_epilogue(node):
+            return
         self._owner[node] = group = self._start(updates.shape, "a scatter writes at places that the data chooses", kind)
         point = coords(updates.shape)
         group.anchor, group.prologues["updates"] = node, self._read(updates, point)
         group.place = flatten(chosen_point(node.op, node, indices, point, self._read), node.shape)
+
+    def _scatter_in_epilogue(self, node: Node) -> bool:
+        """Lets the matmul that computes a scatter's updates write them too, as into a cache. Says whether it does."""
+        op, (_, updates, *indices) = node.op, node.args
+        assert isinstance(op, ir.Scatter)
+        group = self._latest(self._read(updates, coords(updates.shape)))
+        if group is None or not group.kind.has_pairs or op.kind != "set":
+            return False
+        if any(self._owner[check].number >= group.number for check in self._graph.checks if check in self._owner):
+            return False  # a failed check leaves the state as it was
+        own = group.point_of(updates)
+        for point in _possible_points(updates, group) if own is None else [own]:
+            place = flatten(chosen_point(op, node, indices, point, self._read), node.shape)
+            chooser = self._latest(from_index(place))
+            is_known = chooser is None or chooser.number < group.number
+            # Only the updates of one column may then meet in one place.
+            unfollowed = (position for axis, position in enumerate(point) if axis not in op.axes)
+            is_by_row = all(Coord(group.shape[-1], "i1") not in position.atoms for position in unfollowed)
+            if is_known and is_by_row and self._fits_or_pairs(update := self._read(updates, point), group):
+                group.scatters.append(Placed(node, place, update))
+                self._owner[node] = group
+                return True
+        return False
 
     def _add_loop(self, loop: Node) -> None:
         """A carried value has two buffers. Each step reads one and writes the other."""
@@ -242,6 +268,17 @@ class _Fusion:
         inside = (read for read in loads(value) if self._owner.get(read.source) is group)
         return all(map(is_at_hand, inside)) and len(group.points) < _MOST_MEMBERS
 
+    def _fits_or_pairs(self, value: Expr, group: Group) -> bool:
+        """If the value fits only where the group has its columns in pairs, it has them so from now on."""
+        if self._fits(value, group):
+            return True
+        are_members = all(x.source in group.points for x in loads(value) if self._owner.get(x.source) is group)
+        if not group.kind.has_pairs or not are_members or len(group.points) >= _MOST_MEMBERS:
+            return False
+        if (distance := pair_distance(value, group)) is not None:
+            group.pair_distance = distance
+        return distance is not None
+
     def _start(self, shape: Shape, reason: str, kind: type[Spec] | None = None) -> Group:
         groups = self._fused.groups
         groups.append(Group(len(groups), kind or self._machine.loop_kind, shape, self._region, reason))
@@ -268,6 +305,23 @@ def _possible_points(node: Node, group: Group) -> Iterator[Point]:
             yield point
     if node.shape == group.shape:
         yield coords(node.shape)
+    elif group.kind.has_pairs and node.size is product(group.shape):
+        earlier = ancestors(node.args, group.points)
+        parts = (x for x in earlier if x.shape[:-1] == node.shape[:-1] and x.base in group.points)
+        whole = (views.whole_of(x, node.shape) for x in parts)
+        yield from dict.fromkeys(point for x in whole if x and (point := group.point_of(x)) is not None)
+        yield unflatten(flatten(coords(group.shape), group.shape), node.shape)
+
+
+def _tables_first(nodes: Sequence[Node], machine: Capabilities) -> Sequence[Node]:
+    """Cheap work on inputs and state alone, such as a rotation's cosines, is then ready for the first epilogue."""
+    if not any(kind.has_pairs for kind in map(machine.kind_for, nodes) if kind):
+        return nodes
+    early: set[Node] = set()
+    for node in nodes:
+        if isinstance(node.op, (*LEAVES, *ELEMENTWISE)) and early.issuperset(node.args):
+            early.add(node)
+    return sorted(nodes, key=lambda node: node not in early)
 
 
 def _cost(value: Expr) -> int:

@@ -12,15 +12,9 @@ from aitbuild.ir.index import ZERO, Index
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.group import Group
 from aitbuild.kernels.common.resolver import Resolver
-from aitbuild.kernels.common.spec import Spec
 from aitbuild.schedule.fusion import fuse
-
-
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    spec: Spec
-    origins: tuple[int, ...]  # of the nodes fused into it
-    reason: str  # why it is no part of an earlier kernel
+from aitbuild.schedule.joining import Joiner
+from aitbuild.schedule.kernel import Kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +59,8 @@ def schedule(graph: Graph, recipe: Graph, output_types: Iterable[DType], machine
     origins |= {added: origins[node] for added, node in fused.provenance.items() if node in origins}
     members = {node for group in fused.groups for node in group.results}
     in_place = (node for node, home in fused.aliases.items() if isinstance(home.op, (Carried, *LEAVES)))
-    stored = {*outputs, *graph.checks, *fused.destinations, *in_place}
+    kept = {*outputs, *graph.checks, *fused.destinations, *in_place}
+    stored = set(kept)
     kernels = []
     for group in reversed(fused.groups):
         if any(node in stored and node.size is not ZERO for node in group.results):
@@ -74,9 +69,10 @@ def schedule(graph: Graph, recipe: Graph, output_types: Iterable[DType], machine
             numbers = {origins[node] for node in _computed(group, members) if node in origins}
             packed = (recipe.outputs[x.op.number] for x in spec.read if isinstance(x.op, Packed))
             numbers |= {recipe.origins[node] for node in ancestors(packed) if node in recipe.origins}  # merged layers
-            around = group.region.chain if group.region else ()
-            kernels.append((Kernel(spec, tuple(sorted(numbers)), group.reason), around))
-    return Schedule(tuple(_nested(kernels[::-1], 0)), outputs, fused.aliases, fused.slots)
+            kernels.append(Kernel(spec, tuple(sorted(numbers)), group.reason, group.region))
+    kept |= {*fused.aliases, *fused.aliases.values(), *(target for target, _ in fused.destinations.values())}
+    kernels = Joiner(kept, lambda node: fused.aliases.get(node, node), machine).joined(kernels[::-1])
+    return Schedule(tuple(_nested(kernels, 0)), outputs, fused.aliases, fused.slots)
 
 
 def _computed(group: Group, members: set[Node]) -> list[Node]:
@@ -85,12 +81,12 @@ def _computed(group: Group, members: set[Node]) -> list[Node]:
     return [*group.results, *(node for node in inlined if not isinstance(node.op, (View, *LEAVES)))]
 
 
-def _nested(kernels: Sequence[tuple[Kernel, tuple[Region, ...]]], depth: int) -> Iterator[Step]:
-    for region, run in itertools.groupby(kernels, lambda pair: pair[1][depth : depth + 1]):
+def _nested(kernels: Sequence[Kernel], depth: int) -> Iterator[Step]:
+    for region, run in itertools.groupby(kernels, lambda x: x.region.chain[depth : depth + 1] if x.region else ()):
         if region:
             yield Repeat(region[0], tuple(_nested(list(run), depth + 1)))
         else:
-            yield from (kernel for kernel, _ in run)
+            yield from run
 
 
 def _walk(steps: Iterable[Step], around: tuple[Region, ...]) -> Iterator[tuple[Kernel, tuple[Region, ...]]]:

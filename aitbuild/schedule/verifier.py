@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from aitbuild.ir.graph import LEAVES, Graph, Node, Packed, Stacked, State, ancestors
 from aitbuild.ir.index import ZERO
 from aitbuild.ir.verifier import verify_nodes
+from aitbuild.schedule.kernel import Kernel
 from aitbuild.schedule.memory import ALIGNMENT, Arena, bytes_in_arena
-from aitbuild.schedule.tree import Kernel, Repeat, Schedule, Step
+from aitbuild.schedule.tree import Repeat, Schedule, Step
 
 
 class MalformedScheduleError(Exception):

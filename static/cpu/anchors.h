@@ -3,6 +3,8 @@
 // A matmul's B is packed in panels of kPanel columns, as [panel][depth][kPanel], padded with zeros.
 #pragma once
 
+#include <type_traits>
+
 #include "cpu/blocks.h"
 #include "cpu/loop.h"
 #include "kernels/patches.h"
@@ -16,10 +18,18 @@ constexpr int kPieceRows = 48, kPieceColumns = 256;  // that an epilogue reduces
 // Runs a kernel's own code on a block of sums or scores.
 using BlockFunction = void(const void* op, const Block& block, float* values, int64_t stride);
 
+enum class FloatType { kFloat32, kFloat16, kBfloat16 };
+
+template <class T>
+constexpr FloatType kFloatType = std::is_same_v<T, f16> ? FloatType::kFloat16 : std::is_same_v<T, bf16> ? FloatType::kBfloat16 : FloatType::kFloat32;
+
 struct Operand {
   const void* (*start)(const void* op, int64_t batch);
   int64_t stride;
+  FloatType type = FloatType::kFloat32;
 };
+
+struct Codes;  // see cpu/quantised.h
 
 // The largest block of one task, and the depth that it takes at once. A block is made of whole pieces.
 struct Blocking {
@@ -30,11 +40,12 @@ struct Matmul {
   const void* op;
   int64_t batches, rows, columns, depth;
   Operand a, b;
-  void (*widen_b)(const void* from, float* to, int64_t count);  // null where B is float already
-  BlockFunction* gather_a;  // a convolution's: copies a block of its patches, whose columns are the depth
+  // Copies a block of A as floats, if A is a convolution's patches or holds codes. The block's columns are the depth.
+  void (*gather_a)(const Matmul& matmul, const Block& block, float* to, int64_t stride);
   BlockFunction* finish;
   bool has_partials;  // so that blocks must be whole pieces
   Blocking blocking;
+  const Codes* codes;  // if B is quantised
 };
 
 struct Attention {
@@ -42,9 +53,11 @@ struct Attention {
   int64_t batches, queries, keys;
   int head, value_head;
   int most_queries, most_keys;  // of a block
+  int group;  // of neighbouring batches that have the same keys and values
   Operand query, key, value;
   float scale;
   bool queries_share_bias;
+  int64_t (*horizon)(const void* op, int64_t batch, int64_t row);  // the query sees no key from that one on
   BlockFunction* fill_bias;
   BlockFunction* finish;
 };
@@ -100,8 +113,8 @@ void finish_and_reduce_block(const void* shared, const Block& given, float* sums
 }
 
 template <class Op>
-void gather_patches(const void* shared, const Block& given, float* to, int64_t stride) {
-  const Op op = *static_cast<const Op*>(shared);
+void gather_patches(const Matmul& matmul, const Block& given, float* to, int64_t stride) {
+  const Op op = *static_cast<const Op*>(matmul.op);
   const Block block = given;
   for (int64_t row = 0; row < block.rows; ++row, to += stride) {
     const Place<int64_t> corner = op.corner(block.row + row);
@@ -141,32 +154,38 @@ void fill_bias(const void* shared, const Block& given, float* biases, int64_t st
   }
 }
 
-template <class T>
-void widen_all(const void* from, float* to, int64_t count) {
-#pragma omp simd
-  for (int64_t i = 0; i < count; ++i) to[i] = widen(static_cast<const T*>(from)[i]);
+template <class Op>
+int64_t horizon_of(const void* shared, int64_t batch, int64_t row) {
+  const Op& op = *static_cast<const Op*>(shared);
+  if constexpr (Op::kHasHorizon) return op.horizon(batch, row);
+  else return op.keys();
+}
+
+template <class Op>
+Matmul matmul_of(const Op& op) {
+  decltype(Matmul::gather_a) gather = nullptr;
+  BlockFunction* finish = nullptr;
+  if constexpr (Op::kTaps > 0) gather = gather_patches<Op>;
+  if constexpr (Op::kPartials > 0) finish = finish_and_reduce_block<Op>;
+  else finish = finish_block<Op, /*kPrefetches=*/true>;
+  return {&op, op.batches(), op.rows(), op.columns(), op.depth(),
+          {start_of<Op, &Op::a>, op.a_stride()}, {start_of<Op, &Op::b>, op.b_stride(), kFloatType<typename Op::B>},
+          gather, finish, Op::kPartials > 0, Op::kBlocking, nullptr};
 }
 
 template <class Op>
 int matmul(const Context& context, const Op& op) {
-  using B = typename Op::B;
-  BlockFunction *gather = nullptr, *finish = nullptr;
-  if constexpr (Op::kTaps > 0) gather = gather_patches<Op>;
-  if constexpr (Op::kPartials > 0) finish = finish_and_reduce_block<Op>;
-  else finish = finish_block<Op, /*kPrefetches=*/true>;
-  run(context, Matmul{&op, op.batches(), op.rows(), op.columns(), op.depth(),
-                      {start_of<Op, &Op::a>, op.a_stride()}, {start_of<Op, &Op::b>, op.b_stride()},
-                      sizeof(B) == sizeof(float) ? nullptr : widen_all<B>, gather, finish, Op::kPartials > 0,
-                      Op::kBlocking});
+  run(context, matmul_of(op));
   return 0;
 }
 
 template <class Op>
 int attention(const Context& context, const Op& op) {
-  run(context, Attention{&op, op.batches(), op.rows(), op.keys(), Op::kHead, Op::kValueHead, Op::kQueries, Op::kKeys,
-                         {start_of<Op, &Op::query>, op.query_stride()}, {start_of<Op, &Op::key>, op.key_stride()},
-                         {start_of<Op, &Op::value>, op.value_stride()}, Op::kScale, Op::kQueriesShareBias,
-                         fill_bias<Op>, finish_block<Op>});
+  run(context, Attention{&op, op.batches(), op.rows(), op.keys(), Op::kHead, Op::kValueHead, Op::kQueries, Op::kKeys, Op::kGroup,
+                         {start_of<Op, &Op::query>, op.query_stride()},
+                         {start_of<Op, &Op::key>, op.key_stride(), kFloatType<typename Op::Key>},
+                         {start_of<Op, &Op::value>, op.value_stride(), kFloatType<typename Op::Value>},
+                         Op::kScale, Op::kQueriesShareBias, horizon_of<Op>, fill_bias<Op>, finish_block<Op>});
   return 0;
 }
 

@@ -5,6 +5,8 @@ namespace ait {
 
 constexpr int kWave = 32;
 constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+// The percentage of L1 that is shared memory. Kernels overlap on a multiprocessor only if they agree on it.
+constexpr int kCommonCarveout = 75;
 
 // Among aligned groups of kLanes, of which others may have left.
 template <int kLanes = kWave, class T>
@@ -30,13 +32,29 @@ AIT_INLINE void let_next_kernel_start() {
 #endif
 }
 
+// Into L2. Any kernel may do this before it waits.
+AIT_INLINE void prefetch_line([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
+// Into L1.
+AIT_INLINE void prefetch_near([[maybe_unused]] const void* address) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+#endif
+}
+
 template <class... Parameters, class... Arguments>
 int launch(const Context& context, const Grid& grid, void (*kernel)(Parameters...), const Arguments&... arguments) {
   if (grid.blocks == 0) return cudaSuccess;
   if (grid.blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  if (grid.shared_bytes > 32 * 1024) {
-    if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, grid.shared_bytes))
-      return error;
+  if (const int most = index_max(grid.shared_bytes, grid.most_shared_bytes); most > 32 * 1024) {
+    if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most)) return error;
+  }
+  if (AIT_DEPENDENT_LAUNCH && grid.overlaps_its_like) {
+    if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, getenv("AIT_CARVE") ? atoi(getenv("AIT_CARVE")) : kCommonCarveout)) return error;
   }
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), size_t(grid.shared_bytes),

@@ -1,7 +1,8 @@
 // The warp-level tensor-core instructions and asynchronous copies of sm_80 and later.
 #pragma once
 
-#include "kernels/half.h"
+#include "cuda/chunk.cuh"
+#include "kernels/coding.h"
 
 namespace ait {
 
@@ -11,9 +12,17 @@ AIT_INLINE uint32_t shared_memory() {
   return __cvta_generic_to_shared(dynamic_shared);
 }
 
+AIT_INLINE char* shared_memory_pointer() { return static_cast<char*>(__cvta_shared_to_generic(shared_memory())); }
+
 // Copies 8 halves, or else reads nothing and writes zeros.
 AIT_INLINE void copy_async_if(bool exists, uint32_t to, const void* from) {
   asm volatile("{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}"
+               ::"r"(to), "l"(from), "r"(uint32_t(exists)) : "memory");
+}
+
+// The same, and it brings the whole line into L2, since the next copy wants that.
+AIT_INLINE void stream_async_if(bool exists, uint32_t to, const void* from) {
+  asm volatile("{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p;}"
                ::"r"(to), "l"(from), "r"(uint32_t(exists)) : "memory");
 }
 
@@ -54,6 +63,54 @@ AIT_INLINE void load_transposed_matrices(uint32_t (&to)[4], uint32_t address) {
   }
 AIT_DEFINE_MMA(f16)
 AIT_DEFINE_MMA(bf16)
+
+// The same over a depth of 32 codes. The sums of int8 are integers, which lie in the floats' registers.
+AIT_INLINE void mma(i8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) {
+  uint32_t* sums = reinterpret_cast<uint32_t*>(d);
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
+
+AIT_INLINE void mma(f8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) {
+#if __CUDA_ARCH__ >= 890
+  asm("mma.sync.aligned.m16n8k32.row.col.f32.e4m3.e4m3.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+#endif
+}
+
+// sm_80 has only the fused multiply-add for pairs of bfloat16.
+#define AIT_DEFINE_PAIRS(T, minus_one)                                                              \
+  AIT_INLINE uint32_t subtract_pairs(T, uint32_t a, uint32_t b) {                                   \
+    asm("fma.rn." #T "x2 %0, %1, %2, %0;" : "+r"(a) : "r"(b), "r"(minus_one));                      \
+    return a;                                                                                       \
+  }                                                                                                 \
+  AIT_INLINE uint32_t multiply_pairs(T, uint32_t a, uint32_t b) {                                   \
+    asm("fma.rn." #T "x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));                     \
+    return a;                                                                                       \
+  }
+AIT_DEFINE_PAIRS(f16, 0xBC00BC00)
+AIT_DEFINE_PAIRS(bf16, 0xBF80BF80)
+
+// (x & mask) ^ flips. The compiler would take two instructions, since one can hold only one constant.
+AIT_INLINE uint32_t masked_and_flipped(uint32_t x, uint32_t mask, uint32_t flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(x) : "r"(mask), "r"(flips));
+  return x;
+}
+
+// Each nibble of `choices` picks one byte of the result: 0 to 3 are those of `low`, and 4 to 7 those of `high`.
+AIT_INLINE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choices) { return __byte_perm(low, high, choices); }
+
+AIT_INLINE Chunk load_shared(uint32_t from) {
+  Chunk x;
+  asm volatile("ld.shared.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x[0]), "=r"(x[1]), "=r"(x[2]), "=r"(x[3]) : "r"(from) : "memory");
+  return x;
+}
+
+AIT_INLINE void store_shared(uint32_t to, Chunk x) {
+  asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]) : "memory");
+}
 
 AIT_INLINE float fast_exp(float x) {
   float result;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/tiles.h"
+#include "gpu/weights.h"
 
 namespace ait {
 
@@ -28,6 +29,15 @@ struct FloatStage {
 #pragma unroll
     for (int i = 0; i < kRows / 16; ++i)
       values[i] = is_inside(corners[i], tap) ? image[corners[i].offset + tap.offset] : 0.f;
+  }
+
+  template <class Op, class I>
+  AIT_INLINE void widen_codes(const Op& op, I first_column, I first_k) {
+#pragma unroll
+    for (int i = 0; i < kRows / 16; ++i) {
+      const I column = first_column + threadIdx.x / kFloatStep + 16 * i, k = first_k + threadIdx.x % kFloatStep;
+      values[i] = column < op.columns() && k < op.depth() ? weight_at(op.column(column), k) : 0.f;
+    }
   }
 
   AIT_INLINE void store(Shared& to) const {
@@ -59,8 +69,8 @@ __global__ __launch_bounds__(kFloatThreads) void matmul_float_kernel(const Op op
     const float* rows = op.a(tile.batch);
     if constexpr (Op::kTaps > 0) a.gather(op, rows, corners, k);
     else a.load(rows + tile.row * op.a_stride() + k, op.a_stride(), op.rows() - tile.row, op.depth() - k);
-    b.load(op.b(tile.batch) + tile.column * op.b_stride() + k, op.b_stride(), op.columns() - tile.column,
-           op.depth() - k);
+    if constexpr (kWidensCodes<Op>) b.widen_codes(op, tile.column, k);
+    else b.load(op.b(tile.batch) + tile.column * op.b_stride() + k, op.b_stride(), op.columns() - tile.column, op.depth() - k);
   };
 
   wait_for_earlier_kernels();

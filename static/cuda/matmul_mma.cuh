@@ -1,8 +1,9 @@
-// Half-precision matmul with mma.sync, fed by a ring of shared-memory stages that cp.async fills.
+// Matmul of halves, or of pairs of codes, with mma.sync, fed by a ring of shared-memory stages that cp.async fills.
 #pragma once
 
 #include "cuda/epilogue.cuh"
 #include "cuda/gather.cuh"
+#include "gpu/weights.h"
 
 namespace ait {
 
@@ -42,6 +43,70 @@ class RowCopier {
   const T* from_;
   const I stride_, rows_left_, depth_;
 };
+
+// Fills a stage from quantised weights, which pass through registers to be widened. It loads one step ahead.
+template <int kThreads, class Op>
+class CodeWidener {
+  using index = typename Op::index;
+  using Weights = typename Op::Weights;
+  static constexpr int kPerLoad = 128 / Weights::kBits, kLoadsInRow = 64 / kPerLoad;
+  static constexpr int kRowsAtOnce = kThreads / kLoadsInRow, kPasses = (Op::kTileColumns + kRowsAtOnce - 1) / kRowsAtOnce;
+  static constexpr int kPrefetchedDepth = 512;
+
+ public:
+  AIT_INLINE CodeWidener(const Op& op, index first_column) : depth_(op.depth()) {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int row = row_of(pass), permuted = row / 32 * 32 + row % 8 / 2 * 8 + row % 32 / 8 * 2 + row % 2;  // see epilogue.cuh
+      columns_[pass] = op.column(index_min<index>(first_column + permuted, op.columns() - 1));
+    }
+    load(0);
+    for (int k = 64; k < kPrefetchedDepth; k += 64) prefetch_codes(k);
+  }
+
+  // Steps come in order.
+  AIT_INLINE void copy(index k, uint32_t tile) {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (!exists(pass)) break;
+#pragma unroll
+      for (int part = 0; part < kPerLoad / 8; ++part)
+        store_shared(swizzled(tile, row_of(pass), own_depth() / 8 + part), runs_[pass].template widened<typename Op::A>(part));
+    }
+    load(k + 64), prefetch_codes(k + kPrefetchedDepth);
+  }
+
+ private:
+  static AIT_INLINE int row_of(int pass) { return threadIdx.x / kLoadsInRow + pass * kRowsAtOnce; }
+  static AIT_INLINE int own_depth() { return threadIdx.x % kLoadsInRow * kPerLoad; }
+  static AIT_INLINE bool exists(int pass) { return Op::kTileColumns % kRowsAtOnce == 0 || row_of(pass) < Op::kTileColumns; }
+
+  AIT_INLINE void load(index k) {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) runs_[pass].load(columns_[pass], k + own_depth(), exists(pass) && k + own_depth() < depth_);
+  }
+
+  AIT_INLINE void prefetch_codes(index k) const {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (Op::kTileRows < 128 && k < depth_ && !own_depth()) prefetch_line(columns_[pass].data + k * Weights::kBits / 8);
+    }
+  }
+
+  const index depth_;
+  Column<Weights> columns_[kPasses];
+  WeightRun<Weights> runs_[kPasses];
+};
+
+template <int kThreads, class Op>
+AIT_INLINE auto copier_of_b(const Op& op, const Tile<Op>& tile) {
+  if constexpr (kWidensCodes<Op>) {
+    return CodeWidener<kThreads, Op>(op, tile.column);
+  } else {
+    return RowCopier<kThreads, Op::kTileColumns, typename Op::B, typename Op::index>(
+        op.b(tile.batch) + tile.column * op.b_stride(), op.b_stride(), ceil_div(op.columns(), 32) * 32 - tile.column, op.b_stride());
+  }
+}
 
 // A warp's operands for 16 of the depth.
 template <class Shape>
@@ -84,8 +149,15 @@ AIT_INLINE void multiply_stages(float (&sums)[Shape::kWarpRows / 16][Shape::kWar
       for (int across = 0; across < Shape::kWarpColumns / 16; ++across) {
 #pragma unroll
         for (int slab = 0; slab < Shape::kWarpRows / 16; ++slab)
-          mma_pair<typename Op::B>(sums[slab] + across * 8, fragments[part % 2].a[slab], fragments[part % 2].b[across]);
+          mma_pair<typename Op::A>(sums[slab] + across * 8, fragments[part % 2].a[slab], fragments[part % 2].b[across]);
       }
+    }
+  }
+  if constexpr (std::is_same_v<typename Op::A, i8x2>) {
+#pragma unroll
+    for (auto& slab : sums) {
+#pragma unroll
+      for (float& sum : slab) sum = bit_cast<int32_t>(sum);
     }
   }
 }
@@ -97,12 +169,11 @@ __global__ __launch_bounds__(Shape::kThreads) void matmul_mma_kernel(const Op op
   let_next_kernel_start();
 
   const Tile<Op> tile = Tile<Op>::at(op, blockIdx.x);
-  const index steps = ceil_div(op.depth(), Shape::kStep), packed_columns = ceil_div(op.columns(), 32) * 32;
+  const index steps = ceil_div(op.depth(), Shape::kStep);
   const PatchGatherer<Op, Shape::kThreads> patches(op, tile.batch, tile.row);
   const RowCopier<Shape::kThreads, Op::kTileRows, typename Op::A, index> a(
       op.a(tile.batch) + tile.row * op.a_stride(), op.a_stride(), op.rows() - tile.row, op.depth());
-  const RowCopier<Shape::kThreads, Op::kTileColumns, typename Op::B, index> b(
-      op.b(tile.batch) + tile.column * op.b_stride(), op.b_stride(), packed_columns - tile.column, op.b_stride());
+  auto b = copier_of_b<Shape::kThreads>(op, tile);
   const auto fill = [&](index step, uint32_t stage) {
     if (step < steps) {
       if constexpr (Op::kTaps > 0) patches.copy(step * Shape::kStep, stage);

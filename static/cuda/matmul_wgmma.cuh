@@ -1,4 +1,4 @@
-// Half-precision matmul with wgmma. One producer thread fills a ring of shared-memory stages through TMA.
+// Matmul of halves, or of pairs of codes, with wgmma. One producer thread fills a ring of shared-memory stages through TMA.
 //
 // In a ping-pong kernel two warpgroups take tiles in turn, so that one's epilogue overlaps the other's main loop.
 // In a cooperative one, several warpgroups share each tile's rows, which loads the least.
@@ -26,6 +26,7 @@ class WgmmaBlock {
   static constexpr int kFinishers = kSplitK < 4 ? kSplitK : 4, kSlotBytes = Op::kTileRows * Op::kTileColumns;
   static constexpr int kInboxBytes = (kSplitK - 1) * (4 / kFinishers) * kSlotBytes;
   using Sums = float[kSlabs][Op::kTileColumns / 2];
+  using Products = std::conditional_t<std::is_same_v<typename Op::B, i8x2>, uint32_t, float>[kSlabs][Op::kTileColumns / 2];
 
  public:
   using ClusterTile = Tile<Op, Op::kTileRows * kCluster>;
@@ -102,24 +103,26 @@ class WgmmaBlock {
     for (int i = turn; i < tiles_; i += Op::kPingpong) {
       const ClusterTile tile = tile_at(i);
       Epilogue<Op, kSlabs, 64, Op::kTileColumns, kSpareRegisters> epilogue(op_, tile.batch, tile.row + row, tile.column);
-      Sums sums = {};
+      Products products = {};
       const unsigned first = unsigned(i) % (2 * kStages) * (unsigned(steps_) % (2 * kStages));
       Cursor cursor{int(first % kStages), int(first / kStages % 2)};
       int previous = 0;
 
       if (Op::kPingpong > 1 && i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + turn) : "memory");  // for its turn
-      pin(sums);
+      pin(products);
       for (int step = 0; step < steps_; ++step, previous = cursor.stage, cursor.advance()) {
         wait_for_phase(full(cursor.stage), cursor.parity);
         if constexpr (kGathers) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // for wgmma to see A
-        multiply(sums, a_tile(cursor.stage), row_part);
+        multiply(products, a_tile(cursor.stage), row_part);
         wait_for_products<1>();
         if (step > 0 && lane < kCluster) arrive<kCluster>(empty(previous), lane);
       }
       if (Op::kPingpong > 1 && i + 1 < tiles_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - turn) : "memory");
       wait_for_products<0>();
       if (lane < kCluster) arrive<kCluster>(empty(previous), lane);
-      pin(sums);
+      pin(products);
+      Sums sums;
+      as_floats(products, sums);
       if constexpr (kSplitK > 1) {
         if (warp % kFinishers != split()) return send_sums(sums, warp);
         add_received_sums(sums, warp);
@@ -180,7 +183,15 @@ class WgmmaBlock {
     }
   }
 
-  static AIT_INLINE void multiply(Sums& sums, uint32_t a_tile, int row_part) {
+  static AIT_INLINE void as_floats(const Products& products, Sums& sums) {
+#pragma unroll
+    for (int i = 0; i < kSlabs * Op::kTileColumns / 2; ++i) {
+      const auto product = products[i % kSlabs][i / kSlabs];
+      sums[i % kSlabs][i / kSlabs] = std::is_same_v<typename Op::B, i8x2> ? float(int32_t(product)) : float(product);
+    }
+  }
+
+  static AIT_INLINE void multiply(Products& sums, uint32_t a_tile, int row_part) {
     const uint64_t a = descriptor(a_tile + row_part * kWarpgroupRows * 128), b = descriptor(a_tile + kABytes);
     begin_products();
 #pragma unroll

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/runtime.h"
+#include "kernels/indices.h"
 #include "kernels/math.h"
 
 namespace ait {
@@ -11,6 +12,8 @@ struct Grid {
   int threads;
   int shared_bytes = 0;
   int cluster = 1;
+  int most_shared_bytes = 0;  // of any launch of the kernel, if they differ
+  bool overlaps_its_like = false;  // whether it is one of a chain of short kernels that start while the last still runs
 };
 
 }  // namespace ait

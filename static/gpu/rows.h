@@ -11,22 +11,24 @@ template <class Op>
 constexpr int kRowBlockThreads = Op::kRowThreads > kWave ? Op::kRowThreads : 128;
 
 // Where a row fits in the group's registers it is loaded once; a longer one is loaded again for each pass.
-template <class Op>
+template <class Op, int kThreads, int kKept>
 class ThreadGroup {
   using index = typename Op::index;
-  static constexpr int kKept = Op::kKeptChunks, kInWave = Op::kRowThreads < kWave ? Op::kRowThreads : kWave;
+  static constexpr int kInWave = kThreads < kWave ? kThreads : kWave;
 
  public:
-  // Constants, which come from further away, are on their way while the last kernel still runs.
-  AIT_INLINE ThreadGroup(const Op& op, index row) : op_(op), row_(row), chunks_(op.columns() / Op::kWidth) {
+  // It loads the constants, which come from further away, and so is best made while the last kernel still runs.
+  AIT_INLINE ThreadGroup(const Op& op, index row, index columns) : op_(op), row_(row), chunks_(columns / Op::kWidth) {
 #pragma unroll
     for (int i = 0; i < kKept; ++i) {
-      if (member() + i * Op::kRowThreads < chunks_) op.load_constants(0, row, member() + i * Op::kRowThreads, kept_[i]);
+      if (member() + i * kThreads < chunks_) op.load_constants(0, row, member() + i * kThreads, kept_[i]);
     }
-    wait_for_earlier_kernels();
+  }
+
+  AIT_INLINE void load_variables() {
 #pragma unroll
     for (int i = 0; i < kKept; ++i) {
-      if (member() + i * Op::kRowThreads < chunks_) op.load_variables(0, row, member() + i * Op::kRowThreads, kept_[i]);
+      if (member() + i * kThreads < chunks_) op_.load_variables(0, row_, member() + i * kThreads, kept_[i]);
     }
   }
 
@@ -37,10 +39,11 @@ class ThreadGroup {
     if constexpr (kKept > 0) {
 #pragma unroll
       for (int i = 0; i < kKept; ++i) {
-        if (member() + i * Op::kRowThreads < chunks_) function(member() + i * Op::kRowThreads, kept_[i]);
+        if (member() + i * kThreads < chunks_) function(member() + i * kThreads, kept_[i]);
       }
     } else {
-      for (index chunk = member(); chunk < chunks_; chunk += Op::kRowThreads) {
+#pragma unroll 4
+      for (index chunk = member(); chunk < chunks_; chunk += kThreads) {
         typename Op::Packs in;
         op_.load(0, row_, chunk, in);
         function(chunk, in);
@@ -60,19 +63,19 @@ class ThreadGroup {
 #pragma unroll
     for (int distance = kInWave / 2; distance; distance /= 2)
       result = Kind::combine(result, shuffle_xor<kInWave>(result, distance));
-    if constexpr (Op::kRowThreads > kWave) {
-      __shared__ T partials[Op::kRowThreads / kWave];  // each reduction has its own, since `Element` differs
+    if constexpr (kThreads > kWave) {
+      __shared__ T partials[kThreads / kWave];  // each reduction has its own, since `Element` differs
       if (threadIdx.x % kWave == 0) partials[threadIdx.x / kWave] = result;
       __syncthreads();
       result = partials[0];
 #pragma unroll
-      for (int wave = 1; wave < Op::kRowThreads / kWave; ++wave) result = Kind::combine(result, partials[wave]);
+      for (int wave = 1; wave < kThreads / kWave; ++wave) result = Kind::combine(result, partials[wave]);
     }
     return result;
   }
 
  private:
-  static AIT_INLINE index member() { return threadIdx.x % Op::kRowThreads; }
+  static AIT_INLINE index member() { return threadIdx.x % kThreads; }
 
   const Op& op_;
   const index row_, chunks_;
@@ -85,7 +88,9 @@ __global__ __launch_bounds__(kRowBlockThreads<Op>) void rows_kernel(const Op op)
   let_next_kernel_start();
   const index row = index(blockIdx.x) * (kRowBlockThreads<Op> / Op::kRowThreads) + threadIdx.x / Op::kRowThreads;
   if (row >= op.rows()) return wait_for_earlier_kernels();
-  ThreadGroup<Op> group(op, row);
+  ThreadGroup<Op, Op::kRowThreads, Op::kKeptChunks> group(op, row, op.columns());
+  wait_for_earlier_kernels();
+  group.load_variables();
   op.run(row, group);
 }
 

@@ -1,4 +1,4 @@
-// The 16-bit float types. They are only stored: arithmetic is in float.
+// The float types of 16 and 8 bits. They are only stored: arithmetic is in float.
 #pragma once
 
 #include "kernels/portability.h"
@@ -7,6 +7,7 @@ namespace ait {
 
 enum class f16 : uint16_t {};
 enum class bf16 : uint16_t {};
+enum class f8 : uint8_t {};  // E4M3, which has no infinity
 
 AIT_INLINE float widen(float value) { return value; }
 AIT_INLINE float widen(bf16 value) { return bit_cast<float>(uint32_t(value) << 16); }
@@ -69,6 +70,27 @@ AIT_INLINE bf16 to_bfloat16(float value) {
 }
 
 #endif
+
+// Its bits, moved to their places in a float16, are 256 times too small.
+AIT_INLINE float widen(f8 value) {
+  const uint32_t magnitude = uint32_t(value) & 0x7F, sign = uint32_t(value) & 0x80;
+  return widen(f16(sign << 8 | (magnitude == 0x7F ? 0x7E00 : magnitude << 7))) * 256.f;
+}
+
+// What is too large becomes NaN, as in PyTorch.
+AIT_INLINE f8 to_float8_e4m3fn(float value) {
+#if __CUDA_ARCH__ >= 890
+  uint16_t pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+  return f8(__builtin_fabsf(value) > 464.f ? pair | 0x7F : pair);
+#else
+  const uint32_t bits = bit_cast<uint32_t>(value), magnitude = bits & 0x7FFFFFFF;
+  const uint32_t rounded = (magnitude - (120u << 23) + 0x7FFFF + (magnitude >> 20 & 1)) >> 20;
+  // Floats from 2^14 on are spaced as its subnormals are, so this addition rounds to one.
+  const uint32_t tiny = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 16384.f) & 0xF;
+  return f8((bits >> 24 & 0x80) | (magnitude < 121u << 23 ? tiny : rounded < 0x7F ? rounded : 0x7F));
+#endif
+}
 
 AIT_INLINE float round_if_it_fits_float16(float value) {
   const float rounded = widen(to_float16(value));

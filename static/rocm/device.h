@@ -14,6 +14,8 @@ AIT_INLINE T shuffle(T value, int lane) { return T(__shfl(+value, lane)); }
 // Kernels of one stream never overlap.
 AIT_INLINE void wait_for_earlier_kernels() {}
 AIT_INLINE void let_next_kernel_start() {}
+AIT_INLINE void prefetch_line(const void*) {}
+AIT_INLINE void prefetch_near(const void*) {}
 
 template <class... Parameters, class... Arguments>
 int launch(const Context& context, const Grid& grid, void (*kernel)(Parameters...), const Arguments&... arguments) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "gpu/tiles.h"
+#include "gpu/weights.h"
 #include "rocm/mfma.h"
 
 namespace ait {
@@ -39,6 +40,19 @@ struct MfmaStage {
     }
   }
 
+  template <class Op, class I>
+  AIT_INLINE void widen_codes(const Op& op, I first_column, I k) {
+#pragma unroll
+    for (int pass = 0; pass < kPasses; ++pass) {
+      chunks[pass] = Chunk{};
+      if (row_of(pass) >= kRows || first_column + row_of(pass) >= op.columns() || k >= op.depth()) continue;
+      WeightRun<typename Op::Weights, 8> run;
+      run.load(op.column(first_column + row_of(pass)), k / 8 * 8, true);
+      if (sizeof(typename Op::A) == 2 || k % 8 == 0) chunks[pass] = run.template widened<typename Op::A>(0);
+      else chunks[pass] = run.template widened<float>(1);
+    }
+  }
+
   AIT_INLINE void store(Shared& to, bool interleaves) const {
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -51,7 +65,7 @@ struct MfmaStage {
 template <class Op>
 __global__ __launch_bounds__(kMfmaThreads) void matmul_mfma_kernel(const Op op) {
   using index = typename Op::index;
-  using T = typename Op::B;
+  using T = typename Op::A;
   using AStage = MfmaStage<Op::kTileRows>;
   using BStage = MfmaStage<Op::kTileColumns>;
   constexpr int kDown = Op::kTileRows / 32, kAcross = Op::kTileColumns / 32;  // a wave's 16 by 16 tiles
@@ -70,10 +84,11 @@ __global__ __launch_bounds__(kMfmaThreads) void matmul_mfma_kernel(const Op op) 
   BStage b;
   const auto load = [&](index step) {
     const index k = step + threadIdx.x % 4 * kPerChunk<T>;
-    const T *rows = op.a(tile.batch), *columns = op.b(tile.batch);
+    const T* rows = op.a(tile.batch);
     if constexpr (Op::kTaps > 0) a.gather(rows, corners, tap_at_depth(op, k));
     else a.load(rows + tile.row * op.a_stride(), op.a_stride(), op.rows() - tile.row, k, op.depth());
-    b.load(columns + tile.column * op.b_stride(), op.b_stride(), op.columns() - tile.column, k, op.b_stride());
+    if constexpr (kWidensCodes<Op>) b.widen_codes(op, tile.column, k);
+    else b.load(op.b(tile.batch) + tile.column * op.b_stride(), op.b_stride(), op.columns() - tile.column, k, op.b_stride());
   };
 
   const int wave = threadIdx.x / kWave, line = threadIdx.x % 16, quarter = threadIdx.x / 16 % 4;

@@ -130,7 +130,8 @@ inline bool check(Service& service, const Tensors& recorded, double tolerance) {
       const Tensor* shape = find(key + "/shape");
       const bool is_sampled = shape && shape_text(whole_form(result, *shape), ",") == shape_text(result.form, ",");
       const Difference found = is_sampled ? difference_of(sample_of(result), expected) : difference_of(result, expected);
-      const double limit = is_float(result.form.dtype) ? tolerance : 0;
+      const Tensor* noise = find("noise");  // of a library that rounds its activations
+      const double limit = is_float(result.form.dtype) ? fmax(tolerance, noise && count_of(*noise) ? number_at(*noise, 0) : 0) : 0;
       const char* verdict = !(found.error <= limit) ? "MISMATCH" : found.has_content ? "ok" : "nothing compared";
       printf("case %d, %s [%s]: relative error %.1e, tolerance %.1e: %s\n", number, (prefix + name).c_str(),
              shape_text(result.form, ", ").c_str(), found.error, limit, verdict);

@@ -210,7 +210,7 @@ def test_an_adapter_on_a_headless_base_needs_a_head_of_its_own(way, has_head, tm
 @pytest.mark.parametrize(
     ("saved", "declared", "message"),
     [
-        ({}, {"quantization_config": {"quant_method": "acme"}}, "has the method 'acme', which transformers does not"),
+        ({}, {"quantization_config": {"quant_method": "acme"}}, "with the method 'acme', which aitbuild cannot keep"),
         ({"num_hidden_layers": 2}, {"num_hidden_layers": 1}, r"has \S*encoder\.layer\.1\..* config\.json leaves out"),
         ({"is_decoder": True, "add_cross_attention": True}, {"add_cross_attention": False}, "crossattention"),
     ],

@@ -24,11 +24,13 @@ void mfma(const float* first, const float* second, int depth, float* sums);
 // CUDA's dynamic shared memory and tensor cores.
 constexpr uint32_t kSharedStart = 1024;
 void clear_shared_memory(size_t bytes, unsigned threads);
+char* in_shared(uint32_t address);
 void copy_async(uint32_t to, const void* from, int bytes);
 void commit_copies();
 void wait_for_copies(size_t pending);
 void load_matrices(uint32_t* to, uint32_t address, bool transposes);
 void mma(float* d, const uint32_t* a, const uint32_t* b, bool is_bfloat16);
+void mma_of_codes(float* d, const float* a, const float* b, bool has_integer_sums);
 
 struct Grid {
   unsigned blocks, threads;

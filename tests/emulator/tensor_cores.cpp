@@ -25,12 +25,6 @@ struct Copies {
 std::vector<char> shared;
 Copies copies[1024];
 
-char* in_shared(uint32_t address) {
-  if (address % 16 || address < kSharedStart || address - kSharedStart + 16 > shared.size())
-    stop("an address is misaligned, or outside the shared memory");
-  return &shared[address - kSharedStart];
-}
-
 // Lets the first lane work on what each of the warp's lanes brings.
 template <class Share, class Work>
 void as_a_warp(Share own, const Work& work) {
@@ -42,6 +36,12 @@ void as_a_warp(Share own, const Work& work) {
 }
 
 }  // namespace
+
+char* in_shared(uint32_t address) {
+  if (address % 16 || address < kSharedStart || address - kSharedStart + 16 > shared.size())
+    stop("an address is misaligned, or outside the shared memory");
+  return &shared[address - kSharedStart];
+}
 
 void clear_shared_memory(size_t bytes, unsigned threads) {
   shared.assign(bytes, char(0xFF));
@@ -107,6 +107,31 @@ void mma(float* d, const uint32_t* a, const uint32_t* b, bool is_bfloat16) {
     }
     for (int l = 0; l < 32; ++l) {
       for (int i = 0; i < 4; ++i) lanes[l]->d[i] += sums[l / 4 + 8 * (i / 2)][l % 4 * 2 + i % 2];
+    }
+  });
+}
+
+// m16n8k32. As above, with four neighbours along the depth in each register.
+void mma_of_codes(float* d, const float* a, const float* b, bool has_integer_sums) {
+  struct Share {
+    float* d;
+    const float *a, *b;
+  };
+  as_a_warp(Share{d, a, b}, [&](Share** lanes) {
+    float left[16][32], right[32][8];
+    for (int l = 0; l < 32; ++l) {
+      for (int i = 0; i < 16; ++i) {
+        const int four = i / 4, k = l % 4 * 4 + i % 4;
+        left[l / 4 + 8 * (four % 2)][k + 16 * (four / 2)] = lanes[l]->a[i];
+        if (four < 2) right[k + 16 * four][l / 4] = lanes[l]->b[i];
+      }
+    }
+    for (int l = 0; l < 32; ++l) {
+      for (int i = 0; i < 4; ++i) {
+        float sum = 0, &to = lanes[l]->d[i];
+        for (int k = 0; k < 32; ++k) sum += left[l / 4 + 8 * (i / 2)][k] * right[k][l % 4 * 2 + i % 2];
+        to = has_integer_sums ? __builtin_bit_cast(float, __builtin_bit_cast(int32_t, to) + int32_t(sum)) : to + sum;
+      }
     }
   });
 }

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from aitbuild.frontend.model.buffers import empty_buffers
+from aitbuild.frontend.tensors import is_plain
 
 _DEEPEST = 6  # counted from the nearest module
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device)
@@ -60,7 +61,7 @@ def _digest(root: Any, state: Container[int], stops_at_modules: bool) -> str:
 
 def _describe_tensor(tensor: torch.Tensor, addresses: dict[int, int], with_values: bool) -> Iterator[str]:
     yield f"{tensor.dtype} {tensor.shape}"
-    if type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_meta:
+    if is_plain(tensor):
         yield f"{tensor.stride()} {addresses.setdefault(tensor.data_ptr(), len(addresses))}"
         if with_values:
             yield hashlib.sha256(tensor.detach().reshape(-1).clone().view(torch.uint8).numpy().data).hexdigest()

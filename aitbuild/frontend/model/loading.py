@@ -9,7 +9,7 @@ import random
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -25,6 +25,7 @@ from aitbuild.frontend.model.hub_files import require_peft_for_adapter
 from aitbuild.frontend.model.pretrained import watching_transformers
 from aitbuild.frontend.model.state_dicts import listed, watching_state_dicts
 from aitbuild.frontend.model.unfilled import Fault, Initial, Marks, Tracker, marked
+from aitbuild.frontend.quantising.matrix import Matrix
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.manifest.document import did_you_mean, suggestion
 from aitbuild.manifest.project import Project
@@ -37,6 +38,7 @@ class LoadedModel:
     module: torch.nn.Module
     manifest: Manifest  # with the inputs and dims that an exported program declares filled in
     marks: Marks  # of the tensors that no checkpoint filled as it should
+    matrices: Mapping[str, Matrix] = field(default_factory=dict)  # from which quantised checkpoints gave it weights
 
     def require_filled(self, weights: Mapping[str, torch.Tensor], project: Project) -> None:
         """`weights` are those that the kept outputs need."""
@@ -60,14 +62,14 @@ def load_model(
     random.seed(0)
     np.random.seed(0)
     torch.manual_seed(0)
-    tracker = Tracker()
+    tracker, matrices = Tracker(), dict[str, Matrix]()
     with running_user_code("loading the model"):
         if spec.exported is not None:
             program = torch.export.load(project.path(spec.exported))
             manifest = declared_by_program(project, program)
             module: torch.nn.Module = ExportedModule(program)
         else:
-            with tracker, watching_state_dicts(tracker), watching_transformers(tracker):
+            with tracker, watching_state_dicts(tracker), watching_transformers(tracker, matrices):
                 if spec.source is not None:
                     module = _from_source(project, spec.source)
                 else:
@@ -80,7 +82,7 @@ def load_model(
         if any(tensor.is_cuda for tensor in (*module.parameters(), *module.buffers())):
             with tracker:
                 module.cpu()
-    return LoadedModel(module, manifest, tracker.marks())
+    return LoadedModel(module, manifest, tracker.marks(), matrices)
 
 
 def _from_source(project: Project, source: str) -> torch.nn.Module:

@@ -1,6 +1,7 @@
 """Watches transformers' `from_pretrained`, which at most warns when a checkpoint and its model do not fit."""
 
 import contextlib
+import copy
 import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -15,27 +16,31 @@ from torch import nn
 
 from aitbuild.frontend.model.checkpoint_files import require_newest_for_transformers
 from aitbuild.frontend.model.fingerprint import state_of
-from aitbuild.frontend.model.hub_files import download_options, require_peft_for_adapter
+from aitbuild.frontend.model.hub_files import download_options, find_file, read_settings, require_peft_for_adapter
 from aitbuild.frontend.model.state_dicts import changes_a_layer, listed, owner_of
 from aitbuild.frontend.model.unfilled import Fault, Initial, Tracker
+from aitbuild.frontend.quantising import checkpoints
+from aitbuild.frontend.quantising.matrix import Matrix
+from aitbuild.support.errors import Error
 
 _FILE_OPTIONS = ("variant", "use_safetensors", "gguf_file")  # with which the caller chooses among the files
 
 
 @contextlib.contextmanager
-def watching_transformers(tracker: Tracker) -> Iterator[None]:
+def watching_transformers(tracker: Tracker, matrices: dict[str, Matrix]) -> Iterator[None]:
+    """Those of any quantised checkpoint are added to `matrices`."""
     with contextlib.ExitStack() as patches:
 
         def watch(module: ModuleType) -> None:
             sys.modules["transformers"].logging.disable_progress_bar()
-            for name, method in _replacements(module.PreTrainedModel, tracker).items():
+            for name, method in _replacements(module.PreTrainedModel, tracker, matrices).items():
                 patches.enter_context(mock.patch.object(module.PreTrainedModel, name, method))
 
         with _once_imported("transformers.modeling_utils", watch):
             yield
 
 
-def _replacements(base: Any, tracker: Tracker) -> dict[str, Any]:
+def _replacements(base: Any, tracker: Tracker, matrices: dict[str, Matrix]) -> dict[str, Any]:
     load = base.from_pretrained.__func__
     calls: list[tuple[Any, dict[str, Any]]] = []  # that are under way; a model may load its backbone
 
@@ -47,11 +52,11 @@ def _replacements(base: Any, tracker: Tracker) -> dict[str, Any]:
                 require_newest_for_transformers(Path(location, options.get("subfolder") or ""))
         calls.append((location, options))
         try:
-            model, report = load(cls, location, *args, **options | {"output_loading_info": True})
+            source, given = _unquantised(cls, location, options, matrices)
+            model, report = load(cls, source, *args, **given | {"output_loading_info": True})
         finally:
             calls.pop()
         _judge(tracker, model, report, location, options)
-        _judge_quantisation(tracker, model, location)
         return (model, report) if options.get("output_loading_info") else model
 
     replacements: dict[str, Any] = {"from_pretrained": classmethod(from_pretrained)}
@@ -65,6 +70,48 @@ def _replacements(base: Any, tracker: Tracker) -> dict[str, Any]:
 
         replacements["_finalize_model_loading"] = staticmethod(finalize_and_judge)
     return replacements
+
+
+def _unquantised(
+    cls: Any, location: Any, options: dict[str, Any], matrices: dict[str, Matrix]
+) -> tuple[Any, dict[str, Any]]:
+    """The location and the options that load a checkpoint into ordinary layers."""
+    if (asked := options.get("quantization_config")) is not None:  # to quantise while it loads
+        method = asked.get("quant_method") if isinstance(asked, dict) else asked.quant_method
+        if (method := getattr(method, "value", method)) not in checkpoints.TRACED_METHODS:
+            raise Error(f"the model asks transformers to quantise it with '{method}'; use options.quantize instead")
+    if location is None or options.get("gguf_file"):
+        return location, options
+    config: Any = options.get("config")
+    if not hasattr(config, "to_dict"):
+        if "quantization_config" not in read_settings(config or location, "config.json", options):
+            return location, options
+        config = cls.config_class.from_pretrained(config or location, **download_options(options))
+    if not (settings := getattr(config, "quantization_config", None)):
+        return location, options
+    settings = settings if isinstance(settings, dict) else settings.to_dict()
+    if settings.get("quant_method") in checkpoints.TRACED_METHODS:
+        return location, options
+    checkpoints.require_known(settings, str(location))
+    config = copy.deepcopy(config)
+    del config.quantization_config
+    state, found = checkpoints.read_quantised(
+        checkpoints.weight_files(lambda name: find_file(location, name, options)),
+        settings,
+        _type_for(config, options),
+        str(location),
+    )
+    matrices |= {name if name not in matrices else f"{name} of {location}": matrix for name, matrix in found.items()}
+    kept = {name: value for name, value in options.items() if name not in (*download_options(options), *_FILE_OPTIONS)}
+    return None, kept | {"config": config, "state_dict": state}
+
+
+def _type_for(config: Any, options: Mapping[str, Any]) -> torch.dtype:
+    """That transformers will give the weights."""
+    for asked in (options.get("dtype"), options.get("torch_dtype"), getattr(config, "dtype", None)):
+        if isinstance(dtype := getattr(torch, asked, None) if isinstance(asked, str) else asked, torch.dtype):
+            return dtype
+    return torch.float32
 
 
 def _judge(tracker: Tracker, model: Any, report: Mapping[str, Any], location: Any, options: Mapping[str, Any]) -> None:
@@ -109,20 +156,6 @@ def _belongs_inside(model: nn.Module, key: str) -> bool:
     is_further_block = isinstance(owner, nn.ModuleList | nn.Sequential) and rest[0].isdigit()
     is_layer_of_a_block = rest[-1] == "weight" and any(map(str.isdigit, key.split(".")[: -len(rest)]))
     return is_further_block or is_layer_of_a_block or changes_a_layer(model, key)
-
-
-def _judge_quantisation(tracker: Tracker, model: Any, location: Any) -> None:
-    """A method that transformers knows gives the model a quantizer. With any other, it takes the codes for weights."""
-    from transformers.quantizers.auto import AUTO_QUANTIZATION_CONFIG_MAPPING
-
-    for part in model.modules() if getattr(model, "hf_quantizer", None) is None else ():
-        settings = getattr(vars(part).get("config"), "quantization_config", None)
-        if isinstance(settings, dict) and settings.get("quant_method") not in AUTO_QUANTIZATION_CONFIG_MAPPING:
-            cause = (
-                f"the quantization_config of {location} has the method '{settings.get('quant_method')}',"
-                " which transformers does not know and would not apply to"
-            )
-            tracker.blame(part.parameters(), Fault(cause, "use a checkpoint that is not quantised"))
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from aitbuild.frontend.model.buffers import slots_of
 from aitbuild.frontend.model.calling import FlatModel
 from aitbuild.frontend.model.fast_path import has_fast_path, without_fast_path
 from aitbuild.frontend.reference.widening import WidenedOnUse
+from aitbuild.frontend.tensors import identity, is_plain
 
 HALVES = (torch.float16, torch.bfloat16)
 _MOST_BYTES_WIDENED_AT_ONCE = 1 << 28
@@ -33,6 +34,14 @@ def _replace_parameters(model: torch.nn.Module, replacements: Mapping[torch.Tens
                 setattr(module, name, replacements[parameter])
 
 
+def _twins_in(model: torch.nn.Module) -> dict[torch.Tensor, list[torch.Tensor]]:
+    tensors = [x for x in (*model.parameters(), *model.buffers()) if is_plain(x)]
+    alike: dict[object, list[torch.Tensor]] = {}
+    for tensor in tensors:
+        alike.setdefault(identity(tensor), []).append(tensor)
+    return {tensor: alike[identity(tensor)] for tensor in tensors}
+
+
 class Eager:
     """It widens the model for good. `state` names the buffers that may change; by default, any may.
 
@@ -43,6 +52,7 @@ class Eager:
 
     def __init__(self, model: FlatModel, state: Collection[str] | None, is_timed: bool = False) -> None:
         self._model = model
+        self._twins = _twins_in(model)
         self._narrow = {
             tensor: tensor.data for tensor in (*model.parameters(), *model.buffers()) if tensor.dtype in HALVES
         }
@@ -61,6 +71,19 @@ class Eager:
     def widened(self, tensor: torch.Tensor) -> torch.Tensor:
         """An input, or one of the model's tensors, as this model now uses it."""
         return self._stand_ins[tensor] if tensor in self._stand_ins else widened(tensor)
+
+    def own_data(self, weight: torch.Tensor) -> torch.Tensor:
+        """In the type that the model gave it."""
+        return self._narrow.get(weight, weight.data)
+
+    def replace(self, weight: torch.Tensor, data: torch.Tensor) -> None:
+        """Gives a weight other values, of its own type. So do its twins, which are other tensors on the same memory."""
+        for tensor in self._twins[weight]:
+            if tensor in self._narrow:
+                self._narrow[tensor] = data
+            if isinstance(stand_in := self._stand_ins.get(tensor), WidenedOnUse):
+                stand_in.half_data = data
+            tensor.data = widened(data) if self.is_widened and stand_in is None else data
 
     def meets_halves(self, inputs: Sequence[torch.Tensor]) -> bool:
         return bool(self._narrow) or any(x.dtype in HALVES for x in inputs)

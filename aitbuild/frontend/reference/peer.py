@@ -1,13 +1,16 @@
 """The model in eager PyTorch, on a library's device and in its precision, to be timed beside it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from aitbuild.formats.arrays import Array
 from aitbuild.formats.metadata import memory_of
+from aitbuild.frontend.export import quantisation_in
 from aitbuild.frontend.model.calling import flat_models
+from aitbuild.frontend.model.fingerprint import state_of
 from aitbuild.frontend.model.loading import load_model
 from aitbuild.frontend.reference.eager import Eager
 from aitbuild.frontend.tensors import from_array, to_torch
@@ -18,13 +21,15 @@ from aitbuild.support.errors import Error
 
 
 class Peer:
-    def __init__(self, project: Project, metadata: Mapping[str, Any], threads: int) -> None:
+    def __init__(self, project: Project, metadata: Mapping[str, Any], threads: int, export: Path) -> None:
         self._device = "cuda" if memory_of(metadata).is_on_gpu else "cpu"  # torch calls ROCm so too
         if self._device == "cuda" and not torch.cuda.is_available():
             raise Error("this torch cannot use the GPU; the library's runner has a `bench` that needs no torch")
         torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
         self._timed = self._exact_models = flat_models(load_model(project), project)
         self._exact = Eager(self._exact_models[0], state=None, is_timed=self._device == "cpu")
+        tensors = state_of(self._exact_models[0])
+        quantisation_in(export, tensors, project).give_to(self._exact, tensors)
         self._dtype = torch.float32  # a CPU is many times slower in a half type
         if self._device == "cuda":
             self._dtype = to_torch(metadata["precision"])

@@ -1,8 +1,10 @@
 """Runs every function of a model in PyTorch, and refuses the model if a library could not do the same."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+
+import torch
 
 from aitbuild.frontend import samples
 from aitbuild.frontend.model.calling import FlatModel
@@ -63,9 +65,23 @@ def record_for_build(
     return _all_calls(recorders, eager)
 
 
-def record_all_sizes(models: Sequence[FlatModel], project: Project, module: Module | None) -> list[Call]:
+def results_with(
+    weights: Mapping[torch.Tensor, torch.Tensor], calls: Sequence[Call], models: Sequence[FlatModel], eager: Eager
+) -> dict[str, torch.Tensor]:
+    """The small calls' outputs once those weights have that data, which they keep. Their names are as recorded."""
+    for weight, data in weights.items():
+        eager.replace(weight, data)
+    outputs: dict[str, torch.Tensor] = {}
+    with running_user_code("running the unquantised model in PyTorch"):
+        for number, call in enumerate(calls):
+            if weights and not call.is_large:
+                results = (eager.next_call if call.continues else eager.first_call)(models[call.function], call.inputs)
+                outputs |= {f"{number}/output/{position}": x for position, x in enumerate(results.outputs)}
+    return outputs
+
+
+def record_all_sizes(models: Sequence[FlatModel], eager: Eager, project: Project, module: Module | None) -> list[Call]:
     """For `verify --full`."""
-    eager = Eager(models[0], state=None)
     recorders = _recorders(models, eager, project, module)
     for recorder in recorders:
         declared = recorder.declared

@@ -12,7 +12,7 @@ import torch
 from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
-from aitbuild.formats.dtypes import BOOL, MAX_RANK
+from aitbuild.formats.dtypes import BOOL, BY_NAME, MAX_RANK
 from aitbuild.formats.origins import Origin
 from aitbuild.formats.signature import OutputPort, Signature
 from aitbuild.frontend.lowering import lowering_of
@@ -73,6 +73,8 @@ def import_trace(
 
     names = [*trace.output_names, *(f"watch/{number}" for number in range(len(watched)))]
     for name, output in zip(names, graph.results, strict=True):
+        if output.dtype.name not in BY_NAME:
+            raise Error(f"the model's result '{name}' has type {output.dtype}; convert it to a wider one")
         if output.rank > MAX_RANK:
             raise Error(f"the model's result '{name}' has rank {output.rank}, and the limit is {MAX_RANK}")
     ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(names, graph.results, strict=True))

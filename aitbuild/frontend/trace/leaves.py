@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from aitbuild.frontend.model.fingerprint import state_of
-from aitbuild.frontend.tensors import UnsupportedError, from_torch, is_zero
+from aitbuild.frontend.tensors import UnsupportedError, from_torch, identity, is_plain, is_zero
 from aitbuild.frontend.trace.tracing import Trace, shared_memory_error
 from aitbuild.ir.graph import Node, State, Weight
 from aitbuild.ir.shapes import as_shape
@@ -25,15 +25,15 @@ class Leaves:
 
     def node_for(self, name: str, tensor: torch.Tensor) -> Node:
         """Tied tensors get one node."""
-        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided or tensor.is_meta:
+        if not is_plain(tensor):
             raise UnsupportedError(f"{name.removeprefix('model.')} is not a plain dense tensor with data")
         if (state := self._state_in(name, tensor)) is not None:
             return self._nodes.get(state) or self._add(state, State(state, is_zero(tensor)), tensor)
-        if (known := self._nodes.get(_identity(tensor))) is not None:
+        if (known := self._nodes.get(identity(tensor))) is not None:
             return known
         while name in self.tensors and name not in self._registered:  # each trace numbers its own constants
             name += "'"
-        return self._add(_identity(tensor), Weight(name), tensor)
+        return self._add(identity(tensor), Weight(name), tensor)
 
     def _state_in(self, name: str, tensor: torch.Tensor) -> str | None:
         """The name under which a function changes this tensor, if one does."""
@@ -42,7 +42,7 @@ class Leaves:
             if changed == name or tensor is other:
                 return changed
             if memory and memory == other.untyped_storage().data_ptr():
-                if _identity(tensor) != _identity(other):
+                if identity(tensor) != identity(other):
                     raise shared_memory_error(changed, name)
                 return changed
         return None
@@ -51,7 +51,3 @@ class Leaves:
         self._nodes[key] = Node(op, (), as_shape(tensor.shape), from_torch(tensor.dtype))
         self.tensors[op.name] = tensor
         return self._nodes[key]
-
-
-def _identity(tensor: torch.Tensor) -> tuple[object, ...]:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype

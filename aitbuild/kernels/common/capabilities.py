@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from aitbuild.formats.dtypes import DType
 from aitbuild.ir.graph import Node
+from aitbuild.kernels.common.layouts import in_rows
 from aitbuild.kernels.common.spec import Spec
 from aitbuild.kernels.common.tilings import Tilings
 from aitbuild.manifest.target import Costs
@@ -22,6 +23,21 @@ class MatmulUnit:
     widest_chunk: int = 8  # of neighbouring results that one GPU thread holds
     tilings: Tilings = field(default_factory=Tilings)
 
+    def rows_of(self, a: Node, dtype: DType) -> Node:
+        """Lays out the left operand of a matmul of that type."""
+        return in_rows(a, self.activations or dtype, self.row_alignment)
+
+
+@dataclass(frozen=True)
+class CodeUnit:
+    """What the main loops for quantised weights ask for and offer."""
+
+    pack: Callable[[Node, DType], Node]  # lays out the codes
+    pack_scales: Callable[[Node, DType], Node]  # and the zeros
+    activations: tuple[str, ...] = ()  # the formats in which it can multiply activations by codes directly
+    takes_groups: bool = False  # whether it can do so with int4 codes, and with a scale for each group
+    tilings: Tilings = field(default_factory=Tilings)  # of a GPU's main loop that widens codes to halves
+
 
 @dataclass(frozen=True)
 class Capabilities:
@@ -30,10 +46,12 @@ class Capabilities:
     skeletons: str  # the folder in static/ that has those of scans, sorts and scatters
     float_unit: MatmulUnit
     half_unit: MatmulUnit
+    codes: CodeUnit
 
     # The rest are a GPU's.
     main_loops: str = ""  # the path of a matrix unit's skeleton in static/, with {} for its name
     has_wgmma: bool = False
+    few_rows: int = 0  # the most rows, or queries, for which it has kernels of their own: see passes/few_rows.py
     has_narrow_indices: bool = False  # whether 32-bit indices are worth using where they are safe
     splits_long_rows: bool = False  # see schedule/long_rows.py
     wave_width: int = 1
@@ -43,7 +61,7 @@ class Capabilities:
     costs: Costs = field(default_factory=Costs)
 
     def unit(self, dtype: DType) -> MatmulUnit:
-        return self.half_unit if dtype.is_half else self.float_unit
+        return self.half_unit if dtype.size <= 2 else self.float_unit
 
     def kind_for(self, node: Node) -> type[Spec] | None:
         """None for a node that needs no skeleton of its own."""

@@ -9,6 +9,15 @@ from aitbuild.ir.shapes import Point, Shape, at
 from aitbuild.kernels.common.spec import Partial, Spec
 
 
+@dataclass(frozen=True)
+class Placed:
+    """A scatter that an epilogue carries out."""
+
+    node: Node
+    place: Index
+    update: Expr
+
+
 @dataclass(eq=False)
 class Group:
     """One kernel. It visits each point of `shape`, and its members' expressions are in terms of that point."""
@@ -25,11 +34,13 @@ class Group:
     points: dict[Node, Point] = field(default_factory=dict)  # which element of each member is computed there
     values: dict[Node, Expr] = field(default_factory=dict)  # for a reduction, the value that is reduced
     partials: list[Partial] = field(default_factory=list)
+    scatters: list[Placed] = field(default_factory=list)
+    pair_distance: int = 0  # between two columns whose results its epilogue has together: see schedule/pairs.py
 
     @property
     def results(self) -> list[Node]:
         own = [self.anchor] if self.anchor is not None and self.anchor not in self.points else []
-        return [*own, *self.points, *(partial.target for partial in self.partials)]
+        return [*own, *self.points, *(x.target for x in self.partials), *(x.node for x in self.scatters)]
 
     def point_of(self, node: Node) -> Point | None:
         """Which of its elements is at hand, if it is a member or a rearrangement of one."""

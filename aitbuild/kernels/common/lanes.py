@@ -29,7 +29,7 @@ class Lanes:
     def value(self, scope: Scope, value: Expr) -> str:
         """The value's name in `scope`, where `in` and `lane` are defined, and `sums` in an epilogue."""
         value = self._split(value)
-        for part in _unconditional(value):
+        for part in unconditional(value):
             if isinstance(part, Load) and not part.coords.isdisjoint(self.coords) and self._is_packable(part):
                 pack = self._packs.setdefault(part, f"p{len(self._packs)}")
                 scope.known[part] = widened(f"in.{pack}[lane]", part.source.dtype)
@@ -55,6 +55,15 @@ class Lanes:
         scope.lines.append("#pragma unroll")
         scope.add_block(f"for (int lane = 0; lane < {self.width}; ++lane) {{", lane)
         scope.lines += after
+
+    def add_staging(self, scope: Scope, store: Store, pointer: str) -> None:
+        """Writes a chunk of one row at `pointer`, in place of the store's target."""
+        lane, pack = scope.loop(*self.coords), scope.fresh_name()
+        stored = lane.as_stored(self.value(lane, store.value), store.target)
+        lane.lines.append(f"{pack}.set(lane, {stored});")
+        scope.lines += [f"ait::Pack<{c_type(store.target.dtype)}, {self.width}> {pack};", "#pragma unroll"]
+        scope.add_block(f"for (int lane = 0; lane < {self.width}; ++lane) {{", lane)
+        scope.lines.append(f"{pack}.store({pointer} + chunk * {self.width});")
 
     def template_values(self) -> dict[str, object]:
         scopes = {kind: Scope(self._symbols) for kind in ("constants", "variables")}
@@ -82,7 +91,7 @@ class Lanes:
         return self.lane not in coords_of(start) and is_multiple(start, self.width)
 
 
-def _unconditional(value: Expr) -> Iterator[Expr]:
+def unconditional(value: Expr) -> Iterator[Expr]:
     """The subexpressions that are always evaluated."""
     seen, pending = {value}, [value]
     while pending:

@@ -33,6 +33,13 @@ def in_panels(b: Node, dtype: DType, width: int) -> Node:
     return _through(b, padded, (ceil_div(columns, width), width, depth), (-2, -1), dtype)
 
 
+def in_panels_of_words(b: Node, dtype: DType, width: int) -> Node:
+    """As `in_panels`, for bytes: each column's next four lie together."""
+    depth, columns = b.shape[-2:]
+    padded = _padded(views.transpose(b), width, 4)
+    return _through(b, padded, (ceil_div(columns, width), width, ceil_div(depth, 4), 4), (-3, -2), dtype)
+
+
 def in_permuted_columns(b: Node, dtype: DType) -> Node:
     """As `in_columns`, with each 32 in an order that gives a tensor core's thread 8 neighbouring results."""
     padded = _padded(views.transpose(b), 32, COPY_BYTES // dtype.size)

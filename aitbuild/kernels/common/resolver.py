@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from aitbuild.ir import graph as ir
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE, ZERO, Index, product, total
-from aitbuild.ir.scalar import Accumulator, Expr, Load, Reduced, Substitution, cast
+from aitbuild.ir.scalar import Accumulator, Expr, Load, Partner, Reduced, Substitution, apply, cast, from_index, where
 from aitbuild.ir.shapes import Point, binding, flatten, unflatten
 from aitbuild.kernels.common.group import Group
 from aitbuild.kernels.common.spec import Domain, Partial, Reduction, Store
@@ -18,6 +18,7 @@ class Resolved:
     reductions: tuple[Reduction, ...]
     partials: tuple[Partial, ...]
     row_stores: tuple[Store, ...]  # once for each row
+    scatters: tuple[Store, ...]  # at places that the data chooses
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Resolver:
             if not isinstance(read, Load) or read.source not in values:
                 return None
             value = values[read.source]
+            if group.pair_distance and read.offset is not flatten(group.points[read.source], read.source.shape):
+                value = _in_column(move.index(read.offset) - domain.row.as_index * domain.columns, value, domain)
             return cast(value, read.source.dtype) if read.source in self.stored else value
 
         move = Substitution(binding(group.shape, point), as_loaded)
@@ -77,4 +80,15 @@ class Resolver:
                 store = Store(target, start + move.index(flatten(position, node.shape)), values[node])
                 (row_stores if reductions and node.size is domain.all_rows else stores).append(store)
         partials = (replace(x, value=move(x.value)) for x in group.partials if x.target in self.stored)
-        return Resolved(tuple(stores), tuple(reductions), tuple(partials), tuple(row_stores))
+        scatters = (Store(x.node, move.index(x.place), move(x.update)) for x in group.scatters)
+        return Resolved(tuple(stores), tuple(reductions), tuple(partials), tuple(row_stores), tuple(scatters))
+
+
+def _in_column(column: Index, value: Expr, domain: Domain) -> Expr:
+    """An epilogue's value in a column that is either the one being computed or its partner."""
+    is_own = apply("equal", from_index(column), from_index(domain.column.as_index))
+
+    def result_there(part: Expr) -> Expr | None:
+        return where(is_own, part, Partner(part.dtype)) if isinstance(part, Accumulator) else None
+
+    return Substitution({domain.column: column}, result_there)(value)

@@ -7,7 +7,7 @@ what it computes, with no choice of tiles yet.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -96,6 +96,8 @@ class Spec(ABC):
     ops: ClassVar[tuple[type[Op], ...]] = ()  # that the kind is built around
     in_memory: ClassVar[tuple[str, ...]] = ()  # the operands that must be stored; each other one is a prologue
     has_epilogue: ClassVar[bool] = True  # whether later nodes may join the kernel
+    main_loops: ClassVar[tuple[str, ...]] = ()  # the files in static/ that only a library with this kind needs
+    has_pairs: ClassVar[bool] = False  # whether its epilogue can read a second column, and carry out a scatter
 
     domain: Domain
     stores: tuple[Store, ...]
@@ -129,6 +131,14 @@ class Spec(ABC):
 
     @abstractmethod
     def generate(self, machine: Capabilities) -> Generated: ...
+
+    def with_sibling(self, later: Spec, private: Container[Node]) -> Spec | None:
+        """One kernel that does a later one's work too. Nothing else needs the `private` tensors."""
+        return None
+
+    def with_prologue(self, earlier: Spec, private: Container[Node], machine: Capabilities) -> Spec | None:
+        """One kernel that first does an earlier one's work. Nothing else needs the `private` tensors."""
+        return None
 
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[Candidate]:
         """The best guess for these sizes comes first. A kernel with nothing to choose has none."""

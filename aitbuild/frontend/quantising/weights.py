@@ -1,0 +1,148 @@
+"""Decides which of a traced model's weights are quantised, and makes the graph and eager agree on them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from aitbuild.formats.origins import Origin
+from aitbuild.frontend.quantising.arithmetic import folded_codes, keep_codes
+from aitbuild.frontend.quantising.matrix import Matrix
+from aitbuild.frontend.quantising.quantiser import quantise
+from aitbuild.frontend.quantising.uses import Use, use_of, with_matrices
+from aitbuild.frontend.reference.eager import HALVES, Eager
+from aitbuild.ir.graph import ANCHORS, Coding, Dequantise, Graph, Node, State, Weight
+from aitbuild.ir.module import Module
+from aitbuild.ir.static import static_nodes
+from aitbuild.manifest.patterns import origins_matching
+from aitbuild.manifest.project import Project
+
+KEY = ("options", "quantize")
+_INT4_GROUP = 32
+
+Choice = tuple[str, int, int]  # a weight's format, its group and its depth's axis
+
+
+@dataclass
+class Quantisation:
+    """What was done to the model's weights."""
+
+    tensors: dict[str, torch.Tensor]  # as the file of weights has them
+    choices: dict[str, Choice] = field(default_factory=dict)  # of our own quantiser, by the weights' names
+    stand_ins: dict[str, tuple[Matrix, int]] = field(default_factory=dict)  # what eager must use, with its depth's axis
+    came_quantised: bool = False  # in which case the graph depends on the codes' values
+
+    def add(self, name: str, matrix: Matrix, depth_axis: int) -> None:
+        self.stand_ins[name] = matrix, depth_axis
+        self.tensors |= matrix.tensors(name)
+        del self.tensors[name]
+
+    def add_own(self, name: str, choice: Choice, project: Project) -> Matrix:
+        (kind, group, depth_axis), weight = choice, self.tensors[name]
+        if not all(extreme.isfinite() for extreme in weight.detach().aminmax()):
+            message = f"{name.removeprefix('model.')} holds NaN or an infinity; list its module under keep"
+            raise project.error(KEY, message)
+        self.choices[name] = choice
+        self.add(name, matrix := quantise(weight if depth_axis else weight.T, Coding(kind, group, False)), depth_axis)
+        return matrix
+
+    def give_to(self, eager: Eager, model: Mapping[str, torch.Tensor]) -> dict[torch.Tensor, torch.Tensor]:
+        """Returns the data that each weight had before our own quantiser changed it."""
+        originals = {model[name]: eager.own_data(model[name]) for name in self.choices}
+        for name in self.stand_ins:
+            eager.replace(model[name], self.values_of(name, eager.own_data(model[name]).dtype))
+        return originals
+
+    def values_of(self, name: str, dtype: torch.dtype) -> torch.Tensor:
+        matrix, depth_axis = self.stand_ins[name]
+        return matrix.dequantised(dtype) if depth_axis else matrix.dequantised(dtype).T.contiguous()
+
+
+def quantised(
+    module: Module,
+    weights: Mapping[str, torch.Tensor],
+    registered: Collection[str],
+    from_checkpoints: Mapping[str, Matrix],
+    origins: Sequence[Origin],
+    project: Project,
+) -> tuple[Module, Quantisation]:
+    """Only the `registered` weights can be given other values for eager."""
+    graph, added = keep_codes(module.graph, weights)
+    done = Quantisation({**weights, **added}, came_quantised=bool(added or from_checkpoints))
+    spec, static = project.manifest.options.quantize, static_nodes(graph)
+    leaves = {x: x.op.name for x in graph.nodes if isinstance(x.op, Weight) and x.op.name in registered}
+    uses = {x: use for x in leaves if (spec or from_checkpoints) and (use := use_of(x, graph, static))}
+    matrices: dict[Node, tuple[str, Matrix, Use]] = {}
+    for node, use in uses.items():
+        name = leaves[node]
+        if matrix := _behind(weights[name], use, from_checkpoints.values()):
+            done.add(name, matrix, use.depth_axis)
+            matrices[node] = name, matrix, use
+    if spec:
+        kept = origins_matching(spec.keep, origins, project, (*KEY, "keep"))
+        kept |= origins_matching(project.manifest.options.keep_float32, origins, project, ("options", "keep_float32"))
+        vocabularies = {node.shape[0] for node, use in uses.items() if use.lookups}
+        for node, use in uses.items():
+            is_kept = any(graph.origins.get(x) in kept for x in use.matmuls + use.lookups)
+            if node in matrices or is_kept or leaves[node] in module.notes.large_weights:
+                continue
+            choice = spec.weights, spec.group or 0, use.depth_axis
+            if spec.weights == "int4":
+                is_head = node.shape[1 - use.depth_axis] in vocabularies and _is_last(use, graph)
+                choice = (
+                    ("int8", 0, use.depth_axis)
+                    if use.lookups or is_head
+                    else ("int4", spec.group or _INT4_GROUP, use.depth_axis)
+                )
+            matrices[node] = leaves[node], done.add_own(leaves[node], choice, project), use
+    graph = with_matrices(graph, matrices) if matrices else graph
+    if spec and not any(isinstance(node.op, Dequantise) for node in graph.nodes):
+        wanted = "a parameter that only matmuls and embeddings read, with 16 or more weights for each output"
+        raise project.error(
+            KEY, f"the model has nothing to quantise{' beside what is kept' if uses else ''}: that is, {wanted}"
+        )
+    needed = {node.op.name for node in graph.nodes if isinstance(node.op, Weight | State)}
+    done.tensors = {name: tensor for name, tensor in done.tensors.items() if name in needed}
+    used = [matrix for matrix, _ in done.stand_ins.values()]
+    expanded = [
+        name for name, matrix in from_checkpoints.items() if all(matrix is not x for x in used) and _is_in(matrix, done)
+    ]
+    notes = replace(
+        module.notes, expanded_codes=[name.removeprefix("model.") for name in (*expanded, *folded_codes(graph))]
+    )
+    return replace(module.with_graph(graph), notes=notes), done
+
+
+def _is_in(matrix: Matrix, done: Quantisation) -> bool:
+    """Whether the library has a float weight that may hold it."""
+    return any(
+        x.is_floating_point() and x.element_size() > 1 and x.numel() % matrix.codes.numel() == 0
+        for x in done.tensors.values()
+        if x.numel()
+    )
+
+
+def _is_last(use: Use, graph: Graph) -> bool:
+    """Whether its results reach no further matmul, as those of a language model's head."""
+    later = set(use.matmuls)
+    for node in graph.nodes:
+        if not later.isdisjoint(node.args):
+            if isinstance(node.op, ANCHORS):
+                return False
+            later.add(node)
+    return True
+
+
+def _behind(weight: torch.Tensor, use: Use, matrices: Iterable[Matrix]) -> Matrix | None:
+    """The checkpoint's matrix that gave the weight its values. The model's code may have renamed or converted it."""
+    rows = weight.detach() if use.depth_axis else weight.detach().T
+
+    def gave(matrix: Matrix, values: torch.Tensor) -> bool:
+        exact = matrix.dequantised(torch.float32)
+        return any(torch.equal(exact.to(dtype).to(values.dtype), values) for dtype in (torch.float32, *HALVES))
+
+    for matrix in matrices:
+        is_usable = matrix.codes.shape == rows.shape and (matrix.order is None or not use.lookups)
+        if is_usable and gave(matrix.first_row, rows[:1]) and gave(matrix, rows):
+            return matrix
+    return None

@@ -1,0 +1,20 @@
+"""Lists of modules, by path or pattern, as `keep_float32` has them."""
+
+from collections.abc import Sequence
+
+from aitbuild.formats.origins import Origin
+from aitbuild.manifest.document import suggestion
+from aitbuild.manifest.project import Project
+from aitbuild.manifest.reading import Key
+
+
+def origins_matching(patterns: Sequence[str], origins: Sequence[Origin], project: Project, key: Key) -> frozenset[int]:
+    """Their numbers. Each pattern must match something."""
+    found: set[int] = set()
+    for position, pattern in enumerate(patterns):
+        if not (numbers := {number for number, origin in enumerate(origins) if origin.lies_in(pattern)}):
+            known = dict.fromkeys(module for origin in origins for module in origin.modules)
+            message = f"no module that the model runs matches '{pattern}'{suggestion(pattern, known)}"
+            raise project.error((*key, position), message)
+        found |= numbers
+    return frozenset(found)
