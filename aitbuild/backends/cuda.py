@@ -111,6 +111,7 @@ def backend(target: CudaTarget) -> Backend:
         few_rows=16,
         main_loops="cuda/{}.cuh",
         has_wgmma=target.matrix_unit == "wgmma",
+        has_async_copies=True,
         has_narrow_indices=True,
         splits_long_rows=True,
         wave_width=32,

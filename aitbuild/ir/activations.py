@@ -1,6 +1,6 @@
 """Rounds a matmul's rows to 8 bits, each with a scale of its own."""
 
-from aitbuild.formats.dtypes import FLOAT8, FLOAT32, INT8
+from aitbuild.formats.dtypes import FLOAT8, FLOAT32, INT8, INT32
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Coding, Node
 from aitbuild.ir.scalar import Expr, apply, cast, where
@@ -27,7 +27,9 @@ def rounded_rows(a: Node, activations: str) -> tuple[Node, Node]:
 
     def code(x: Expr, factor: Expr) -> Expr:
         scaled = where(apply("equal", factor, factor), x * factor, 0)
-        return cast(scaled, dtype) if dtype == FLOAT8 else apply("round", scaled)
+        return (
+            cast(scaled, dtype) if dtype == FLOAT8 else cast(apply("round", scaled), INT32)
+        )  # through which a CPU vectorises
 
     codes = ops.pointwise(code, whole, factors, dtype=dtype)
     scales = ops.pointwise(lambda peak: peak / largest, peaks, dtype=FLOAT32)

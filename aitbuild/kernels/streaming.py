@@ -66,6 +66,7 @@ class GpuStreaming(Spec):
     a: Rows
     depth: int
     most_rows: int
+    has_shared_ring: bool  # whether weights on their way wait in shared memory, or else in registers
     parts: tuple[Part, ...]
     prologue: GpuLoop | None = None  # which computes `a`; the first block also does its stores that are in `stores`
 
@@ -77,7 +78,15 @@ class GpuStreaming(Spec):
         part = Part(domain, (weights,), work.group.pair_distance, resolved.stores, resolved.scatters)
         rows, most_rows = as_rows(a, COPY_BYTES // a.dtype.size), min(domain.rows.high, machine.few_rows)
         assert rows is not None
-        return cls(replace(domain, columns=const(part.slots)), (), rows, int(a.shape[1]), most_rows, (part,))
+        return cls(
+            replace(domain, columns=const(part.slots)),
+            (),
+            rows,
+            int(a.shape[1]),
+            most_rows,
+            machine.has_async_copies,
+            (part,),
+        )
 
     def with_sibling(self, later: Spec, private: Container[Node]) -> Spec | None:
         if not isinstance(later, GpuStreaming) or later._main_loop != self._main_loop:
@@ -133,7 +142,8 @@ class GpuStreaming(Spec):
         return [*(store.target for store in first), *(node for part in self.parts for node in part.written)]
 
     def shared_bytes(self, candidate: Stream) -> int:
-        return candidate.threads * candidate.ring * 2 * COPY_BYTES + self._rows_bytes(candidate)
+        ring = candidate.threads * candidate.ring * 2 * COPY_BYTES if self.has_shared_ring else 0
+        return ring + self._rows_bytes(candidate)
 
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[Stream]:
         """With a block for each tile, more waves share its depth. Codes take longer to widen than to load."""

@@ -58,7 +58,9 @@ def measure(
     has_samples: bool,
 ) -> Measured:
     cases = cases_in(recorded, module.functions)
-    distances, noise = Distances(), 0.0
+    of_weights, of_both, noise = Distances(), Distances(), 0.0
+    for expected in (x for case in cases for x in case.expected if x.key in unquantised):
+        of_weights.add(expected.name, expected.value, unquantised[expected.key])
     if spec and spec.activations:
         model = Interpreted(module.with_graph(_with_rounded_activations(module.graph, spec.activations)), weights)
         for case in quick_cases(cases, module):
@@ -66,15 +68,14 @@ def measure(
             for result, expected in zip(model.run(case), case.expected, strict=True):
                 own.add(expected.name, result, expected.value)
                 if not case.is_large:
-                    distances.add(expected.name, result, unquantised.get(expected.key, expected.value))
+                    of_both.add(expected.name, result, unquantised.get(expected.key, expected.value))
             noise = max([noise, *own.errors.values()])
-    else:
-        for expected in (x for case in cases for x in case.expected if x.key in unquantised):
-            distances.add(expected.name, expected.value, unquantised[expected.key])
     matrices = {node.args[0]: str(node.op.coding) for node in module.graph.nodes if isinstance(node.op, Dequantise)}
     if not matrices and not module.notes.expanded_codes:
         return Measured(None, 0.0)
-    output, error = max(distances.errors.items(), key=lambda pair: pair[1], default=("", None))
+    output, error = max(
+        [*of_weights.errors.items(), *of_both.errors.items()], key=lambda pair: pair[1], default=("", None)
+    )
     inputs, tolerance = "verify.inputs" if has_samples else "random inputs", spec.largest_error if spec else None
     counts = dict(Counter(matrices.values()).most_common())
     report = QuantisationReport(counts, module.notes.expanded_codes, error, output, tolerance, inputs)

@@ -28,7 +28,7 @@ def export_step(job: Job) -> Step:
     functions = {name: repr(spec) for name, spec in project.manifest.functions.items()}
     keys |= {"functions": functions, "constants": repr(project.manifest.constants)}
     if quantize := (options := project.manifest.options).quantize:
-        wanted = quantize.model_dump(include={"weights", "group", "keep"})
+        wanted = quantize.model_dump(include={"weights", "group", "keep", "activations"})
         keys["options"] = {"quantize": wanted, "keep_float32": options.keep_float32}
     order = [*keys["model"]["args"], *keys["inputs"], *keys["dims"], *functions]
     facts = manifest_facts(keys) | {

@@ -27,12 +27,13 @@ class CodedPanel {
 
   // Less their zeros.
   AIT_INLINE Integers integers(int64_t run, int64_t k, int step, int column) const {
-    Integers codes = Integers(words(k, column) << (32 - kBits - shift_of(kFormat, step))) >> (32 - kBits);
-    if constexpr (kHasZeros) {
-      typedef int8_t Bytes __attribute__((vector_size(kVectorLanes), aligned(1), may_alias));
-      codes -= __builtin_convertvector(*reinterpret_cast<const Bytes*>(codes_.zeros + first_scale_ + run * kPanel + column), Integers);
-    }
-    return codes;
+    return (Integers(words(k, column) << (32 - kBits - shift_of(kFormat, step))) >> (32 - kBits)) - zeros(run, column);
+  }
+
+  AIT_INLINE Integers zeros(int64_t run, int column) const {
+    typedef int8_t Bytes __attribute__((vector_size(kVectorLanes), aligned(1), may_alias));
+    if constexpr (!kHasZeros) return Integers{};
+    return __builtin_convertvector(*reinterpret_cast<const Bytes*>(codes_.zeros + first_scale_ + run * kPanel + column), Integers);
   }
 
   // Not yet scaled.
@@ -44,12 +45,23 @@ class CodedPanel {
     return Vector(Words(normal < tiny ? normal : tiny) | (top & 0x80000000));
   }
 
+  // Those of a later run, which may be the next panel's.
+  AIT_INLINE void prefetch_scales(int64_t run) const {
+    constexpr int kRunsAhead = 16;
+    const int64_t place = first_scale_ + (run + kRunsAhead) * kPanel, size = codes_.scale_type == FloatType::kFloat32 ? 4 : 2;
+    if (!codes_.group) return;
+    for (int i = 0; i < kPanel; i += 16) __builtin_prefetch(static_cast<const char*>(codes_.scales) + (place + i) * size);
+    if constexpr (kHasZeros) __builtin_prefetch(codes_.zeros + place);
+  }
+
   AIT_INLINE Vector scaled(Vector x, int64_t run, int column) const {
     if (codes_.group) {
       with_type(codes_.scale_type, codes_.scales, [&](auto* scales) AIT_LAMBDA { x *= widened_at(scales + first_scale_ + run * kPanel + column); });
     }
     return x;
   }
+
+  AIT_INLINE Vector finished(Vector sum, int64_t run, int, int column) const { return scaled(sum, run, column); }
 
  private:
   const char* data_;
@@ -68,7 +80,7 @@ AIT_INLINE void with_panel(const Matmul& matmul, const Panels& panels, int64_t c
   else visit(CodedPanel<Format::kInt8, false>(matmul, panels, column));
 }
 
-// The best main loop for int8 activations that this CPU has, or null.
-BlockProduct* integer_product();
+// The best main loop for a matmul's int8 activations that this CPU has, or null if they are best taken as floats.
+BlockProduct* integer_product(const Matmul& matmul);
 
 }  // namespace ait

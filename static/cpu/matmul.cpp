@@ -30,7 +30,8 @@ struct PlainPanel {
   AIT_INLINE int64_t run_length() const { return kMostDepth; }
   AIT_INLINE const char* unit_at(int64_t k) const { return reinterpret_cast<const char*>(data + k * kPanel); }
   AIT_INLINE Vector at(int64_t, int64_t k, int step, int column) const { return widened_at(data + (k + step) * kPanel + column); }
-  AIT_INLINE Vector scaled(Vector sum, int64_t, int) const { return sum; }
+  AIT_INLINE void prefetch_scales(int64_t) const {}
+  AIT_INLINE Vector finished(Vector sum, int64_t, int, int) const { return sum; }
 };
 
 void stream_plain_block(const Matmul& matmul, const Panels&, const Block& block, const char*, float* scratch) {
@@ -90,8 +91,9 @@ void run_blocks(const Context& context, const Matmul& matmul, const Panels& pane
   if (!matmul.batches || !matmul.rows || !matmul.columns) return;
   const int height = matmul.has_partials ? kPieceRows : AIT_TILE_ROWS, width = matmul.has_partials ? kPieceColumns : kPanel;
   const bool is_small = matmul.batches * index_max<int64_t>(matmul.rows, 2) * matmul.columns * matmul.depth < 1 << 17;
+  const bool repeats_work = matmul.codes ? matmul.rows <= kMostStreamedRows : matmul.gather_a != nullptr;
   const Blocks blocks(matmul.batches, {matmul.rows, height, matmul.blocking.rows}, {matmul.columns, width, matmul.blocking.columns},
-                      is_small ? 1 : context.threads, matmul.gather_a && !matmul.codes);
+                      is_small ? 1 : context.threads, repeats_work);
   parallel_for(context, blocks.tasks(), [&](int64_t task, float* scratch) {
     product(matmul, panels, blocks[task], task + 1 < blocks.tasks() ? panels.start(matmul, blocks[task + 1]) : nullptr, scratch);
   });

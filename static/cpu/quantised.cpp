@@ -1,5 +1,6 @@
 // Quantised weights are widened in registers for few rows, and a slice of a panel at a time for many.
 #include "cpu/coded_panel.h"
+#include "cpu/nibbles.h"
 #include "cpu/streaming.h"
 
 namespace ait {
@@ -41,9 +42,17 @@ void stream_coded_block(const Matmul& matmul, const Panels& panels, const Block&
   for (int64_t row = 0; row < block.rows; ++row) {
     for (int64_t k = matmul.depth; k < panels.depth; ++k) a[row * panels.depth + k] = 0.f;
   }
+  const StreamedRows work{a, panels.depth, block.rows, panels.depth, scratch, kSumsStride};
+  const Codes& codes = *matmul.codes;
+  float* sums = a + block.rows * panels.depth;
+  const bool has_short_runs = codes.group && codes.group <= kLongestNibbleRun;
+  if (codes.format == Format::kInt4 && has_short_runs && prepare_for_nibbles(a, block.rows, panels.depth, codes.group, sums)) {
+    if (codes.zeros) stream_block(matmul, block, work, [&](int64_t column) { return NibblePanel<true>(matmul, panels, column, sums); });
+    else stream_block(matmul, block, work, [&](int64_t column) { return NibblePanel<false>(matmul, panels, column, sums); });
+    return;
+  }
   with_panel(matmul, panels, 0, [&](auto first) {
-    stream_block(matmul, block, {a, panels.depth, block.rows, panels.depth, scratch, kSumsStride},
-                 [&](int64_t column) { return decltype(first)(matmul, panels, column); });
+    stream_block(matmul, block, work, [&](int64_t column) { return decltype(first)(matmul, panels, column); });
   });
 }
 
@@ -51,12 +60,12 @@ void stream_coded_block(const Matmul& matmul, const Panels& panels, const Block&
 
 void run_quantised(const Context& context, const Matmul& given) {
   const Panels panels{ceil_div(given.depth, kDepthMultiple) * kDepthMultiple, given.codes->format == Format::kInt4 ? 4 : 8, widen_codes};
-  if (given.rows <= kMostStreamedRows && given.rows * panels.depth <= kScratchFloats / 2)
+  const bool has_codes = given.codes->has_int8_activations;
+  if (BlockProduct* product = has_codes ? integer_product(given) : nullptr) return run_blocks(context, given, panels, product);
+  if (given.rows <= kMostStreamedRows && kMostStreamedRows * panels.depth <= kScratchFloats / 2)
     return run_blocks(context, given, panels, stream_coded_block);
-  if (!given.codes->has_int8_activations) return run_blocks(context, given, panels, multiply_block);
-  if (BlockProduct* product = integer_product()) return run_blocks(context, given, panels, product);
   Matmul widening = given;
-  widening.gather_a = copy_rows<int8_t>;
+  if (has_codes) widening.gather_a = copy_rows<int8_t>;
   run_blocks(context, widening, panels, multiply_block);
 }
 

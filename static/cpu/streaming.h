@@ -6,7 +6,7 @@
 namespace ait {
 
 constexpr int kMostStreamedRows = 4;
-constexpr int kBytesAhead = 2048;  // at which weights are asked for: the core's own prefetcher stops at each page
+constexpr int kBytesAhead = 1024;  // at which weights are asked for: the core's own prefetcher stops at each page
 
 struct StreamedRows {
   const float* a;
@@ -19,7 +19,7 @@ struct StreamedRows {
 template <int kRows, class Panel>
 __attribute__((noinline)) void stream_strip(const StreamedRows& work, Panel panel, int column) {
   constexpr int kVectors = AIT_TILE_VECTORS, kUnit = Panel::kUnit;
-  constexpr int kChains = kRows * kVectors <= 2 ? 4 : kRows * kVectors <= 4 ? 2 : 1;  // each addition waits for the last
+  constexpr int kChains = kRows * kVectors <= 2 && kUnit <= 4 ? 4 : kRows * kVectors <= 4 ? 2 : 1;  // each sum waits for the last
   const float* a[kRows];
   Vector totals[kRows][kVectors] = {};
 #pragma GCC unroll 4
@@ -27,6 +27,7 @@ __attribute__((noinline)) void stream_strip(const StreamedRows& work, Panel pane
   const int64_t depth = work.depth;
   for (int64_t first = 0, run = 0; first < depth; first += panel.run_length(), ++run) {
     Vector sums[kChains][kRows][kVectors] = {};
+    panel.prefetch_scales(run);
     const auto add = [&](int64_t k, int step) AIT_LAMBDA {
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
@@ -51,7 +52,7 @@ __attribute__((noinline)) void stream_strip(const StreamedRows& work, Panel pane
       Vector sum = sums[0][i / kVectors][i % kVectors];
 #pragma GCC unroll 4
       for (int chain = 1; chain < kChains; ++chain) sum += sums[chain][i / kVectors][i % kVectors];
-      totals[i / kVectors][i % kVectors] += panel.scaled(sum, run, column + i % kVectors * kVectorLanes);
+      totals[i / kVectors][i % kVectors] += panel.finished(sum, run, i / kVectors, column + i % kVectors * kVectorLanes);
     }
   }
   for (int i = 0; i < work.rows * kVectors; ++i)

@@ -5,6 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 from tests.support.building import build, spec
+from tests.support.few_rows import for_any_weights
 
 FP8 = torch.float8_e4m3fn
 # The format, the group, whether it has zeros, and the type of the scales.
@@ -18,6 +19,9 @@ CODINGS = [
     ("fp8", 128, False, torch.float32),
     ("int4", 0, False, torch.float32),
 ]
+# Depths and counts of columns that are just off a group, a step and a tile.
+SHAPES = [(136, 33), (264, 17), (72, 65), (33, 31), (520, 15)]
+ROWS = (1, 2, 3, 9, 17, 70)
 
 
 class Coded(nn.Module):
@@ -53,25 +57,27 @@ class SideBySide(nn.Module):
         return [layer(x) for layer, x in zip(self.layers, inputs, strict=True)]
 
 
-def check_exact(folder, target, precision, shapes, rows, codings=CODINGS, activations=None, most_rows=None):
-    """`shapes` has a depth and a count of columns for each coding, in turn. Returns the build."""
+def check_exact(folder, target, precision, activations=None, codings=CODINGS, shapes=SHAPES, rows=ROWS):
+    """The codings take the shapes in turn. Returns the build."""
     torch.manual_seed(0)
+    codings = [x for x in codings if not activations or (x[0] == "fp8") == (activations == "fp8")]
     sizes = [shapes[number % len(shapes)] for number in range(len(codings))]
     module = SideBySide(Coded(*size, *coding) for size, coding in zip(sizes, codings, strict=True))
     options = {"quantize": {"weights": activations, "activations": activations}} if activations else {}
-    inputs, dims = [spec("float32", "n", depth) for depth, _ in sizes], {"n": most_rows or max(rows)}
-    built = build(folder, module, inputs, dims, target, precision, as_one_file=True, options=options)
+    inputs, dims = [spec("float32", "n", depth) for depth, _ in sizes], {"n": max(rows)}
+    with for_any_weights():
+        built = build(folder, module, inputs, dims, target, precision, as_one_file="+" not in target, options=options)
     assert built.plan.metadata["weight_bytes"] < sum(_bytes_of(layer) for layer in module.layers)
     with built.session() as session:
         for count in rows:
-            values = [_rows(count, depth, activations) for depth, _ in sizes]
+            values = [rows_of_integers(count, depth, activations) for depth, _ in sizes]
             for layer, x, result in zip(module.layers, values, session.run(values, repeats=2), strict=True):
                 exact = (x.double() @ layer.weights().double().T + layer.bias).float()
                 assert torch.equal(result, exact), f"{layer.name} with {count} rows"
     return built
 
 
-def _rows(count, depth, activations):
+def rows_of_integers(count, depth, activations):
     """With rounded activations, each row's largest element is the largest code, which makes its scale 1."""
     x = torch.randint(-2, 3, (count, depth)).float()
     if activations == "int8":

@@ -139,3 +139,19 @@ def test_every_forward_operator_of_core_aten_is_built_or_has_a_reason():
     # These give numbers, or are replaced by their functional forms while the model is traced.
     others = {x for x in missing if x._schema.is_mutable or str(x._schema.returns[0].type) != "Tensor"}
     assert len(core) > 180 and set(missing) == others
+
+
+@pytest.mark.parametrize(
+    "condition",
+    ["60 <= self.n < 70", "self.n % 1000 == 123", "self.n // 50 == 7", "self.n * 2 - 1 == 999", "self.n in {41}"],
+)
+def test_a_counter_that_matters_only_at_some_values_is_refused(condition, tmp_path):
+    class Scheduled(torch.nn.Module):
+        n = 0
+
+        def forward(self, x):
+            self.n += 1
+            return x * 2 if eval(condition) else x + 1
+
+    with pytest.raises(aitbuild.Error, match="by the plain attribute n"):
+        export(tmp_path, Scheduled(), [spec("float32", 3)])

@@ -2,7 +2,7 @@
 
 import math
 
-from aitbuild.formats.dtypes import BOOL, FLOAT32
+from aitbuild.formats.dtypes import BOOL, FLOAT32, INT32
 from aitbuild.frontend.lowering.call import Call, Lowering, Scalar, as_expr, fixed
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import composites, ops, views
@@ -14,6 +14,10 @@ from aitbuild.ir.shapes import coords
 
 def _matmul(call: Call, a: Node, b: Node) -> Node:
     return ops.matmul(views.with_rank(a, max(a.rank, 2)), views.reshape(b, (b.size, 1)) if b.rank == 1 else b)
+
+
+def _int_mm(call: Call, a: Node, b: Node) -> Node:
+    return ops.matmul(ops.copy(a, INT32), ops.copy(b, INT32))
 
 
 def _linear(call: Call, x: Node, weight: Node, bias: Node | None) -> Node:
@@ -98,5 +102,6 @@ TABLE: dict[str, Lowering] = {
     "addbmm": _add_products,
     "bilinear": _bilinear,
     "linear": _linear,
+    "_int_mm": _int_mm,
     "scaled_dot_product_attention": _attention,
 }

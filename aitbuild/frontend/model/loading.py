@@ -8,7 +8,7 @@ import os
 import random
 import sys
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
@@ -65,6 +65,8 @@ def load_model(
     tracker, matrices = Tracker(), dict[str, Matrix]()
     with running_user_code("loading the model"):
         if spec.exported is not None:
+            with suppress(ImportError):  # PT2E's operators, which torch means to drop
+                importlib.import_module("torch.ao.quantization.fx._decomposed")
             program = torch.export.load(project.path(spec.exported))
             manifest = declared_by_program(project, program)
             module: torch.nn.Module = ExportedModule(program)

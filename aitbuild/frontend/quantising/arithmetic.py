@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from aitbuild.formats.arrays import Array
+from aitbuild.formats.dtypes import FLOAT32, INT8, INT32
 from aitbuild.frontend.quantising.matrix import LEAST_DEPTH, Matrix
 from aitbuild.frontend.tensors import from_array, to_array
 from aitbuild.ir import ops, views
@@ -30,7 +31,7 @@ from aitbuild.ir.graph import (
     with_args,
 )
 from aitbuild.ir.interpreter import evaluate
-from aitbuild.ir.scalar import Apply, Cast, Expr, Operand, apply
+from aitbuild.ir.scalar import Apply, Cast, Expr, Operand, apply, cast
 from aitbuild.ir.static import static_nodes
 
 
@@ -48,6 +49,9 @@ class _Formula:
 
 def keep_codes(graph: Graph, weights: Mapping[str, torch.Tensor]) -> tuple[Graph, dict[str, torch.Tensor]]:
     """Also gives the tensors that the new graph reads beside `weights`."""
+    if not any(isinstance(node.op, Weight) and node.rank > 0 and _holds_codes(node) for node in graph.nodes):
+        return graph, {}
+    given, graph = graph, _with_float_products(graph)
     static, added = static_nodes(graph), dict[str, torch.Tensor]()
     found: dict[Node, Node | None] = {}
 
@@ -74,8 +78,33 @@ def keep_codes(graph: Graph, weights: Mapping[str, torch.Tensor]) -> tuple[Graph
             return node
         return with_args(node, (node.args[0], views.transpose(new)) if position else (new, *node.args[1:]))
 
-    has_codes = any(isinstance(node.op, Weight) and node.rank > 0 and _holds_codes(node) for node in graph.nodes)
-    return rewrite(graph, replaced) if has_codes else graph, added
+    graph = rewrite(graph, replaced)
+    return graph if added else given, added
+
+
+def _with_float_products(graph: Graph) -> Graph:
+    """A product of bytes that is only read as floats, as in `torch._int_mm(a, b).float()`, is one of floats."""
+    static = static_nodes(graph)
+
+    def is_product_of_bytes(node: Node) -> bool:
+        if not isinstance(node.op, Matmul) or node.dtype != INT32 or node.operand("b") not in static:
+            return False
+        return all(x.op is Map(cast(Operand(INT8, 0), INT32)) for x in node.args)
+
+    def converted(old: Node, node: Node) -> Node:
+        is_conversion = isinstance(node.op, Map) and len(node.args) == 1 and node.dtype.arithmetic == FLOAT32
+        if not is_conversion or not is_product_of_bytes(old.args[0].base):
+            return node
+        if node.op not in (ops.copy(node.args[0], node.dtype).op, Map(cast(Operand(INT32, 0), node.dtype))):
+            return node
+        return ops.stored_as(floats(node.args[0]), node.dtype)
+
+    def floats(node: Node) -> Node:
+        if isinstance(node.op, View):
+            return Node(node.op, (floats(node.args[0]),), node.shape, FLOAT32)
+        return ops.matmul(*(ops.copy(x.args[0], FLOAT32) for x in node.args))
+
+    return rewrite(graph, converted) if any(map(is_product_of_bytes, graph.nodes)) else graph
 
 
 def folded_codes(graph: Graph) -> list[str]:

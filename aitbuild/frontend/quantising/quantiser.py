@@ -14,8 +14,11 @@ _LARGEST_CODES = {"int8": 127.0, "fp8": 448.0}
 _EXTREME_CODES = (-8.0, -7.0, -7.25, -7.5, -7.75, -8.25, -8.5, -8.75, -9.0)
 
 
-def quantise(weights: torch.Tensor, coding: Coding) -> Matrix:
-    """The scales of groups are bfloat16, which has float32's range. Codes are chosen for the rounded scale."""
+def quantise(weights: torch.Tensor, coding: Coding, limits_pairs: bool = False) -> Matrix:
+    """The scales of groups are bfloat16, which has float32's range. Codes are chosen for the rounded scale.
+
+    With `limits_pairs`, two neighbouring int8 codes add up to 128 at most, which AVX2 multiplies fastest.
+    """
     rows, depth = weights.shape
     size = coding.group or depth
     groups, scale_type = math.ceil(depth / size), torch.bfloat16 if coding.group else torch.float32
@@ -28,7 +31,10 @@ def quantise(weights: torch.Tensor, coding: Coding) -> Matrix:
         if coding.format == "int4":
             found = _searched_scales(part)
         else:
-            found = part.abs().amax(1, keepdim=True) / _LARGEST_CODES[coding.format]
+            found = part.abs().amax(1, keepdim=True)
+            if limits_pairs and size > 1:
+                found = found.maximum((part[:, :-1:2] + part[:, 1::2]).abs().amax(1, keepdim=True))
+            found /= _LARGEST_CODES[coding.format]
         found = found.to(scale_type)
         scales[start : start + step] = found.view(-1, groups)
         codes[start : start + step] = _codes(part, found.float(), coding.format).view(-1, groups * size)[:, :depth]

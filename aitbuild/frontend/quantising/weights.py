@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import torch
 
 from aitbuild.formats.origins import Origin
 from aitbuild.frontend.quantising.arithmetic import folded_codes, keep_codes
-from aitbuild.frontend.quantising.matrix import Matrix
+from aitbuild.frontend.quantising.matrix import LEAST_DEPTH, Matrix
 from aitbuild.frontend.quantising.quantiser import quantise
 from aitbuild.frontend.quantising.uses import Use, use_of, with_matrices
 from aitbuild.frontend.reference.eager import HALVES, Eager
@@ -16,11 +17,19 @@ from aitbuild.ir.module import Module
 from aitbuild.ir.static import static_nodes
 from aitbuild.manifest.patterns import origins_matching
 from aitbuild.manifest.project import Project
+from aitbuild.manifest.schema import QuantizeSpec
 
 KEY = ("options", "quantize")
 _INT4_GROUP = 32
 
-Choice = tuple[str, int, int]  # a weight's format, its group and its depth's axis
+
+class Choice(NamedTuple):
+    """How our own quantiser treats one weight."""
+
+    format: str
+    group: int
+    depth_axis: int
+    limits_pairs: bool
 
 
 @dataclass
@@ -38,12 +47,13 @@ class Quantisation:
         del self.tensors[name]
 
     def add_own(self, name: str, choice: Choice, project: Project) -> Matrix:
-        (kind, group, depth_axis), weight = choice, self.tensors[name]
+        (kind, group, depth_axis, limits_pairs), weight = choice, self.tensors[name]
         if not all(extreme.isfinite() for extreme in weight.detach().aminmax()):
             message = f"{name.removeprefix('model.')} holds NaN or an infinity; list its module under keep"
             raise project.error(KEY, message)
         self.choices[name] = choice
-        self.add(name, matrix := quantise(weight if depth_axis else weight.T, Coding(kind, group, False)), depth_axis)
+        matrix = quantise(weight if depth_axis else weight.T, Coding(kind, group, False), limits_pairs)
+        self.add(name, matrix, depth_axis)
         return matrix
 
     def give_to(self, eager: Eager, model: Mapping[str, torch.Tensor]) -> dict[torch.Tensor, torch.Tensor]:
@@ -70,47 +80,53 @@ def quantised(
     graph, added = keep_codes(module.graph, weights)
     done = Quantisation({**weights, **added}, came_quantised=bool(added or from_checkpoints))
     spec, static = project.manifest.options.quantize, static_nodes(graph)
-    leaves = {x: x.op.name for x in graph.nodes if isinstance(x.op, Weight) and x.op.name in registered}
-    uses = {x: use for x in leaves if (spec or from_checkpoints) and (use := use_of(x, graph, static))}
+    names = {x: x.op.name for x in graph.nodes if isinstance(x.op, Weight) and x.op.name in registered}
+    uses = {x: use for x in names if (spec or from_checkpoints) and (use := use_of(x, graph, static))}
+    choices = _choices(spec, uses, graph, _kept_origins(spec, origins, project)) if spec else {}
     matrices: dict[Node, tuple[str, Matrix, Use]] = {}
     for node, use in uses.items():
-        name = leaves[node]
+        name = names[node]
         if matrix := _behind(weights[name], use, from_checkpoints.values()):
             done.add(name, matrix, use.depth_axis)
             matrices[node] = name, matrix, use
-    if spec:
-        kept = origins_matching(spec.keep, origins, project, (*KEY, "keep"))
-        kept |= origins_matching(project.manifest.options.keep_float32, origins, project, ("options", "keep_float32"))
-        vocabularies = {node.shape[0] for node, use in uses.items() if use.lookups}
-        for node, use in uses.items():
-            is_kept = any(graph.origins.get(x) in kept for x in use.matmuls + use.lookups)
-            if node in matrices or is_kept or leaves[node] in module.notes.large_weights:
-                continue
-            choice = spec.weights, spec.group or 0, use.depth_axis
-            if spec.weights == "int4":
-                is_head = node.shape[1 - use.depth_axis] in vocabularies and _is_last(use, graph)
-                choice = (
-                    ("int8", 0, use.depth_axis)
-                    if use.lookups or is_head
-                    else ("int4", spec.group or _INT4_GROUP, use.depth_axis)
-                )
-            matrices[node] = leaves[node], done.add_own(leaves[node], choice, project), use
+        elif node in choices and name not in module.notes.large_weights:
+            matrices[node] = name, done.add_own(name, choices[node], project), use
     graph = with_matrices(graph, matrices) if matrices else graph
     if spec and not any(isinstance(node.op, Dequantise) for node in graph.nodes):
-        wanted = "a parameter that only matmuls and embeddings read, with 16 or more weights for each output"
-        raise project.error(
-            KEY, f"the model has nothing to quantise{' beside what is kept' if uses else ''}: that is, {wanted}"
+        wanted = (
+            f"a parameter that only matmuls and embeddings read, with {LEAST_DEPTH} or more weights for each output"
         )
+        raise project.error(
+            KEY, f"the model has nothing to quantise{' but what is kept' if uses else ''}: that is, {wanted}"
+        )
+
     needed = {node.op.name for node in graph.nodes if isinstance(node.op, Weight | State)}
     done.tensors = {name: tensor for name, tensor in done.tensors.items() if name in needed}
-    used = [matrix for matrix, _ in done.stand_ins.values()]
-    expanded = [
-        name for name, matrix in from_checkpoints.items() if all(matrix is not x for x in used) and _is_in(matrix, done)
-    ]
-    notes = replace(
-        module.notes, expanded_codes=[name.removeprefix("model.") for name in (*expanded, *folded_codes(graph))]
-    )
+    used = {id(matrix) for matrix, _ in done.stand_ins.values()}
+    lost = [name for name, matrix in from_checkpoints.items() if id(matrix) not in used and _is_in(matrix, done)]
+    notes = replace(module.notes, expanded_codes=[*lost, *(x.removeprefix("model.") for x in folded_codes(graph))])
     return replace(module.with_graph(graph), notes=notes), done
+
+
+def _kept_origins(spec: QuantizeSpec, origins: Sequence[Origin], project: Project) -> frozenset[int]:
+    wide = origins_matching(project.manifest.options.keep_float32, origins, project, ("options", "keep_float32"))
+    return wide | origins_matching(spec.keep, origins, project, (*KEY, "keep"))
+
+
+def _choices(spec: QuantizeSpec, uses: Mapping[Node, Use], graph: Graph, kept: frozenset[int]) -> dict[Node, Choice]:
+    """With int4, embeddings and a language model's head get int8, since they lose most."""
+    vocabularies = {node.shape[0] for node, use in uses.items() if use.lookups}
+
+    def choice_for(node: Node, use: Use) -> Choice:
+        if spec.weights != "int4":
+            limits_pairs = spec.activations == "int8" and bool(use.matmuls)
+            return Choice(spec.weights, spec.group or 0, use.depth_axis, limits_pairs)
+        if use.lookups or (node.shape[1 - use.depth_axis] in vocabularies and _is_last(use, graph)):
+            return Choice("int8", 0, use.depth_axis, limits_pairs=False)
+        return Choice("int4", spec.group or _INT4_GROUP, use.depth_axis, limits_pairs=False)
+
+    free = (x for x, use in uses.items() if kept.isdisjoint(map(graph.origins.get, use.matmuls + use.lookups)))
+    return {node: choice_for(node, uses[node]) for node in free}
 
 
 def _is_in(matrix: Matrix, done: Quantisation) -> bool:

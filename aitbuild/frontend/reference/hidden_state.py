@@ -5,7 +5,7 @@ A cache of constants that the first call fills passes, and so does a record that
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from unittest import mock
 
@@ -17,6 +17,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 from aitbuild.frontend.model.buffers import slots_of
 from aitbuild.frontend.model.calling import FlatModel
 from aitbuild.frontend.model.fingerprint import attribute_fingerprints, plain_attributes
+from aitbuild.frontend.reference.counters import trial_values
 from aitbuild.frontend.reference.eager import Eager
 from aitbuild.frontend.reference.faithfulness import difference, replay_tolerance
 from aitbuild.frontend.reference.replay import Replay
@@ -29,7 +30,6 @@ Inputs = Sequence[torch.Tensor]
 _NOISE = 1e-5
 _USE_A_BUFFER = "keep what it remembers in a registered buffer that has a first value"
 _ADVICE = "keep what it remembers in a registered buffer, and pass random numbers in as an input"
-_MANY_CALLS = 720720 * 16000  # which most periods divide
 _LONG_HISTORY = 20_000
 
 
@@ -143,13 +143,15 @@ class _Watching(TorchDispatchMode):
 
 
 def _matters_later(model: FlatModel, name: str, eager: Eager, inputs: Inputs, expected: Inputs) -> bool:
-    """Tries a counter, or a list that grows, as it might be after very many calls. Anything else may matter."""
+    """Tries a counter, or a list that grows, as it might be after more calls. Anything else may matter."""
     owner, _, attribute = name.rpartition(".")
     module = model.get_submodule(owner)
     value = getattr(module, attribute)
-    futures: list[Any]
-    if isinstance(value, int | float):
-        futures = [type(value)(count) for count in (0, _MANY_CALLS - 1, _MANY_CALLS)]
+    futures: Iterable[Any]
+    if isinstance(value, bool):
+        futures = [False, True]
+    elif isinstance(value, int | float):
+        futures = trial_values(int if isinstance(value, int) else float)
     elif type(value) is list and value:
         futures = [value + value[-1:] * _LONG_HISTORY]
     else:

@@ -51,6 +51,7 @@ class Capabilities:
     # The rest are a GPU's.
     main_loops: str = ""  # the path of a matrix unit's skeleton in static/, with {} for its name
     has_wgmma: bool = False
+    has_async_copies: bool = False  # from memory to a block's shared memory
     few_rows: int = 0  # the most rows, or queries, for which it has kernels of their own: see passes/few_rows.py
     has_narrow_indices: bool = False  # whether 32-bit indices are worth using where they are safe
     splits_long_rows: bool = False  # see schedule/long_rows.py

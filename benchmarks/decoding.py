@@ -1,0 +1,147 @@
+"""One token of a Llama-shaped decoder in bfloat16 on this machine's GPU, beside the same model under torch.compile.
+
+python -m benchmarks.decoding [--cases 1B 135M] [--no-peers]
+
+Each side first takes 1,024 tokens, and is then timed at the next position in a CUDA graph. The peer has attention as
+two matmuls, and coordinate-descent tuning. Every build is untuned, and verifies itself against eager.
+"""
+
+import argparse
+import multiprocessing
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+from tabulate import tabulate
+
+import aitbuild
+from benchmarks import cases, llama
+from benchmarks.common import interleaved_medians, require_close
+from benchmarks.gpu import gpu_peaks, milliseconds
+
+POSITION, ROUNDS, TOLERANCE, QUANTISED_TOLERANCE = 1024, 3, 5e-2, 0.5
+Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
+class Case:
+    size: str
+    detail: str = ""
+    sequences: int = 1
+    tokens: int = 1  # of each sequence in a call
+    quantize: dict[str, Any] | None = None
+    target: str = "cuda"
+    beside: str = ""  # the case that its time is compared with
+
+    @property
+    def name(self) -> str:
+        return f"{self.size}, {self.detail}".removesuffix(", ")
+
+    def build(self, folder: Path) -> Path:
+        tokens = {"dtype": "int64", "shape": [self.sequences, "count" if self.tokens > 1 else 1], "values": [0, 49151]}
+        positions = {"dtype": "int64", "shape": [self.sequences], "values": [0, min(llama.CONTEXT - self.tokens, 3)]}
+        manifest = {
+            "name": "llama",
+            "model": {"source": f"{llama.__file__}:make", "args": {"size": self.size, "sequences": self.sequences}},
+            "inputs": {"tokens": tokens, "positions": positions},
+            "dims": {"count": {"max": self.tokens, "typical": self.tokens}} if self.tokens > 1 else {},
+            "target": self.target,
+            "options": {"weights": "external", "quantize": self.quantize},
+        }
+        folder.mkdir()
+        (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
+        return Path(cases.run(folder, "build")["artifacts"][0]["library"])
+
+
+CASES = (
+    Case("135M", beside="135M, torch.compile"),
+    Case("1B", beside="1B, torch.compile"),
+    Case("1B", "8 sequences", sequences=8, beside="1B"),
+    Case("1B", "int8", quantize={"weights": "int8"}, beside="1B"),
+    Case("1B", "int4", quantize={"weights": "int4"}, beside="1B"),
+    Case("1B", "sm_80", target="cuda:sm_80", beside="1B, torch.compile"),
+    Case("1B", "prompt of 2,048", tokens=llama.CONTEXT),
+    Case(
+        "1B",
+        "prompt of 2,048, fp8",
+        1,
+        llama.CONTEXT,
+        {"weights": "fp8", "activations": "fp8"},
+        beside="1B, prompt of 2,048",
+    ),
+    Case("8B"),
+)
+
+
+@torch.no_grad()
+def peer(size: str) -> Step:
+    model = llama.make(size, in_matmuls=True).cuda()
+    compiled: Step = torch.compile(model, fullgraph=True, dynamic=False, options={"coordinate_descent_tuning": True})
+    compiled(torch.zeros(1, 1, dtype=torch.int64, device="cuda"), torch.zeros(1, dtype=torch.int64, device="cuda"))
+    return compiled
+
+
+def compile_peer(size: str) -> None:
+    """In a process of its own, which fills Inductor's cache."""
+    peer(size)
+
+
+def captured(step: Step, sequences: int, count: int) -> tuple[Callable[[], Any], torch.Tensor]:
+    """What replays a call once the cache has been filled, and the first sequence's logits."""
+    text = torch.randint(49152, (POSITION + count,), generator=torch.Generator().manual_seed(0)).cuda()
+    tokens, positions = text[:count].repeat(sequences, 1), torch.zeros(sequences, dtype=torch.int64, device="cuda")
+    step(tokens, positions)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        logits = step(tokens, positions)
+    for position in range(POSITION + 1 if count == 1 else 1):
+        tokens.copy_(text[position : position + count])
+        positions.fill_(position)
+        graph.replay()
+    return lambda: (graph.replay(), step, tokens, positions, logits), logits[0].float().cpu()
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--cases", nargs="+", default=[""], help="the starts of their names")
+    parser.add_argument("--no-peers", action="store_true")
+    args = parser.parse_args()
+    chosen = [case for case in CASES if case.name.startswith(tuple(args.cases))]
+    sizes = [] if args.no_peers else [case.size for case in chosen if case.beside == f"{case.name}, torch.compile"]
+    spawning = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as folder:
+        with ThreadPoolExecutor(len(chosen)) as threads, ProcessPoolExecutor(2, spawning) as processes:
+            compiled = processes.map(compile_peer, sizes)
+            libraries = list(threads.map(Case.build, chosen, (Path(folder, str(n)) for n in range(len(chosen)))))
+            list(compiled)
+        models = {case: aitbuild.load(library) for case, library in zip(chosen, libraries, strict=True)}
+    calls = {case.name: captured(model, case.sequences, case.tokens) for case, model in models.items()}
+    calls |= {f"{size}, torch.compile": captured(peer(size), 1, 1) for size in sizes}
+    for case in chosen:
+        if case.beside in calls:
+            tolerance = QUANTISED_TOLERANCE if case.quantize else TOLERANCE
+            require_close(case.name, calls[case.name][1], calls[case.beside][1], tolerance)
+    times = interleaved_medians({name: partial(milliseconds, call) for name, (call, _) in calls.items()}, ROUNDS)
+    peaks, rows = gpu_peaks(), []
+    for case, model in models.items():
+        ms, shape = times[case.name], llama.SHAPES[case.size]
+        unread = (
+            0 if shape.is_tied else shape.vocabulary * shape.width * 2
+        )  # an embedding, of which a token reads one row
+        share = (model.metadata["weight_bytes"] - unread) / peaks.bytes_per_second / (ms / 1e3)
+        ratio = times[case.beside] / ms if case.beside in times else None
+        rows.append((case.name, ms * 1e3, model.metadata["launches"], share, ratio, ratio and case.beside))
+    rows += [(name, ms * 1e3) for name, ms in times.items() if name.endswith("torch.compile")]
+    print(f"{torch.cuda.get_device_name()}, {peaks}, torch {torch.__version__}")
+    headers = ("", "us", "launches", "weights / bandwidth", "times as fast as", "")
+    print(tabulate(rows, headers, floatfmt=("", ".0f", ".0f", ".0%", ".2f", "")))
+
+
+if __name__ == "__main__":
+    main()
