@@ -28,6 +28,8 @@ _MOST_PARTS = 4
 _MOST_PROLOGUE_COST = 60  # of one element, which every block computes
 _ROW_MARGIN_BYTES = 256  # beside a row's values and sums: see Row in static/gpu/streaming.h
 _MOST_PREFETCHED_BYTES = 64 * 1024  # of a constant other than the weights
+_DEEP = 4096  # beyond this depth, two smaller blocks on a multiprocessor are faster than one
+_LEAST_BYTES_FOR_MORE_WAVES = 2048  # of a column
 _CODES_PER_BYTE = {"int4": 2, "int8": 1, "fp8": 1}
 
 
@@ -146,9 +148,12 @@ class GpuStreaming(Spec):
         return ring + self._rows_bytes(candidate)
 
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[Stream]:
-        """With a block for each tile, more waves share its depth. Codes take longer to widen than to load."""
-        has_few_tiles = int(self.domain.columns) <= TILE * machine.multiprocessors
-        first = Stream(512, 4, 1) if has_few_tiles else Stream(256, 4 if self._weights.coding else 8, 2)
+        """With a block for each tile, more waves share a short depth. With many tiles, more waves hide the widening."""
+        if int(self.domain.columns) <= TILE * machine.multiprocessors:
+            first = _SMALLEST if self.depth > _DEEP else Stream(512, 4, 1)
+        else:
+            is_short = self._column_bytes < _LEAST_BYTES_FOR_MORE_WAVES and not self._weights.coding
+            first = Stream(256, 8, 2) if is_short else Stream(512, 2, 2)
         return [stream for stream in dict.fromkeys((first, *_STREAMS)) if self._fits(stream, machine)]
 
     def candidates_of_its_like(self, machine: Capabilities) -> Sequence[Stream]:

@@ -54,7 +54,9 @@ int launch(const Context& context, const Grid& grid, void (*kernel)(Parameters..
     if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, most)) return error;
   }
   if (AIT_DEPENDENT_LAUNCH && grid.overlaps_its_like) {
-    if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, getenv("AIT_CARVE") ? atoi(getenv("AIT_CARVE")) : kCommonCarveout )) return error;
+    if (int error = cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, kCommonCarveout)) {
+      return error;
+    }
   }
   cudaLaunchAttribute attributes[2] = {};
   cudaLaunchConfig_t config{dim3(grid.blocks), dim3(grid.threads), size_t(grid.shared_bytes),

@@ -1,7 +1,8 @@
 // Updates a tensor in place, with no atomics, so every run gives the same bits.
 //
-// Each place belongs to one thread, which makes its updates in order. Where the rows are too few to fill the GPU,
-// several threads share a row's places.
+// Where the rows are too few to fill the GPU, several threads share a row. If its places ascend, as when a prompt
+// goes into a cache, no two updates meet, and the threads share out the columns. Otherwise they share out the
+// places, and each thread makes its own places' updates in order.
 #pragma once
 
 #include "gpu/device.h"
@@ -9,17 +10,35 @@
 
 namespace ait {
 
-constexpr int kScatterThreads = 128;
+constexpr int kScatterThreads = 256;
+
+struct ScatterShape {
+  int band;    // rows in a block
+  int lanes;   // threads that a row has in each of its blocks
+  int shares;  // threads that a row has in all
+};
+
+// Whether the places ascend in a lane's part of a row, and on into the next part.
+template <class Op>
+AIT_INLINE bool ascends(const Op& op, typename Op::index row, int lane, int lanes) {
+  using index = typename Op::index;
+  const index length = ceil_div<index>(op.columns(), lanes), first = index_min<index>(lane * length, op.columns());
+  const index count = index_min<index>(length + 1, op.columns() - first);
+  index last = -1;
+  bool all = true;
+#pragma unroll 4
+  for (index i = 0; i < count; ++i) {
+    const index place = op.place(row, first + i);
+    all &= place > last;
+    last = place;
+  }
+  return all;
+}
 
 template <class Op>
-__global__ __launch_bounds__(kScatterThreads) void scatter_kernel(const Op op, const int shares) {
+AIT_INLINE void update_own_places(const Op& op, typename Op::index row, int share, int shares) {
   using index = typename Op::index;
   constexpr int kAhead = 8;  // places found before any is written, so that their loads overlap
-  let_next_kernel_start();
-  const index number = index(blockIdx.x) * kScatterThreads + threadIdx.x;
-  const index share = index_div(number, op.rows()), row = number - share * op.rows();
-  wait_for_earlier_kernels();
-  if (share >= shares) return;
   for (index first = 0; first < op.columns(); first += kAhead) {
     index places[kAhead];
 #pragma unroll
@@ -27,16 +46,42 @@ __global__ __launch_bounds__(kScatterThreads) void scatter_kernel(const Op op, c
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
       const uint32_t hash = uint32_t(places[i]) * 2654435761u;  // a row's places are often a power of two apart
-      if (places[i] >= 0 && index(__umulhi(hash, shares)) == share) op.update(row, first + i, places[i]);
+      if (places[i] >= 0 && int(__umulhi(hash, shares)) == share) op.update(row, first + i, places[i]);
     }
   }
 }
 
 template <class Op>
+__global__ __launch_bounds__(kScatterThreads) void scatter_kernel(const Op op, const ScatterShape shape) {
+  using index = typename Op::index;
+  __shared__ bool parts_ascend[kScatterThreads];
+  let_next_kernel_start();
+  const int blocks_each = shape.shares / shape.lanes, lane = threadIdx.x / shape.band, own = threadIdx.x % shape.band;
+  const int share = blockIdx.x % blocks_each * shape.lanes + lane;
+  const index row = index(blockIdx.x / blocks_each) * shape.band + own;
+  const bool has_work = lane < shape.lanes && row < op.rows();
+  wait_for_earlier_kernels();
+  parts_ascend[threadIdx.x] = has_work && shape.shares > 1 && ascends(op, row, lane, shape.lanes);
+  __syncthreads();
+  if (!has_work) return;
+  bool row_ascends = true;
+  for (int other = 0; other < shape.lanes; ++other) row_ascends &= parts_ascend[other * shape.band + own];
+  if (!row_ascends) return update_own_places(op, row, share, shape.shares);
+  for (int64_t column = share; column < op.columns(); column += shape.shares) {
+    op.update(row, index(column), op.place(row, index(column)));
+  }
+}
+
+template <class Op>
 int scatter(const Context& context, const Op& op) {
-  const int64_t rows = op.rows(), room = int64_t(context.multiprocessors) * 256;
-  const int shares = rows ? index_max<int64_t>(index_min<int64_t>(room / rows, op.columns() / 4), 1) : 0;
-  return launch(context, {ceil_div(rows * shares, kScatterThreads), kScatterThreads}, scatter_kernel<Op>, op, shares);
+  constexpr int kNeighbours = 8;  // rows that a block keeps together, since they are often neighbours in memory
+  const int64_t rows = op.rows(), room = int64_t(context.multiprocessors) * 512;
+  if (rows == 0) return 0;
+  const int wanted = index_max<int64_t>(index_min<int64_t>(room / rows, op.columns() / 4), 1);
+  const int band = index_min<int64_t>(rows, index_max(kScatterThreads / wanted, kNeighbours));
+  const int lanes = index_min(kScatterThreads / band, wanted), blocks_each = wanted / lanes;
+  const ScatterShape shape{band, lanes, blocks_each * lanes};
+  return launch(context, {ceil_div<int64_t>(rows, band) * blocks_each, kScatterThreads}, scatter_kernel<Op>, op, shape);
 }
 
 }  // namespace ait

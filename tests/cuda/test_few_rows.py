@@ -51,6 +51,10 @@ def test_attention_follows_the_filled_length(tmp_path):
     few_rows.check_attention(tmp_path, A100, "float16", 80, 40, 6, 2)
 
 
+def test_a_prompt_goes_into_a_cache(tmp_path):
+    few_rows.check_scatters(tmp_path, A100)
+
+
 def test_sm_90_streams_to_the_tensor_cores_and_merges_attention_in_a_cluster(tmp_path):
     module = few_rows.Layer("halves")
     built = build(

@@ -53,6 +53,11 @@ def test_attention_follows_the_filled_length(dtype, sizes, target, tmp_path):
 
 
 @on_every_gpu
+def test_a_prompt_goes_into_a_cache(target, tmp_path):
+    few_rows.check_scatters(tmp_path, target, count=2051, slots=4096)
+
+
+@on_every_gpu
 @pytest.mark.parametrize("quantize", [None, "int4", {"weights": "int8", "activations": "int8"}], ids=str)
 def test_compute_sanitizer_finds_nothing_and_every_run_gives_the_same_bits(quantize, target, tmp_path):
     module = few_rows.Layer("halves", context=1100)

@@ -156,3 +156,29 @@ def check_attention(folder, target, dtype, head, value_head, heads, key_heads, k
             if count == 1:
                 assert torch.equal(session.run(values)[0], results[0])
     return built
+
+
+def check_scatters(folder, target, count=203, slots=260):
+    """A prompt's places ascend, and are written at once. A place that repeats anywhere must keep its order."""
+
+    def write(_, cache, places, x):
+        return (
+            cache.index_copy(1, places, x),
+            cache.index_add(1, places, x),
+            cache[0, :, 0].index_add(0, places, x[0, :, 0]),
+        )
+
+    inputs = [spec("float32", 3, slots, 5), spec("int64", "n"), spec("float32", 3, "n", 5)]
+    built = build(folder, Function(write), inputs, {"n": count}, target, as_one_file=True)
+    ascending = torch.arange(count) + 2
+    repeating = [ascending - (torch.arange(count) >= at).long() for at in (*range(1, 15), count - 1)]
+    with built.session() as session:
+        for places in (ascending, ascending[:9], ascending[:1], ascending.flip(0), ascending % 7, *repeating):
+            cache, x = _small(3, slots, 5), torch.randint(99, (3, len(places), 5)).float()
+            last = cache.clone()
+            for column, place in enumerate(places):
+                last[:, place] = x[:, column]
+            expected = (last, *write(None, cache, places, x)[1:])
+            assert all(map(torch.equal, session.run([cache, places, x]), expected)), places
+        with failing(INDEX_OUT_OF_RANGE, f"out of range for size {slots}"):
+            session.run([cache, ascending + slots - count, x])

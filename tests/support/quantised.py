@@ -84,7 +84,7 @@ def rows_of_integers(count, depth, activations):
         x[:, ::5] = torch.randint(0, 2, x[:, ::5].shape) * 254.0 - 127  # pairs of these would saturate 16 bits
         x[:, 1] = x[:, 0]
     elif activations == "fp8":
-        x *= 64
+        x *= 64 * (torch.rand(x.shape) < 0.1)  # sm_90 sums fp8 products to about 13 bits
         x[:, 0] = 448
     return x
 
