@@ -94,7 +94,8 @@ def test_attention_stops_at_the_last_visible_key(tmp_path):
     check_horizons(tmp_path, A100)
 
 
-def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("rows", "kind", "kernels"), [(32, "matmul", 2), (16, "streaming", 3)])
+def test_tuning_and_profiling_take_the_gpus_path(rows, kind, kernels, tmp_path, monkeypatch):
     """The probe's graphs, sessions and copies, under AddressSanitizer."""
     monkeypatch.setattr(Settings, "job", lambda self, real=Settings.job: emulated(real(self)))
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")  # for SCons to find the emulating toolchain
@@ -103,15 +104,19 @@ def test_tuning_and_profiling_take_the_gpus_path(tmp_path, monkeypatch):
     monkeypatch.setattr(profiles, "_SECONDS", 0)
     monkeypatch.setattr(profiles, "_LEAST_LAUNCHES", 6)
     project = UserProject(tmp_path)
-    project.manifest |= {"target": "sm_80", "dims": {"n": {"max": 16, "typical": 9}}, "options": {"precision": "fp16"}}
+    project.manifest |= {
+        "target": "sm_80",
+        "dims": {"n": {"max": rows, "typical": 9}},
+        "options": {"precision": "fp16"},
+    }
     project.write()
     settings = Settings(tmp_path / "build.yaml")
     device = probe_steps.Device(["env", "ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0"])
     rankings = tune.tune(settings, device, 600, Listener()).rankings["cuda:sm_80"]
-    assert len(rankings) == 2 and all(row.seconds for ranking in rankings for row in ranking.candidates)
+    assert len(rankings) == kernels and all(row.seconds for ranking in rankings for row in ranking.candidates)
     assert "measured_on: an emulated GPU\n" in (tmp_path / "build.lock").read_text()
     [found], _ = profile.profile(settings, device, [], [], None, Listener())
-    assert found.kernels[0].description.startswith("matmul float16") and found.kernels[0].launches == 2
+    assert sum(x.launches for x in found.kernels if x.description.startswith(f"{kind} float16")) == 2
 
 
 def test_float32_modules_between_half_ones(tmp_path):
