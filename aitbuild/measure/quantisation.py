@@ -1,7 +1,9 @@
 """How far quantising takes a model from the original. That needs no device, so it is found for every target."""
 
+import math
+import statistics
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,8 +23,8 @@ from aitbuild.measure.graph_check import quick_cases
 from aitbuild.measure.interpreting import Interpreted
 from aitbuild.measure.recorded import cases_in
 
-# Two runs that round activations differ from each other as much as each does from one that does not.
-_NOISE_MARGIN = 3
+# Two runs that round activations soon round differently, so the library's error is another draw from the same spread.
+_TYPICAL_MARGIN, _WORST_MARGIN = 3, 1.5
 
 
 class Distances:
@@ -58,18 +60,19 @@ def measure(
     has_samples: bool,
 ) -> Measured:
     cases = cases_in(recorded, module.functions)
-    of_weights, of_both, noise = Distances(), Distances(), 0.0
+    of_weights, of_both, noises = Distances(), Distances(), []
     for expected in (x for case in cases for x in case.expected if x.key in unquantised):
         of_weights.add(expected.name, expected.value, unquantised[expected.key])
     if spec and spec.activations:
         model = Interpreted(module.with_graph(_with_rounded_activations(module.graph, spec.activations)), weights)
-        for case in quick_cases(cases, module):
+        quick = {case.number for case in quick_cases(cases, module)}
+        for case in (x for x in cases if not x.is_large or x.number in quick):  # a first token may be far the noisiest
             own = Distances()
             for result, expected in zip(model.run(case), case.expected, strict=True):
                 own.add(expected.name, result, expected.value)
                 if not case.is_large:
                     of_both.add(expected.name, result, unquantised.get(expected.key, expected.value))
-            noise = max([noise, *own.errors.values()])
+            noises.append(max(own.errors.values(), default=0.0))
     matrices = {node.args[0]: str(node.op.coding) for node in module.graph.nodes if isinstance(node.op, Dequantise)}
     if not matrices and not module.notes.expanded_codes:
         return Measured(None, 0.0)
@@ -79,7 +82,15 @@ def measure(
     inputs, tolerance = "verify.inputs" if has_samples else "random inputs", spec.largest_error if spec else None
     counts = dict(Counter(matrices.values()).most_common())
     report = QuantisationReport(counts, module.notes.expanded_codes, error, output, tolerance, inputs)
-    return Measured(report, min(_NOISE_MARGIN * noise, 1.0))
+    return Measured(report, allowance_for(noises))
+
+
+def allowance_for(noises: Sequence[float]) -> float:
+    """The tolerance of a library, from the error that rounded activations gave in each of some calls."""
+    if not noises:
+        return 0.0
+    typical = math.sqrt(statistics.fmean(noise**2 for noise in noises))
+    return min(max(_TYPICAL_MARGIN * typical, _WORST_MARGIN * max(noises)), 1.0)
 
 
 def _with_rounded_activations(graph: Graph, activations: str) -> Graph:

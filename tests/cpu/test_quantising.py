@@ -14,6 +14,7 @@ import aitbuild
 from aitbuild.frontend.quantising.quantiser import quantise
 from aitbuild.ir.graph import Coding, Dequantise
 from aitbuild.ir.module import Module
+from aitbuild.measure import graph_check
 from tests.support import checkpoints
 from tests.support.building import Function, build, export, spec
 from tests.support.commands import answer, run
@@ -109,6 +110,22 @@ def test_the_search_beats_plain_rounding_and_keeps_special_rows():
 def test_for_int8_activations_no_pair_of_codes_can_saturate():
     codes = quantise(torch.rand(50, 33) + 1, Coding("int8", 0, False), limits_pairs=True).codes.long()
     assert 120 < (codes[:, :-1:2] + codes[:, 1::2]).max() <= 128
+
+
+@pytest.mark.slow
+def test_verification_allows_for_the_noisiest_call(tmp_path, monkeypatch):
+    """The graph's check may afford only the last small case, and a call of one row is far noisier here."""
+
+    def layer(weights, x):
+        loud = torch.arange(64) == 0
+        return torch.nn.functional.linear(x + loud * (torch.ones_like(x).sum(0) == 1) * 100, weights.matrix)
+
+    monkeypatch.setattr(graph_check, "_MOST_OPERATIONS", 0)
+    module = Function(layer, matrix=torch.randn(48, 64) * (torch.arange(64) > 0))
+    options = {"quantize": {"weights": "int8", "activations": "int8", "tolerance": 1}}
+    built = build(tmp_path, module, [spec("float32", "n", 64)], {"n": 40}, verifies=True, options=options)
+    errors = [row.error for row in built.verification]
+    assert max(errors) > 10 * min(errors) and {row.verdict for row in built.verification} == {"ok"}
 
 
 def test_a_row_with_nan_or_infinity_spoils_only_itself(tmp_path):
