@@ -10,7 +10,7 @@ from aitbuild.support.files import write_text
 @dataclass(frozen=True)
 class QuantisationReport:
     matrices: dict[str, int]  # how many there are in each format
-    expanded: list[str]  # the weights whose codes the library holds as floats
+    expanded: list[str]  # the weights that the library holds as floats, though they came or were wanted as codes
     error: float | None  # relative, in the output that moves most; None if nothing was changed, or can be compared
     output: str
     tolerance: float | None
@@ -24,8 +24,9 @@ class QuantisationReport:
         counts = ", ".join(f"{count} in {name}" for name, count in self.matrices.items())
         lines = [f"quantised matrices: {counts or 'none'}"]
         if self.error is not None:
+            output = f"output {self.output}" if self.output.isdigit() else self.output
             lines.append(
-                f"relative error against the unquantised model: {self.error:.2g} in {self.output}, on {self.inputs}; "
+                f"relative error against the unquantised model: {self.error:.2g} in {output}, on {self.inputs}; "
                 f"the tolerance is {self.tolerance:g}"
             )
         if self.expanded:

@@ -31,7 +31,7 @@ class Notes:
     layers: list[str] = field(default_factory=list)  # the name of each origin's layer
     float32_origins: list[int] = field(default_factory=list)  # which the model keeps out of autocast
     large_weights: list[str] = field(default_factory=list)  # which hold numbers as large as a mask's
-    expanded_codes: list[str] = field(default_factory=list)  # weights that came quantised, and are folded into floats
+    expanded_codes: list[str] = field(default_factory=list)  # weights that were to be codes, and are floats
 
 
 @dataclass(frozen=True)

@@ -141,5 +141,7 @@ def _hint_for(schema: type[BaseModel], key: Key) -> str:
 def _keys_at(annotation: Any, key: Key) -> list[str]:
     if typing.get_origin(annotation) is dict:
         return _keys_at(typing.get_args(annotation)[1], key[1:])
+    if sections := [x for x in typing.get_args(annotation) if x is not type(None)]:  # an optional section
+        return _keys_at(sections[0], key)
     fields = {info.alias or name: info.annotation for name, info in annotation.model_fields.items()}
     return _keys_at(fields[key[0]], key[1:]) if key else list(fields)

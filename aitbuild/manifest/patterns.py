@@ -1,6 +1,7 @@
 """Lists of modules, by path or pattern, as `keep_float32` has them."""
 
 from collections.abc import Sequence
+from fnmatch import fnmatchcase
 
 from aitbuild.formats.origins import Origin
 from aitbuild.manifest.document import suggestion
@@ -8,12 +9,15 @@ from aitbuild.manifest.project import Project
 from aitbuild.manifest.reading import Key
 
 
-def origins_matching(patterns: Sequence[str], origins: Sequence[Origin], project: Project, key: Key) -> frozenset[int]:
-    """Their numbers. Each pattern must match something."""
+def origins_matching(
+    patterns: Sequence[str], origins: Sequence[Origin], project: Project, key: Key, other_paths: Sequence[str] = ()
+) -> frozenset[int]:
+    """Their numbers. Each pattern must match one of them, or one of the other paths."""
     found: set[int] = set()
     for position, pattern in enumerate(patterns):
-        if not (numbers := {number for number, origin in enumerate(origins) if origin.lies_in(pattern)}):
-            known = dict.fromkeys(module for origin in origins for module in origin.modules)
+        numbers = {number for number, origin in enumerate(origins) if origin.lies_in(pattern)}
+        if not numbers and not any(path == pattern or fnmatchcase(path, pattern) for path in other_paths):
+            known = dict.fromkeys([*(module for origin in origins for module in origin.modules), *other_paths])
             message = f"no module that the model runs matches '{pattern}'{suggestion(pattern, known)}"
             raise project.error((*key, position), message)
         found |= numbers

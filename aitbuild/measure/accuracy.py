@@ -93,9 +93,13 @@ def _run_original(original: "Original", call: _Call) -> list[Array]:
     try:
         return original.run(call.function, call.inputs, call.continues)
     except Error as error:
-        if call.following and call.continues:
-            raise Error(f"{error}\nIf the model's cache is full, give its length as --window") from None
-        raise
+        if not call.following:
+            raise
+        highest = max(int(x.max()) for x in call.inputs)
+        hints = [f"The tokenizer gave the token {highest}. If the model has no such token, give its own as --tokenizer"]
+        if call.continues:
+            hints.append("If the model's cache is full, give its length as --window")
+        raise Error("\n".join([str(error), *hints])) from None
 
 
 def _output_names(library: BaseModel, call: _Call) -> list[str]:

@@ -9,6 +9,7 @@ from torch import nn
 
 import aitbuild
 from aitbuild.formats.quantisation_report import read_report
+from aitbuild.frontend.quantising.checkpoints import read_quantised
 from aitbuild.pipeline.settings import Settings
 from tests.support import checkpoints
 from tests.support.building import ROOT, Function, build, export_named_model, finish, spec
@@ -138,3 +139,11 @@ def test_pt2e(is_per_channel, tmp_path):
     built = finish(export_named_model(Settings(checkpoints.write_project(tmp_path, {"exported": "net.pt2"}, {}))), True)
     assert report_of(built).matrices == {"int8": 1} and built.plan.metadata["weight_bytes"] < 1.1 * 64 * 256
     assert error_of(built.load()(x), converted(x).detach()) < 2e-3
+
+
+@pytest.mark.parametrize(("block", "scales"), [([128, 128], (2, 2)), ([64, 128], (2, 2)), (None, (16, 8))])
+def test_scales_that_do_not_fit_the_configs_blocks_are_refused(block, scales, tmp_path):
+    tensors = {"a.weight": torch.ones(128, 128).to(torch.float8_e4m3fn), "a.weight_scale_inv": torch.ones(scales)}
+    safetensors.torch.save_file(tensors, file := tmp_path / "model.safetensors")
+    with pytest.raises(aitbuild.UsageError, match=r"layout of a that does not fit its config\.json .* have scales"):
+        read_quantised([file], {"quant_method": "fp8", "weight_block_size": block}, torch.float32, "here")

@@ -201,6 +201,7 @@ def test_accuracy_on_a_text_gives_the_models_own_perplexity(tmp_path):
     ("quantize", "message"),
     [
         ("int3", r"options.quantize.weights: unknown format 'int3'"),
+        ({"weights": "int4", "grup": 64}, "did you mean 'group'"),
         ({"weights": "int4", "group": 20}, "group must be a multiple of 8"),
         ({"weights": "int4", "activations": "fp8"}, "fp8 activations need fp8 weights"),
         ({"weights": "int8", "keep": ["hed"]}, r"options.quantize.keep.*no module that the model runs matches 'hed'"),
@@ -212,6 +213,28 @@ def test_accuracy_on_a_text_gives_the_models_own_perplexity(tmp_path):
 def test_bad_options_are_refused_with_their_place(quantize, message, tmp_path):
     with pytest.raises(aitbuild.Error, match=f"build.yaml:.*{message}"):
         build(tmp_path, nn.Sequential(nn.Linear(32, 32)), [spec("float32", 1, 32)], options={"quantize": quantize})
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.attention = nn.MultiheadAttention(32, 2, batch_first=True)
+        self.right, self.left = nn.Parameter(torch.randn(32, 32)), nn.Parameter(torch.randn(20, 32))
+
+    def forward(self, x):
+        return self.left @ (self.attention(x, x, x)[0] @ self.right)[0].T
+
+
+@pytest.mark.parametrize(
+    ("keep", "count", "floats"),
+    [([], 3, ["left"]), (["attention.out_proj"], 2, ["left"]), (["*.in_proj_weight", "right", "left"], 1, [])],
+)
+def test_keep_takes_any_weight_or_its_holder_and_other_floats_are_named(keep, count, floats, tmp_path):
+    options = {"quantize": {"weights": "int4", "group": 8_000_000_000, "keep": keep}}
+    job = export(tmp_path, Attending(), [spec("float32", 1, 5, 32)], options=options)
+    module = Module.read(job.folders.export / "graph.json")
+    matrices = {node.args[0]: node.op.coding.group for node in module.graph.nodes if isinstance(node.op, Dequantise)}
+    assert list(matrices.values()) == [32] * count and module.notes.expanded_codes == floats
 
 
 def test_a_weight_that_is_not_finite_is_named(tmp_path):

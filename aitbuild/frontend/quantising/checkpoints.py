@@ -14,7 +14,7 @@ import safetensors.torch
 import torch
 
 from aitbuild.frontend.quantising.matrix import FP8, Matrix
-from aitbuild.support.errors import Error
+from aitbuild.support.errors import UsageError
 
 Tensors = dict[str, torch.Tensor]  # of one layer, by the last part of their names
 Settings = Mapping[str, Any]
@@ -58,8 +58,8 @@ def read_quantised(
                 matrices[f"{prefix}weight"], tensors["weight"] = matrix, matrix.dequantised(dtype)
             state |= {prefix + name: tensor for name, tensor in tensors.items() if name not in _UNUSED}
     except _UnsupportedError as error:
-        supported = "GPTQ, AWQ, compressed-tensors, FP8 and torchao"
-        raise Error(
+        supported = "GPTQ of 2, 4 or 8 bits, AWQ of 4, compressed-tensors, FP8 and torchao"
+        raise UsageError(
             f"the checkpoint {location} is quantised with {error}, which aitbuild cannot keep. It reads {supported}; "
             "or use a checkpoint that is not quantised, with options.quantize"
         ) from None
@@ -81,7 +81,7 @@ def weight_files(fetch: Callable[[str], str | None]) -> list[Path]:
     index = fetch("model.safetensors.index.json")
     names = sorted(set(json.loads(Path(index).read_bytes())["weight_map"].values())) if index else []
     if missing := [name for name in names if not fetch(name)]:
-        raise Error(f"{index} names {missing[0]}, which is missing")
+        raise UsageError(f"{index} names {missing[0]}, which is missing")
     return [Path(str(fetch(name))) for name in names]
 
 
@@ -197,6 +197,10 @@ def _in_blocks(
 ) -> Matrix:
     """With no block, there is one scale for each row or for all."""
     height, width = block if block and scales.numel() > 1 else (1 if scales.numel() > 1 else len(codes), codes.shape[1])
+    counts = [math.ceil(len(codes) / height), math.ceil(codes.shape[1] / width)]
+    fits = list(scales.shape) == counts if block else scales.shape[:1] == (counts[0],)
+    if scales.numel() > 1 and not fits:
+        raise ValueError(f"codes of shape {list(codes.shape)} have scales of shape {list(scales.shape)}")
 
     def for_each_row(x: torch.Tensor) -> torch.Tensor:
         return x.reshape(math.ceil(len(codes) / height), -1).repeat_interleave(height, 0)[: len(codes)]

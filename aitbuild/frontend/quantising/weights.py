@@ -1,7 +1,9 @@
 """Decides which of a traced model's weights are quantised, and makes the graph and eager agree on them."""
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import torch
@@ -14,6 +16,7 @@ from aitbuild.frontend.quantising.uses import Use, use_of, with_matrices
 from aitbuild.frontend.reference.eager import HALVES, Eager
 from aitbuild.ir.graph import ANCHORS, Coding, Dequantise, Graph, Node, State, Weight
 from aitbuild.ir.module import Module
+from aitbuild.ir.quantised import DEPTH_MULTIPLE
 from aitbuild.ir.static import static_nodes
 from aitbuild.manifest.patterns import origins_matching
 from aitbuild.manifest.project import Project
@@ -82,7 +85,8 @@ def quantised(
     spec, static = project.manifest.options.quantize, static_nodes(graph)
     names = {x: x.op.name for x in graph.nodes if isinstance(x.op, Weight) and x.op.name in registered}
     uses = {x: use for x in names if (spec or from_checkpoints) and (use := use_of(x, graph, static))}
-    choices = _choices(spec, uses, graph, _kept_origins(spec, origins, project)) if spec else {}
+    kept = _kept(spec, names, uses, graph, origins, project) if spec else set()
+    choices = _choices(spec, uses, graph, kept) if spec else {}
     matrices: dict[Node, tuple[str, Matrix, Use]] = {}
     for node, use in uses.items():
         name = names[node]
@@ -91,10 +95,12 @@ def quantised(
             matrices[node] = name, matrix, use
         elif node in choices and name not in module.notes.large_weights:
             matrices[node] = name, done.add_own(name, choices[node], project), use
+    left = [names[x] for x in names if spec and x not in uses and x not in kept and _is_sizeable_matrix(x)]
     graph = with_matrices(graph, matrices) if matrices else graph
     if spec and not any(isinstance(node.op, Dequantise) for node in graph.nodes):
         wanted = (
-            f"a parameter that only matmuls and embeddings read, with {LEAST_DEPTH} or more weights for each output"
+            f"a matrix of float32 or less with {LEAST_DEPTH} or more weights for each output, which is only used whole "
+            "or in slices of its outputs, as an embedding or as the right operand of matmuls that sum along one axis"
         )
         raise project.error(
             KEY, f"the model has nothing to quantise{' but what is kept' if uses else ''}: that is, {wanted}"
@@ -104,29 +110,57 @@ def quantised(
     done.tensors = {name: tensor for name, tensor in done.tensors.items() if name in needed}
     used = {id(matrix) for matrix, _ in done.stand_ins.values()}
     lost = [name for name, matrix in from_checkpoints.items() if id(matrix) not in used and _is_in(matrix, done)]
-    notes = replace(module.notes, expanded_codes=[*lost, *(x.removeprefix("model.") for x in folded_codes(graph))])
+    floats = dict.fromkeys([*lost, *(x.removeprefix("model.") for x in (*folded_codes(graph), *left))])
+    notes = replace(module.notes, expanded_codes=list(floats))
     return replace(module.with_graph(graph), notes=notes), done
 
 
-def _kept_origins(spec: QuantizeSpec, origins: Sequence[Origin], project: Project) -> frozenset[int]:
-    wide = origins_matching(project.manifest.options.keep_float32, origins, project, ("options", "keep_float32"))
-    return wide | origins_matching(spec.keep, origins, project, (*KEY, "keep"))
+def _kept(
+    spec: QuantizeSpec,
+    names: Mapping[Node, str],
+    uses: Mapping[Node, Use],
+    graph: Graph,
+    origins: Sequence[Origin],
+    project: Project,
+) -> set[Node]:
+    """The weights that a kept module reads or holds, and those that are named themselves."""
+    paths = {node: _paths_to(name.removeprefix("model.")) for node, name in names.items()}
+    modules = origins_matching(project.manifest.options.keep_float32, origins, project, ("options", "keep_float32"))
+    modules |= origins_matching(spec.keep, origins, project, (*KEY, "keep"), [x for own in paths.values() for x in own])
+
+    def is_kept(node: Node) -> bool:
+        readers = uses[node].matmuls + uses[node].lookups if node in uses else graph.readers(node)
+        is_named = any(path == x or fnmatchcase(path, x) for path in paths[node] for x in spec.keep)
+        return is_named or not modules.isdisjoint(map(graph.origins.get, readers))
+
+    return set(filter(is_kept, names))
 
 
-def _choices(spec: QuantizeSpec, uses: Mapping[Node, Use], graph: Graph, kept: frozenset[int]) -> dict[Node, Choice]:
+def _paths_to(name: str) -> list[str]:
+    """Those of the modules that hold a weight, and its own."""
+    parts = name.split(".")
+    return [".".join(parts[: count + 1]) for count in range(len(parts))]
+
+
+def _choices(spec: QuantizeSpec, uses: Mapping[Node, Use], graph: Graph, kept: Collection[Node]) -> dict[Node, Choice]:
     """With int4, embeddings and a language model's head get int8, since they lose most."""
     vocabularies = {node.shape[0] for node, use in uses.items() if use.lookups}
 
     def choice_for(node: Node, use: Use) -> Choice:
+        whole_row = math.ceil(int(node.shape[use.depth_axis]) / DEPTH_MULTIPLE) * DEPTH_MULTIPLE
+        group = min(spec.group or 0, whole_row)
         if spec.weights != "int4":
             limits_pairs = spec.activations == "int8" and bool(use.matmuls)
-            return Choice(spec.weights, spec.group or 0, use.depth_axis, limits_pairs)
+            return Choice(spec.weights, group, use.depth_axis, limits_pairs)
         if use.lookups or (node.shape[1 - use.depth_axis] in vocabularies and _is_last(use, graph)):
             return Choice("int8", 0, use.depth_axis, limits_pairs=False)
-        return Choice("int4", spec.group or _INT4_GROUP, use.depth_axis, limits_pairs=False)
+        return Choice("int4", group or _INT4_GROUP, use.depth_axis, limits_pairs=False)
 
-    free = (x for x, use in uses.items() if kept.isdisjoint(map(graph.origins.get, use.matmuls + use.lookups)))
-    return {node: choice_for(node, uses[node]) for node in free}
+    return {node: choice_for(node, use) for node, use in uses.items() if node not in kept}
+
+
+def _is_sizeable_matrix(node: Node) -> bool:
+    return node.rank == 2 and node.dtype.kind == "float" and min(map(int, node.shape)) >= LEAST_DEPTH
 
 
 def _is_in(matrix: Matrix, done: Quantisation) -> bool:

@@ -57,5 +57,5 @@ def tokens_of(text: str, tokenizer: str) -> list[int]:
     try:
         loaded = transformers.AutoTokenizer.from_pretrained(tokenizer, split_special_tokens=True)
     except (OSError, ValueError) as error:
-        raise Error(f"cannot load a tokenizer from {tokenizer}: {str(error).splitlines()[0]}") from None
+        raise Error(f"cannot load a tokenizer from {tokenizer}: {' '.join(str(error).split()):.400}") from None
     return list(loaded(text, add_special_tokens=False, verbose=False).input_ids)
