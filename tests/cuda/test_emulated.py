@@ -123,7 +123,7 @@ def test_float32_modules_between_half_ones(tmp_path):
     layers = [torch.nn.Linear(24, 24) for _ in range(3)]
     layers[1].weight.data *= 1e6
     module = torch.nn.Sequential(layers[0], torch.nn.Sequential(layers[1], torch.nn.LayerNorm(24)), layers[2])
-    built = build(tmp_path, module, [spec("float32", 5, 24)], None, A100, "float16", options={"keep_float32": "1"})
+    built = build(tmp_path, module, [spec("float32", 21, 24)], None, A100, "float16", options={"keep_float32": "1"})
     with built.session() as session:
-        assert_matches(session.run([x := torch.randn(5, 24)]), eager(module, [x]), 2e-3)
+        assert_matches(session.run([x := torch.randn(21, 24)]), eager(module, [x]), 2e-3)
     assert {"mma", "float"} == set(re.findall(r"cuda/matmul_(\w+)", str(built.plan.kernels)))

@@ -78,7 +78,7 @@ def test_a_tuned_library_runs_on_later_gpus_with_less_shared_memory(name, tmp_pa
 
 def test_a_gpu_with_too_little_shared_memory_is_refused_at_the_start(tmp_path, monkeypatch):
     prefer(monkeypatch, Tiling("mma", 128, 256, 3))  # which leaves no smaller candidate
-    built = build(tmp_path, torch.nn.Linear(256, 256).half(), [spec("float16", 8, 256)], None, A100)
+    built = build(tmp_path, torch.nn.Linear(256, 256).half(), [spec("float16", 24, 256)], None, A100)
     assert built.plan.metadata["shared_memory_bytes"] == {"cuda:sm_80": 147456}
     message = "need 147456 bytes of shared memory for a block, and GPU 0 has 101376"
     with pytest.raises(aitbuild.Error, match=message), EmulatedSession(built.library, built.plan.metadata, "sm_89"):
