@@ -1,6 +1,5 @@
 """`aitbuild accuracy`."""
 
-import codecs
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ from aitbuild.engine.events import Listener
 from aitbuild.manifest.document import suggestion
 from aitbuild.manifest.functions import declared_functions
 from aitbuild.manifest.project import Project
+from aitbuild.manifest.reading import decode
 from aitbuild.measure.accuracy import Accuracy, Text, measure
 from aitbuild.pipeline.settings import Settings
 from aitbuild.pipeline.stage_runner import running_stages
@@ -45,11 +45,7 @@ def accuracy(settings: Settings, via: Sequence[str], text: TextOptions | None, l
 
 def _text(options: TextOptions, project: Project) -> Text:
     with file_errors():
-        data = options.file.read_bytes()
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{options.file} is not UTF-8 text: see its byte {error.start}") from None
+        text = decode(options.file.read_bytes(), str(options.file))
     if options.tokenizer:
         tokenizer = os.path.abspath(options.tokenizer) if os.path.isdir(options.tokenizer) else options.tokenizer
     elif name := project.manifest.model.huggingface:

@@ -8,6 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 
+def any_matches(paths: Iterable[str], pattern: str) -> bool:
+    """A path matches itself even if it holds a wildcard's characters."""
+    return any(path == pattern or fnmatchcase(path, pattern) for path in paths)
+
+
 @dataclass(frozen=True)
 class Origin:
     operator: str
@@ -27,7 +32,7 @@ class Origin:
         return list(itertools.accumulate(self.module.split("."), "{}.{}".format)) if self.module else []
 
     def lies_in(self, pattern: str) -> bool:
-        return any(module == pattern or fnmatchcase(module, pattern) for module in self.modules)
+        return any_matches(self.modules, pattern)
 
     def __str__(self) -> str:
         return f"in {self.layer}, {self.file}:{self.line}: {self.code}" if self.file else f"in {self.layer}"

@@ -82,10 +82,10 @@ def measure(
     inputs, tolerance = "verify.inputs" if has_samples else "random inputs", spec.largest_error if spec else None
     counts = dict(Counter(matrices.values()).most_common())
     report = QuantisationReport(counts, module.notes.expanded_codes, error, output, tolerance, inputs)
-    return Measured(report, allowance_for(noises))
+    return Measured(report, _allowance_for(noises))
 
 
-def allowance_for(noises: Sequence[float]) -> float:
+def _allowance_for(noises: Sequence[float]) -> float:
     """The tolerance of a library, from the error that rounded activations gave in each of some calls."""
     if not noises:
         return 0.0

@@ -1,20 +1,19 @@
 """Decides which of a traced model's weights are quantised, and makes the graph and eager agree on them."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import torch
 
-from aitbuild.formats.origins import Origin
+from aitbuild.formats.origins import Origin, any_matches
 from aitbuild.frontend.quantising.arithmetic import folded_codes, keep_codes
 from aitbuild.frontend.quantising.matrix import LEAST_DEPTH, Matrix
 from aitbuild.frontend.quantising.quantiser import quantise
 from aitbuild.frontend.quantising.uses import Use, use_of, with_matrices
 from aitbuild.frontend.reference.eager import HALVES, Eager
 from aitbuild.ir.graph import ANCHORS, Coding, Dequantise, Graph, Node, State, Weight
+from aitbuild.ir.index import round_up
 from aitbuild.ir.module import Module
 from aitbuild.ir.quantised import DEPTH_MULTIPLE
 from aitbuild.ir.static import static_nodes
@@ -130,7 +129,7 @@ def _kept(
 
     def is_kept(node: Node) -> bool:
         readers = uses[node].matmuls + uses[node].lookups if node in uses else graph.readers(node)
-        is_named = any(path == x or fnmatchcase(path, x) for path in paths[node] for x in spec.keep)
+        is_named = any(any_matches(paths[node], pattern) for pattern in spec.keep)
         return is_named or not modules.isdisjoint(map(graph.origins.get, readers))
 
     return set(filter(is_kept, names))
@@ -147,8 +146,7 @@ def _choices(spec: QuantizeSpec, uses: Mapping[Node, Use], graph: Graph, kept: C
     vocabularies = {node.shape[0] for node, use in uses.items() if use.lookups}
 
     def choice_for(node: Node, use: Use) -> Choice:
-        whole_row = math.ceil(int(node.shape[use.depth_axis]) / DEPTH_MULTIPLE) * DEPTH_MULTIPLE
-        group = min(spec.group or 0, whole_row)
+        group = min(spec.group or 0, int(round_up(node.shape[use.depth_axis], DEPTH_MULTIPLE)))
         if spec.weights != "int4":
             limits_pairs = spec.activations == "int8" and bool(use.matmuls)
             return Choice(spec.weights, group, use.depth_axis, limits_pairs)
