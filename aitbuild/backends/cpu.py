@@ -12,6 +12,7 @@ from aitbuild.kernels.common.layouts import in_panels, in_panels_of_words
 from aitbuild.kernels.depthwise import CpuDepthwise
 from aitbuild.kernels.matmul import CpuMatmul
 from aitbuild.kernels.quantised import CpuQuantisedMatmul
+from aitbuild.kernels.sample import SampleSpec
 from aitbuild.kernels.scan import ScanSpec
 from aitbuild.kernels.scatter import ScatterSpec
 from aitbuild.kernels.sort import SortSpec
@@ -21,7 +22,17 @@ from aitbuild.passes import Pass
 from aitbuild.passes.statistics import keep_statistics_per_channel
 from aitbuild.passes.winograd import use_winograd
 
-KINDS = (CpuWinograd, CpuDepthwise, CpuMatmul, CpuQuantisedMatmul, CpuAttention, ScanSpec, SortSpec, ScatterSpec)
+KINDS = (
+    CpuWinograd,
+    CpuDepthwise,
+    CpuMatmul,
+    CpuQuantisedMatmul,
+    CpuAttention,
+    ScanSpec,
+    SortSpec,
+    SampleSpec,
+    ScatterSpec,
+)
 PASSES: dict[str, Pass] = {
     "keep statistics per channel": lambda graph, _: keep_statistics_per_channel(graph),
     "use Winograd": lambda graph, context: use_winograd(graph, context.precision),

@@ -11,6 +11,7 @@ from aitbuild.kernels.depthwise import GpuDepthwise
 from aitbuild.kernels.loop import GpuLoop
 from aitbuild.kernels.matmul import GpuMatmul
 from aitbuild.kernels.quantised import GpuQuantisedMatmul
+from aitbuild.kernels.sample import SampleSpec
 from aitbuild.kernels.scan import ScanSpec
 from aitbuild.kernels.scatter import ScatterSpec
 from aitbuild.kernels.sort import SortSpec
@@ -27,6 +28,7 @@ KINDS = (
     TensorCoreAttention,
     ScanSpec,
     SortSpec,
+    SampleSpec,
     ScatterSpec,
 )
 

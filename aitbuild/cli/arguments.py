@@ -78,6 +78,11 @@ def _add_options(parser: argparse.ArgumentParser, command: str) -> None:
         add("-o", "--output", type=Path, default=Path("build.yaml"), metavar="FILE", help="default: build.yaml")
         _add_overrides(parser, "name, or a key under model")
         add("--force", action="store_true", help="replace the file if it exists")
+        add(
+            "--no-task",
+            action="store_true",
+            help="take the model's forward, though it could generate, embed or transcribe",
+        )
     elif command not in ("doctor", "schema"):
         _add_manifest_options(parser, command)
     if command not in ("paths", "schema"):

@@ -149,7 +149,7 @@ def _inspect(args: Namespace, display: Display) -> Result:
 def _init(args: Namespace, display: Display) -> Result:
     from aitbuild.commands.init import write_manifest
 
-    draft = write_manifest(args.model, args.output, args.set, args.force)
+    draft = write_manifest(args.model, args.output, args.set, args.force, not args.no_task)
     if draft.printed:
         display.note(quoted(draft.printed))
     display.result(f"wrote {args.output}:\n\n{args.output.read_text()}")
@@ -158,7 +158,7 @@ def _init(args: Namespace, display: Display) -> Result:
         display.result(f"The inputs could not be worked out; {draft.failure}")
         display.result(f"Mend them, or wrap a model that takes more than tensors in a module. Then run: {command}")
     else:
-        display.result(f"Check the inputs and dims, and then run: {command}")
+        display.result(f"{'Now' if draft.task else 'Check the inputs and dims, and then'} run: {command}")
     return {"manifest": args.output, "is_complete": not draft.failure}
 
 

@@ -16,7 +16,7 @@ from aitbuild.support.errors import UsageError
 from aitbuild.support.files import file_errors, write_text
 
 
-def write_manifest(model: str, path: Path, overrides: Sequence[str], replaces: bool) -> Draft:
+def write_manifest(model: str, path: Path, overrides: Sequence[str], replaces: bool, picks_task: bool) -> Draft:
     if os.path.lexists(path) and not replaces:
         raise UsageError(f"{path} exists; choose another file with -o, or replace it with --force")
     folder = path.absolute().parent
@@ -31,7 +31,7 @@ def write_manifest(model: str, path: Path, overrides: Sequence[str], replaces: b
         project = Project(
             document.validate(Manifest, consistency.missing_files(document.data, folder)), folder, document
         )
-        draft = call_in_child(partial(entry.draft, project), doing="running the model", folder=folder)
+        draft = call_in_child(partial(entry.draft, project, picks_task), doing="running the model", folder=folder)
         write_text(path, manifest_text(project.manifest.name, draft))
     return draft
 
@@ -43,6 +43,8 @@ def _meaning(model: str, folder: Path) -> tuple[str, str, str]:
         file = os.path.expanduser(file)
         return file if os.path.isabs(file) else os.path.relpath(file, folder)
 
+    if message := consistency.foreign_format(model):
+        raise UsageError(message)
     location, colon, function = model.rpartition(":")
     if model.endswith(".pt2"):
         return "exported", from_folder(model), Path(model).stem

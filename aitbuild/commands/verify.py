@@ -61,7 +61,9 @@ def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -
             files, subject = folders.published(target), f"{folders.name} for {target.name}"
             runner, reference = [*remote.via, remote.runner or str(files["runner"])], fresh or files["reference"]
             tolerance = project.manifest.verify.tolerance
-            results[target.name] = verify_library(runner, reference, slack, tolerance, subject, remote.timeout)
+            results[target.name] = verify_library(
+                runner, reference, slack, files["answers"], tolerance, subject, remote.timeout
+            )
             listener.verified(target.name, results[target.name])
     return results
 

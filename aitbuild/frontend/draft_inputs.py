@@ -16,7 +16,8 @@ from torch import nn
 
 from aitbuild.frontend import samples
 from aitbuild.frontend.model.exported_programs import inputs_of
-from aitbuild.frontend.model.loading import hub_location, import_transformers, load_model
+from aitbuild.frontend.model.hub_files import hub_location, hub_options, import_transformers
+from aitbuild.frontend.model.loading import load_model
 from aitbuild.frontend.model.saved_classes import saved_class
 from aitbuild.frontend.tensors import type_name
 from aitbuild.frontend.user_errors import running_user_code
@@ -79,8 +80,7 @@ def _with_saved_class(project: Project) -> Project:
     if spec.huggingface is None or spec.class_name is not None:
         return project
     with running_user_code("loading the model"):
-        options = {"revision": spec.revision, **spec.args}
-        name = saved_class(import_transformers(), hub_location(project), options)
+        name = saved_class(import_transformers(), hub_location(project), hub_options(project))
     named = project.manifest.model_copy(update={"model": spec.model_copy(update={"class_name": name})})
     return replace(project, manifest=named)
 

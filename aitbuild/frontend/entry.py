@@ -47,12 +47,15 @@ def record_full_reference(project: Project, path: Path, graph: Path | None) -> N
     export_all_sizes(project, path, graph)
 
 
-def draft(project: Project) -> Draft:
+def draft(project: Project, picks_task: bool) -> Draft:
     from aitbuild.frontend import draft_inputs
+    from aitbuild.frontend.draft_task import draft_task
 
     printed: list[str] = []
     with _quoting_in_errors(printed):
-        found = draft_inputs.draft(project, lambda: collecting_output(printed))
+        with collecting_output(printed):
+            found = draft_task(project) if picks_task else None
+        found = found or draft_inputs.draft(project, lambda: collecting_output(printed))
     found.printed = "\n".join(printed)
     return found
 

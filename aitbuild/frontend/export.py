@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -31,6 +32,9 @@ from aitbuild.ir.module import Module
 from aitbuild.manifest.project import Project
 from aitbuild.support.errors import Error
 from aitbuild.support.files import write_text
+
+if TYPE_CHECKING:
+    from aitbuild.frontend.tasks.exporting import TaskExport
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,10 @@ def export_model(
 ) -> bool:
     """Returns whether the last trace was reused, which the caller allows when only a checkpoint has changed."""
     models, current = flat_models(loaded, project), fingerprint(loaded.module)
+    task = _task_export(loaded, project)
     last = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
     if last is None or loaded.matrices or not last.holds_for(models[0], current):
-        _export_anew(models, loaded, project, folder, current, watches_operators)
+        _export_anew(models, loaded, project, folder, current, watches_operators, task)
         return False
     weights = _fresh_weights(models[0], last.weights, folder / export_files.WEIGHTS)
     loaded.require_filled(weights, project)
@@ -71,10 +76,20 @@ def export_model(
         eager, module = Eager(models[0], last.state), Module.read(folder / export_files.GRAPH)
         originals = done.give_to(eager, tensors)
         calls = record_for_build(models, eager, project, module, list(map(Doubts, last.doubtful_sizes)), search.DEFAULT)
+        if task:
+            task.write(folder)
         save_tensors(folder / export_files.UNQUANTISED, results_with(originals, calls, models, eager))
         save_tensors(folder / export_files.REFERENCE, as_tensors(calls))
         eager.reset()
     return True
+
+
+def _task_export(loaded: LoadedModel, project: Project) -> "TaskExport | None":
+    if not project.manifest.has_tables:
+        return None
+    from aitbuild.frontend.tasks.exporting import TaskExport  # which needs transformers
+
+    return TaskExport(loaded, project)
 
 
 def _export_anew(
@@ -84,6 +99,7 @@ def _export_anew(
     folder: Path,
     current: str,
     watches_operators: bool,
+    task: "TaskExport | None",
 ) -> None:
     traces = []
     for model in models:
@@ -101,6 +117,9 @@ def _export_anew(
         doubts.append(Doubts(doubtful_sizes, other_paths.pins, traced))
     module, weights = shared.module(functions)
     loaded.require_filled(weights, project)
+    if task:
+        typical = {name: dim.typical for name, dim in loaded.manifest.dims.items() if loaded.task}
+        module = replace(module, notes=replace(module.notes, task=task.description, typical=typical))
     tensors = state_of(models[0])
     module, done = quantised(module, weights, tensors, loaded.matrices, shared.origins, project)
 
@@ -118,6 +137,8 @@ def _export_anew(
         if watches_operators:
             write_text(folder / export_files.WATCHES, watches_to_json(watched.values() for watched in watches))
             calls = with_watched_values(calls, traces, watches, eager)
+        if task:
+            task.write(folder)
         save_tensors(folder / export_files.UNQUANTISED, results_with(originals, calls, models, eager))
         save_tensors(folder / export_files.REFERENCE, as_tensors(calls))
         eager.reset()

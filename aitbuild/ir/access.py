@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from aitbuild.ir.elements import through_views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ZERO, Index, is_multiple, round_up
-from aitbuild.ir.scalar import Load
+from aitbuild.ir.scalar import Indirect, Load
 from aitbuild.ir.shapes import at, coords, flatten
 
 
@@ -16,6 +16,11 @@ class Rows:
     source: Node
     start: Index  # of each matrix, in terms of the batch coordinates
     stride: Index
+
+    @property
+    def is_chosen(self) -> bool:
+        """Whether data says where a matrix starts."""
+        return any(isinstance(atom, Indirect) for atom in self.start.positions)
 
 
 def as_rows(operand: Node, alignment: int) -> Rows | None:

@@ -137,6 +137,13 @@ class Sort(Op):
         return (self.count,)
 
 
+class Sample(Op):
+    """One token drawn from each row of logits [rows, tokens], as [rows, 1]: see ir/sampling.py."""
+
+    operands = ("logits", "settings", "keys")
+    noun = "sampling"
+
+
 class Reduce(Op):
     """Reduced axes stay, with size 1."""
 
@@ -312,6 +319,12 @@ class Node:
 
     def operand(self, name: str) -> Node:
         return self.args[self.op.operands.index(name)]
+
+    @property
+    def choices(self) -> Node | None:
+        """Of a matmul or an attention that picks each batch's matrices from a table: see ir/choosing.py."""
+        has_further = isinstance(self.op, Matmul | Attention) and len(self.args) > len(self.op.operands)
+        return self.args[-1] if has_further else None
 
     @property
     def rank(self) -> int:

@@ -15,11 +15,13 @@ from aitbuild.formats.arrays import Array, numpy_type
 from aitbuild.formats.dtypes import FLOAT16_OVERFLOW, DType
 from aitbuild.ir import graph as ir
 from aitbuild.ir import loops, scalar
+from aitbuild.ir.choosing import with_gathers
 from aitbuild.ir.convolution import convolution_by_patches
 from aitbuild.ir.graph import Node, ancestors
 from aitbuild.ir.halves import product_with_half, widened
 from aitbuild.ir.index import Atom, Coord, Dim, Index
 from aitbuild.ir.quantised import dequantise_in_primitives, packed_matmul_in_primitives
+from aitbuild.ir.sampling import sample
 from aitbuild.ir.shapes import flatten
 from aitbuild.ir.winograd import Winograd, winograd_in_matmuls
 from aitbuild.support.errors import Error
@@ -173,7 +175,7 @@ def _operands(node: Node, values: Mapping[Node, Array]) -> list[Array]:
             return args
         case ir.Concat() if all(is_narrow):
             return args
-        case ir.Matmul():
+        case ir.Matmul() if not node.choices:
             is_narrow[1] = False
     return [widened(value) if narrow else value for value, narrow in zip(args, is_narrow, strict=True)]
 
@@ -244,9 +246,12 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             return _COMBINERS[op.kind].reduce(args[0], op.axes, keepdims=True, initial=start)
         case ir.Reduce():
             return getattr(np, op.kind)(args[0], axis=op.axes, keepdims=True)
-        case _ if type(op) in _DEFINITIONS:
+        case ir.Sample():
+            return sample(*args)
+        case _ if node.choices or type(op) in _DEFINITIONS:
             operands = tuple(Node(ir.Input(number), (), x.shape, x.dtype) for number, x in enumerate(node.args))
-            definition = _DEFINITIONS[type(op)](Node(op, operands, node.shape, node.dtype.arithmetic))
+            define = with_gathers if node.choices else _DEFINITIONS[type(op)]
+            definition = define(Node(op, operands, node.shape, node.dtype.arithmetic))
             return evaluate([definition], lambda operand: args[operands.index(operand)], dims)[0]
         case ir.Matmul():
             return product_with_half(*args) if _is_narrow(node.args[1], args[1]) else args[0] @ args[1]

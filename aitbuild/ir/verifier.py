@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import graph as ir
+from aitbuild.ir.choosing import with_gathers
 from aitbuild.ir.graph import Graph, Node
-from aitbuild.ir.index import ONE, ceil_div, product, total
+from aitbuild.ir.index import ONE, ceil_div, const, product, total
 from aitbuild.ir.loops import Parts, regions_around
+from aitbuild.ir.sampling import SETTINGS
 from aitbuild.ir.scalar import Operand, coords_of, walk
 from aitbuild.ir.shapes import binding, broadcast_shape, coords
 from aitbuild.ir.views import replace_axis
@@ -40,6 +42,9 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
     reads_loop = any(isinstance(arg.op, ir.Loop) for arg in args)
     yield "a loop is read by its results alone", reads_loop == isinstance(node.op, ir.Final | ir.Stacked)
     match op := node.op:
+        case _ if node.choices:
+            yield "each batch has a choice", node.choices.shape == shape[:-2] and node.choices.dtype.kind == "int"
+            yield from _rules(with_gathers(node))
         case ir.Map():
             operands = [leaf for leaf in walk(op.expr) if isinstance(leaf, Operand)]
             yield "arguments have the node's shape", all(arg.shape == shape for arg in args)
@@ -66,6 +71,10 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
             yield "indices are integers", all(x.shape == updates.shape and x.dtype.kind == "int" for x in indices)
         case ir.Scan() | ir.Sort() | ir.Assign() | ir.Check():
             yield "arguments have the node's shape", all(arg.shape == shape for arg in args)
+        case ir.Sample():
+            logits, settings, keys = args
+            yield "each row has its settings", settings.shape == (logits.shape[0], const(SETTINGS))
+            yield "each row has a key and a token", keys.shape == shape == (logits.shape[0], ONE)
         case ir.Carried():
             yield "the first value has the node's shape", args[0].shape == shape
             yield "the first value comes from outside the loop", args[0].region is not op.region

@@ -12,7 +12,7 @@ from aitbuild.ir import composites
 from aitbuild.ir.access import as_rows
 from aitbuild.ir.graph import Attention, Input, Node, Scatter, State, with_operands
 from aitbuild.ir.index import Coord, const, is_multiple, is_nonnegative
-from aitbuild.ir.scalar import Expr, Substitution, cast, constant
+from aitbuild.ir.scalar import Expr, Substitution, cast, constant, coords_of
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.layouts import in_rows
 from aitbuild.kernels.common.masks import horizon_of
@@ -92,7 +92,7 @@ class AttentionSpec(Tiled):
         def share_them(count: int) -> bool:
             outer, inner = Coord(batches // count, "outer"), Coord(const(count), "inner")
             move = Substitution({self.domain.batch: outer.as_index * count + inner.as_index})
-            return all(inner not in move.index(self.operands[name].start).atoms for name in ("key", "value"))
+            return all(inner not in coords_of(move.index(self.operands[name].start)) for name in ("key", "value"))
 
         return next((n for n in range(most, 1, -1) if is_multiple(batches, n) and share_them(n)), 1)
 

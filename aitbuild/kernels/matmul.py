@@ -90,8 +90,8 @@ class MatmulSpec(Tiled):
 
     @property
     def streamed_weights(self) -> Node | None:
-        b = self.operands["b"].source
-        return b if isinstance(b.op, Packed) else None
+        b = self.operands["b"]
+        return b.source if isinstance(b.source.op, Packed) and not b.is_chosen else None
 
     @property
     def expressions(self) -> list[Expr]:
@@ -186,7 +186,8 @@ class GpuMatmul(MatmulSpec):
     def _suits_cutlass(self, tiling: Tiling) -> bool:
         fits = max(size.high for size in (self.domain.rows, self.domain.columns, self.depth)) < 2**30
         takes_batches = tiling.unit == "cutlass_mma" or self.domain.batches is ONE
-        return fits and takes_batches and not self.patches and is_multiple(self.depth, 8)
+        is_plain = not self.patches and not self.operands["b"].is_chosen
+        return fits and takes_batches and is_plain and is_multiple(self.depth, 8)
 
 
 def _windows(patches: Patches, symbols: Symbols) -> dict[str, list[object]]:

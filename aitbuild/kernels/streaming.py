@@ -49,7 +49,7 @@ _STREAMS = (
 
 def can_stream(node: Node) -> bool:
     """Whether it is a matmul by constant weights that can be read in aligned chunks."""
-    if not isinstance(node.op, Matmul | QuantisedMatmul) or node.rank != 2:
+    if not isinstance(node.op, Matmul | QuantisedMatmul) or node.rank != 2 or node.choices:
         return False
     a, b = node.args[:2]
     alignment = COPY_BYTES // a.dtype.size

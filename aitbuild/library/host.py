@@ -19,10 +19,10 @@ from aitbuild.support.files import data_folder
 
 
 def header(metadata: Mapping[str, Any]) -> str:
-    shared = {x: (data_folder("static") / "runtime" / f"{x}.h").read_text().rstrip() for x in ("abi", "wrapper")}
-    return render(
-        "header.h", name=metadata["name"], functions=functions_of(metadata), has_state=metadata["state"], **shared
-    )
+    files = {"abi": "runtime/abi.h", "wrapper": "runtime/wrapper.h", "task_abi": "tasks/abi.h"}
+    shared = {name: (data_folder("static") / file).read_text().rstrip() for name, file in files.items()}
+    own = {"name": metadata["name"], "has_state": metadata["state"], "task": metadata.get("task")}
+    return render("header.h", functions=functions_of(metadata), **own, **shared)
 
 
 def description(program: Program, metadata: Mapping[str, Any], embeds_weights: bool, reports_faults: bool) -> str:
@@ -41,6 +41,8 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         shared_memory={launcher_name(number): least_shared_bytes(program, number) for number in range(len(variants))},
         embeds_weights=embeds_weights,
         program=program,
+        task=metadata.get("task"),
+        record_bytes=metadata.get("task", {}).get("record_bytes", 0),
         arena_contents=explain_workspace(program),
         state_bytes=sum(map(largest_bytes, program.states)),
         stored_state_bytes=sum(map(largest_bytes, stored)),

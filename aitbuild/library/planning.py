@@ -43,7 +43,8 @@ def probe_files(program: Program, kernels: Sequence[str]) -> dict[str, str]:
 
     Its data is made up, so a bad index or an overflow means nothing there.
     """
-    files = _common_files(program, metadata_of(program), embeds_weights=True, reports_faults=False)
+    metadata = {key: value for key, value in metadata_of(program).items() if key != "task"}
+    files = _common_files(program, metadata, embeds_weights=True, reports_faults=False)
     files["host.cpp"] += "\n" + recorder(program, kernels)
     return files
 
@@ -55,7 +56,7 @@ def _common_files(
     return {
         "host.cpp": host.description(program, metadata, embeds_weights, reports_faults),
         f"{name}.h": host.header(metadata),
-        "runner.cpp": render("runner.cpp", name=name),
+        "runner.cpp": render("runner.cpp", name=name, task=metadata.get("task")),
     } | ({"weights.cpp": render("weights.cpp", is_large=is_large)} if embeds_weights else {})
 
 
@@ -77,6 +78,8 @@ def metadata_of(program: Program) -> dict[str, Any]:
         "state": [node.op.name.removeprefix("model.") for node in program.states if isinstance(node.op, State)],
         "launches": sum(len(function.schedule.kernels) for function in program.functions),
     }
+    if program.module.notes.task:
+        metadata["task"] = program.module.notes.task
     if request.variants[0].backend.static_shared_bytes:
         needs = {variant.name: least_shared_bytes(program, number) for number, variant in enumerate(request.variants)}
         metadata["shared_memory_bytes"] = needs

@@ -3,7 +3,7 @@
 import os
 import threading
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any, Self
@@ -11,17 +11,19 @@ from typing import Any, Self
 from aitbuild.formats.metadata import functions_of, has_functions
 from aitbuild.formats.signature import METADATA_FORMAT
 from aitbuild.loader.arguments import flat_inputs
+from aitbuild.loader.tasks import TaskMethods
 from aitbuild.support.errors import Error
 
 _models: "weakref.WeakSet[BaseModel]" = weakref.WeakSet()
 
 
-class BaseModel(ABC):
+class BaseModel(TaskMethods):
     """One session. Calling it calls the first function, and `signature` is that one's."""
 
     def __init__(self, metadata: dict[str, Any]) -> None:
         if metadata["format"] > METADATA_FORMAT:
             raise Error(f"{metadata['name']} was built by a later aitbuild; upgrade this one to load it")
+        super().__init__()
         self.metadata = metadata
         self.described = functions_of(metadata)
         self.signature = self.described[0].signature
@@ -65,7 +67,7 @@ class BaseModel(ABC):
 
     def _enter_forked_child(self) -> None:
         """The thread that may hold the lock does not exist here."""
-        self._lock = threading.Lock()
+        self._lock, self._task_lock = threading.Lock(), threading.RLock()
 
 
 class Function:

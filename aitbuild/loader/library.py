@@ -83,6 +83,8 @@ class Library:
                 self.metadata: dict[str, Any] = json.loads(self.functions["metadata"]())
                 if has_functions(self.metadata):
                     self.functions |= _declared(image, name, _STATE_FUNCTIONS | _entry_points(self.metadata))
+                if "task" in self.metadata:
+                    self.functions |= _declared(image, name, {"task_api": (c_void_p,)})
                 self.watch = OverwriteWatch(path, file.fileno())
             except (OSError, AttributeError) as error:
                 raise Error(f"cannot load {path}: {error}") from None
@@ -112,7 +114,10 @@ class Library:
         return f"{self.metadata['functions'][function]['name']}_" if function else ""
 
     def call(self, function: str, *args: Any) -> None:
-        if status := self.functions[function](*args):
+        self.check(self.functions[function](*args))
+
+    def check(self, status: int) -> None:
+        if status:
             error = CallError(self.functions["last_error"]().decode(errors="replace"))
             error.status = status
             raise error

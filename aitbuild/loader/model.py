@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import sys
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,8 @@ from aitbuild.loader.buffers import Buffers, NumpyBuffers, TorchBuffers, is_torc
 from aitbuild.loader.calling import BaseModel, as_bytes
 from aitbuild.loader.library import Library, SessionOptions, Tensor
 from aitbuild.loader.overwriting import OverwriteWatch
+from aitbuild.loader.task_calls import TaskCalls
+from aitbuild.loader.task_library import LibraryCalls
 from aitbuild.support.errors import Error
 from aitbuild.support.files import PathLike
 
@@ -85,9 +88,7 @@ class Model(BaseModel):
             self._library.call("session_check", self._session, None)
 
     def reset(self) -> None:
-        with self._lock:
-            self._check_weights()
-            self._wait_for_torch()
+        with self._turn():
             self._library.call("session_reset", self._session)
 
     def new_session(self) -> Self:
@@ -117,6 +118,16 @@ class Model(BaseModel):
         with self._lock:
             self._wait_for_torch()
             self._library.call("session_restore", self._session, saved, len(saved), None)
+
+    def _task_calls(self) -> TaskCalls:
+        return LibraryCalls(self._library, self._session, self._turn)
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        with self._lock:
+            self._check_weights()
+            self._wait_for_torch()
+            yield
 
     def _check_weights(self) -> None:
         if self._weights.watch:

@@ -16,6 +16,8 @@ from aitbuild.formats.arrays import Array, numpy_type
 from aitbuild.loader.buffers import require_writable
 from aitbuild.loader.calling import BaseModel, as_bytes
 from aitbuild.loader.channel import DEFAULT_TIMEOUT, Channel
+from aitbuild.loader.task_calls import TaskCalls
+from aitbuild.loader.task_remote import RemoteCalls
 from aitbuild.support.errors import Error
 from aitbuild.support.files import PathLike
 
@@ -87,6 +89,13 @@ class RemoteModel(BaseModel):
         self._require_saving()
         with self._lock:
             self._channel.ask("restore", as_bytes(saved))
+
+    def _task_calls(self) -> TaskCalls:
+        def ask(word: str, body: bytes) -> bytes:
+            with self._lock:
+                return self._channel.ask(word, body)
+
+        return RemoteCalls(ask, self.metadata["task"].get("embedding_size", 0))
 
     def _enter_forked_child(self) -> None:
         super()._enter_forked_child()

@@ -14,7 +14,7 @@ from typing import Any
 from aitbuild.formats import dtypes
 from aitbuild.manifest.document import Problem, closest, did_you_mean, suggestion
 from aitbuild.manifest.reading import Key
-from aitbuild.manifest.schema import DimSpec, InputSpec, Manifest
+from aitbuild.manifest.schema import SWITCHES, DimSpec, InputSpec, Manifest
 from aitbuild.manifest.target import AUTOMATIC, builtin_targets, canonical_name, unknown_target
 from aitbuild.manifest.values import extent, listed
 
@@ -60,6 +60,9 @@ def contradictions(data: Any) -> Iterator[Problem]:
 
 def missing_files(data: Any, folder: Path) -> Iterator[Problem]:
     model = _mapping(data, "model")
+    for name in ("huggingface", "exported", "weights"):
+        if message := foreign_format(model.get(name)):
+            yield ("model", name), message
     module = str(model.get("source")).rpartition(":")[0]
     named: dict[Key, Any] = {
         ("model", "source"): module if module.endswith(".py") else None,
@@ -67,15 +70,26 @@ def missing_files(data: Any, folder: Path) -> Iterator[Problem]:
         ("model", "weights"): model.get("weights"),
         **{("model", "depends", n): text for n, text in enumerate(listed(model.get("depends")))},
     }
+    if isinstance(data, dict) and str(data.get("tokenizer")).lower() not in SWITCHES:
+        named["tokenizer",] = data.get("tokenizer")
     for at, section in _function_sections(data).items():
         samples = listed(_mapping(section, "verify").get("inputs"))
         named |= {(*at, "verify", "inputs", n): text for n, text in enumerate(samples)}
     for key, text in named.items():
-        if isinstance(text, str) and not os.path.exists(path := resolve(folder, text)):
+        if isinstance(text, str) and not foreign_format(text) and not os.path.exists(path := resolve(folder, text)):
             neighbours = (
                 os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
             )
             yield key, f"there is no file {path}{did_you_mean(path.name, neighbours)}"
+
+
+def foreign_format(name: object) -> str:
+    """What to bring in place of a file that holds a model for another runtime. It is empty for any other name."""
+    kind = {".onnx": "an ONNX", ".gguf": "a GGUF", ".ggml": "a GGML"}.get(os.path.splitext(str(name))[1].lower())
+    if kind is None:
+        return ""
+    instead = "the PyTorch model that it was made from: a Hugging Face name or folder, FILE.py:NAME or a .pt2 file"
+    return f"{name} is {kind} file, which aitbuild does not read. Bring {instead}. options.quantize makes it small"
 
 
 def unknown_targets(data: Any, folder: Path) -> Iterator[Problem]:
@@ -93,11 +107,20 @@ def _function_sections(data: Any) -> dict[Key, Any]:
 
 def _misplaced_keys(data: Any) -> Iterator[Problem]:
     model, functions = _mapping(data, "model"), _mapping(data, "functions")
-    if model.get("exported"):
+    task, tokenizer = (data.get(name) if isinstance(data, dict) else None for name in ("task", "tokenizer"))
+    if SWITCHES.get(str(tokenizer).lower()) and model and not model.get("huggingface"):
+        yield ("tokenizer",), "only model.huggingface has one of its own; give the path of a tokenizer.json"
+    if task:
+        supplied: dict[Key, Any] = {(x,): data.get(x) for x in ("inputs", "constants", "outputs", "dims", "functions")}
+        supplied["verify", "inputs"] = _mapping(data, "verify").get("inputs")
+        yield from ((key, "the task supplies this; remove one of the two") for key in supplied if supplied[key])
+        if model.get("exported"):
+            yield ("task",), "a task needs a model of transformers; name it in model.huggingface or model.source"
+    elif model.get("exported"):
         for name in (name for name in ("functions", "constants") if data.get(name)):
             yield (name,), "an exported model has one entry point with fixed arguments; name its code in model.source"
     elif model and not functions and not _mapping(data, "inputs") and _has_no_misspelling(data):
-        yield ("inputs",), "this is required, unless there are `functions` or the model is `exported`"
+        yield ("inputs",), "this is required, unless there are `functions` or a `task`, or the model is `exported`"
     if functions:
         given: dict[Key, Any] = {(name,): data.get(name) for name in ("inputs", "constants", "outputs")}
         given["verify", "inputs"] = _mapping(data, "verify").get("inputs")
@@ -129,9 +152,10 @@ def _too_large(key: Key, spec: InputSpec, least: dict[str, int], most: dict[str,
 
 
 def _has_no_misspelling(data: dict[str, Any]) -> bool:
-    """Of `inputs`, `dims` or `functions`, which is reported already and would explain the rest."""
+    """Of `inputs`, `dims`, `functions` or `task`, which is reported already and would explain the rest."""
     return not any(
-        closest(key, Manifest.model_fields) in {"inputs", "dims", "functions"} - {key} for key in list(data)[:20]
+        closest(key, Manifest.model_fields) in {"inputs", "dims", "functions", "task"} - {key}
+        for key in list(data)[:20]
     )
 
 

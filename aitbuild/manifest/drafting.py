@@ -6,11 +6,12 @@ from typing import Any
 
 import yaml
 
-_ENDING = """\
+_PRECISION = "# precision: float16  # a GPU's matrix units need this or bfloat16"
+_ENDING = f"""\
 target: auto  # this machine's GPU, or else its CPU; or cuda:sm_90, rocm:gfx908, cpu:x86-64-v3, ...
 
 options:
-  # precision: float16  # a GPU's matrix units need this or bfloat16
+  {_PRECISION}
   # link: [shared, static]
 
 verify:
@@ -25,6 +26,8 @@ class Draft:
     dims: dict[str, dict[str, Any]]
     outputs: list[str] = field(default_factory=list)  # those that are tensors, if there are several or others
     failure: str = ""  # why the model does not run on these inputs
+    task: dict[str, Any] = field(default_factory=dict)  # which takes the place of inputs, dims and outputs
+    precision: str = ""
     printed: str = ""  # by the model, as it loaded
 
 
@@ -42,6 +45,10 @@ def manifest_text(name: str, draft: Draft) -> str:
         )
     if "huggingface" in draft.model and "revision" not in draft.model:
         lines.append("  # revision: COMMIT  # so that every build gets the same weights")
+    if draft.task:
+        precision = f"precision: {draft.precision}  # the checkpoint's own" if draft.precision else _PRECISION
+        ending = _ENDING.partition("\nverify:")[0].replace(_PRECISION, f"{precision}\n  # quantize: int8")
+        return "\n".join([*lines, "", _line("task", draft.task), "", ending])
     note = "CHECK THESE: the model did not run on them" if draft.failure else "`values` is the range of the test data"
     lines += ["", f"inputs:  # {note}", *(f"  {_line(key, value)}" for key, value in draft.inputs.items())]
     if draft.dims:

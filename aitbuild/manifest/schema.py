@@ -11,6 +11,8 @@ from aitbuild.manifest.document import Schema
 from aitbuild.manifest.reading import Key
 from aitbuild.manifest.values import ONE_OR_MORE, Axis, Identifier, Real, Size, Texts, TypeName, choice, number
 
+SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
 
 def is_text(key: Key) -> bool:
     """Only the model's own arguments follow YAML's rules, by which `no` is false and a revision may be a number."""
@@ -166,6 +168,36 @@ class VerifySpec(SamplesSpec):
     tolerance: Annotated[Real, Field(ge=0)] | None = Field(default=None, description="The largest relative error")
 
 
+class TaskSpec(_Section):
+    model_config = ConfigDict(json_schema_extra={"type": ["object", "string", "null"]})
+
+    kind: Annotated[str, *choice(("generate", "embed", "transcribe"), "task")]
+    context: Size | None = Field(
+        default=None,
+        description="The most tokens of one text; by default the model's own, and at most 2048 to generate",
+    )
+    sequences: Size = Field(default=1, description="How many texts one session can generate at once")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind_alone(cls, data: Any) -> Any:
+        return {"kind": data} if isinstance(data, str) else data
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.context is not None and not 8 <= self.context <= 1 << 24:
+            raise ValueError(f"context must be from 8 to {1 << 24}, not {self.context}")
+        if self.sequences > (1024 if self.kind == "generate" else 1):
+            raise ValueError("sequences goes with `generate`, and is at most 1024")
+        return self
+
+
+def _switch_or_path(value: Any) -> Any:
+    if not isinstance(value, str | bool):
+        raise ValueError("expected true, false or the path of a tokenizer.json")
+    return SWITCHES.get(str(value).lower(), value)
+
+
 def _not_reserved(name: str) -> str:
     if name == "ait":
         raise ValueError("'ait' begins the header's own names; choose another")
@@ -219,8 +251,19 @@ class Manifest(_Section):
     functions: dict[Identifier, FunctionSpec] = Field(
         default={}, description="In place of inputs, constants, outputs and verify.inputs, for several entry points"
     )
+    task: TaskSpec | None = Field(
+        default=None, description="generate, embed or transcribe, which supplies the functions, inputs and dims"
+    )
+    tokenizer: Annotated[bool | str, BeforeValidator(_switch_or_path)] | None = Field(
+        default=None, description="true for the checkpoint's own, or a tokenizer.json; by default a task has the first"
+    )
     target: Annotated[list[str], Field(min_length=1), *ONE_OR_MORE] = Field(
         default=["auto"], description="Such as auto, cpu, cuda:sm_90 or rocm:gfx908, or a target file"
     )
     options: Options = Field(default_factory=Options)
     verify: VerifySpec = Field(default_factory=VerifySpec)
+
+    @property
+    def has_tables(self) -> bool:
+        """Whether the library has the runtime for text and sound."""
+        return bool(self.task or self.tokenizer)

@@ -9,6 +9,7 @@ from aitbuild.ir.verifier import verify
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.passes.anchors import legalise_anchors
 from aitbuild.passes.channels import keep_channels_last
+from aitbuild.passes.choices import choose_in_place
 from aitbuild.passes.constants import split_constants
 from aitbuild.passes.layout import choose_layouts
 from aitbuild.passes.means import correct_means
@@ -42,6 +43,7 @@ LAST: dict[str, Pass] = {
     "legalise anchors": lambda graph, context: legalise_anchors(graph, context.machine, context.precision),
     "apply precision": lambda graph, context: apply_precision(graph, context.precision),
     "round what is copied": lambda graph, _: round_what_is_copied(graph),
+    "choose in place": lambda graph, context: choose_in_place(graph, context.machine),
     "choose layouts": lambda graph, context: choose_layouts(graph, context.machine),
 }
 

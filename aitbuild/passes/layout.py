@@ -19,7 +19,8 @@ def choose_layouts(graph: Graph, machine: Capabilities) -> Graph:
             return (
                 Quantised.of(old).packed(machine.codes.pack, machine.codes.pack_scales).unpacked(old.shape, old.dtype)
             )
-        if isinstance(old.op, Matmul) and old not in static and (matrix := Quantised.under(old.operand("b"))):
+        is_plain_matmul = isinstance(old.op, Matmul) and old not in static and not old.choices
+        if is_plain_matmul and (matrix := Quantised.under(old.operand("b"))):
             a = machine.unit(old.dtype).rows_of(node.operand("a"), old.dtype)
             if not isinstance(old.operand("a").base.op, LEAVES):
                 provenance[a.base] = old.operand("a").base

@@ -103,16 +103,18 @@ def _require_graph_matches(job: Job) -> None:
 def verify_step(job: Job, target: NamedTarget, made: dict[str, Path], code: dict[str, str]) -> Step:
     """`made` has the runner, the libraries and any weights file."""
     reference, slack = job.folders.export / export_files.REFERENCE, job.folders.checked / SLACK
-    report = job.folders.work_for(target) / REPORT
+    answers, report = job.folders.export / export_files.ANSWERS, job.folders.work_for(target) / REPORT
     tolerance, name = job.project.manifest.verify.tolerance, made["shared"].name
 
     def run() -> None:
         _require_graph_matches(job)
         subject = f"{name} for {target.name}"
-        _write_report(report, verify_library([str(made["runner"])], reference, slack, tolerance, subject))
+        _write_report(report, verify_library([str(made["runner"])], reference, slack, answers, tolerance, subject))
 
     inputs = {"the library" if role == "shared" else path.name: path for role, path in made.items()}
     inputs |= {"eager's results": reference, "their slack": slack}
+    if job.project.manifest.has_tables:
+        inputs["transformers' answers"] = answers
     facts = code | manifest_facts({"verify": {"tolerance": tolerance}})
     return Step("verify", name, (report,), run, inputs, facts, target=target.folder_name)
 
@@ -121,18 +123,25 @@ def verify_library(
     runner: Sequence[str],
     reference: Path,
     slack: Path | None,
+    answers: Path,
     tolerance: float | None,
     subject: str,
     timeout: float | None = None,
 ) -> list[Comparison]:
     from aitbuild.loader.remote import connect  # NumPy is slow to import
+    from aitbuild.measure.answers import compare_with_answers
     from aitbuild.measure.verify import compare_with_reference
 
     with connect(runner, timeout=timeout) as model:
         rows = compare_with_reference(model, reference, tolerance, slack)
-    if has_mismatch(rows):
-        raise Error(f"{subject} does not match eager PyTorch:\n{table(rows)}\n`aitbuild diagnose` finds the layer")
-    return rows
+        if has_mismatch(rows):
+            raise Error(f"{subject} does not match eager PyTorch:\n{table(rows)}\n`aitbuild diagnose` finds the layer")
+        own = (
+            compare_with_answers(model, answers, max(row.tolerance for row in rows)) if "task" in model.metadata else []
+        )
+    if has_mismatch(own):
+        raise Error(f"{subject} does not match transformers:\n{table(own)}")
+    return rows + own
 
 
 def record_step(job: Job, part: TargetJob, code: dict[str, str]) -> Step:

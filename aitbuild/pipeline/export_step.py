@@ -22,7 +22,7 @@ _HUB_FILE = re.compile(r".*/models--([^/]+)/snapshots/([0-9a-f]{12})[0-9a-f]*/(.
 def export_step(job: Job) -> Step:
     project, folder = job.project, job.folders.export
     keys = project.manifest.model_dump(
-        by_alias=True, mode="json", include={"model", "inputs", "dims", "outputs", "verify"}
+        by_alias=True, mode="json", include={"model", "inputs", "dims", "outputs", "verify", "task", "tokenizer"}
     )
     del keys["verify"]["tolerance"]
     functions = {name: repr(spec) for name, spec in project.manifest.functions.items()}
@@ -30,6 +30,8 @@ def export_step(job: Job) -> Step:
     if quantize := (options := project.manifest.options).quantize:
         wanted = quantize.model_dump(include={"weights", "group", "keep", "activations"})
         keys["options"] = {"quantize": wanted, "keep_float32": options.keep_float32}
+    if project.manifest.task:  # the type in which the checkpoint is loaded follows from it
+        keys.setdefault("options", {})["precision"] = options.precision
     order = [*keys["model"]["args"], *keys["inputs"], *keys["dims"], *functions]
     facts = manifest_facts(keys) | {
         "the order of the manifest's keys": json.dumps(order),
@@ -44,7 +46,7 @@ def export_step(job: Job) -> Step:
         return quoted(printed) if printed else ""
 
     names = (*export_files.ALL, export_files.WATCHES) if job.watches_operators else export_files.ALL
-    outputs = tuple(folder / name for name in names)
+    outputs = tuple(folder / name for name in (*names, *(export_files.OF_TASKS if project.manifest.has_tables else ())))
     run, reload = partial(_export, job, may_reuse_trace=False), partial(_export, job, may_reuse_trace=True)
     return Step("export", project.manifest.name, outputs, run, facts=facts, remark=remark, reload=reload)
 

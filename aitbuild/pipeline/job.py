@@ -53,6 +53,7 @@ def published_files(prefix: Path, name: str) -> dict[str, Path]:
         "pkgconfig": f"lib/pkgconfig/{name}.pc",
         "metadata": f"share/{name}/meta.json",
         "reference": f"share/{name}/reference.safetensors",
+        "answers": f"share/{name}/answers.json",
         "verification": f"share/{name}/verification.json",
     }
     return {role: prefix / place for role, place in places.items()}

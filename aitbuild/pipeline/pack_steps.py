@@ -32,6 +32,19 @@ def pack_into_object(job: Job, target: NamedTarget, embed: Step, code: dict[str,
     return replace(_pack_step(job, target, output, write, {empty.name: empty}, code), target=embed.target)
 
 
+def pack_tables(job: Job, empty: Step, code: dict[str, str]) -> Step:
+    """`empty` makes the object with no tables in it."""
+    tables, [without] = job.folders.export / export_files.TABLES, empty.outputs
+    output = without.with_name("tables.o")
+
+    def run() -> None:
+        data = tables.read_bytes()
+        write_weight_object(output, [memoryview(data)], len(data), without, section=b"ait_tables")
+
+    inputs = {"the tokenizer and the task's settings": tables, without.name: without}
+    return Step("pack", output.name, (output,), run, inputs, code, target=empty.target)
+
+
 def pack(recipe: Path, weights: Path, write: Writer) -> None:
     from aitbuild.formats.arrays import MappedArrays  # NumPy is slow to import
     from aitbuild.ir.packing import Packing

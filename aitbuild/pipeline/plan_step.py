@@ -32,8 +32,9 @@ def lowered(job: Job, target: NamedTarget) -> "Program":
         message = f"{variants[0].name} has no kernels for {activations} activations; remove this, or change the target"
         raise job.project.error(("options", "quantize", "activations"), message)
     precision, wide = manifest.options.precision, _wide_origins(job)
-    request = Request(manifest.name, target.name, variants, embeds, precision, wide, typical, activations)
-    return lower(Module.read(job.folders.export / export_files.GRAPH), request)
+    module = Module.read(job.folders.export / export_files.GRAPH)
+    typical |= module.notes.typical
+    return lower(module, Request(manifest.name, target.name, variants, embeds, precision, wide, typical, activations))
 
 
 def _wide_origins(job: Job) -> frozenset[int]:
@@ -58,7 +59,12 @@ def plan_step(job: Job, target: NamedTarget, code: dict[str, str]) -> Step:
 
     tuned = [{place: x.parameters for place, x in job.lock.entries(v.exact_name).items()} for v in target.variants]
     static = data_folder("static")
-    templates = [*sorted((static / "templates").rglob("*.j2")), static / "runtime/abi.h", static / "runtime/wrapper.h"]
+    templates = [
+        *sorted((static / "templates").rglob("*.j2")),
+        static / "runtime/abi.h",
+        static / "runtime/wrapper.h",
+        static / "tasks/abi.h",
+    ]
     keys = {
         "options": manifest.options.model_dump(
             include={"precision": True, "weights": True, "keep_float32": True, "quantize": {"activations"}}

@@ -10,6 +10,7 @@ from typing import Any
 from aitbuild import __version__
 from aitbuild.engine.digests import Digests
 from aitbuild.engine.step import Step, text_step
+from aitbuild.formats import export_files
 from aitbuild.formats.comparisons import tolerance_for
 from aitbuild.formats.plan import Plan
 from aitbuild.loader.elf import newest_versions
@@ -32,6 +33,8 @@ def roles(job: Job) -> list[str]:
         found.append("needs")
     if options.weights == "external":
         found.append("weights")
+    if job.project.manifest.has_tables:
+        found.append("answers")
     return [*found, "metadata"]
 
 
@@ -64,6 +67,7 @@ def steps(
         "header": folder / "sources" / f"{manifest.name}.h",
         "metadata": folder / "meta.json",
         "reference": job.folders.checked / check_steps.PUBLISHED,
+        "answers": job.folders.export / export_files.ANSWERS,
         "verification": folder / check_steps.RECORD,
     }
     after = (*made.values(), *(step.outputs[0] for step in checks))  # a failure leaves the last good prefix

@@ -36,6 +36,7 @@ def first_stage(job: Job, digests: Digests) -> list[Step]:
     for part in job.targets:  # while the export keeps one core busy
         tools = tools_for(job, part, digests)
         steps += [tools.compile_runtime(RUNNER, is_kernel=False), *runtime(tools)]
+        steps += _task_runtime(job, tools).values()
         steps += [step for variant in _variant_tools(tools, part) for step in main_loops(variant)]
     return steps + [plan_step.plan_step(job, part.target, code) for part in job.targets]
 
@@ -71,6 +72,16 @@ def runtime(tools: Tools) -> list[Step]:
     return [tools.compile_runtime(name, is_kernel=False) for name in sources_for(tools.toolchain.target).runtime]
 
 
+def _task_runtime(job: Job, tools: Tools) -> dict[str, Step]:
+    if not job.project.manifest.has_tables:
+        return {}
+    return {
+        "library": tools.compile_runtime("tasks/tasks.cpp", is_kernel=False, flags=("-O2",)),
+        "runner": tools.compile_runtime("runner/task_commands.cpp", is_kernel=False),
+        "tables": tools.compile_runtime("tasks/no_tables.cpp", is_kernel=False, flags=("-fno-lto",)),
+    }
+
+
 def kernel_file(name: str, tools: Tools) -> str:
     return f"{name}.{sources_for(tools.toolchain.target).kernel_suffix}"
 
@@ -97,13 +108,16 @@ def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str], pu
     objects.append(host.outputs[0])
     yield from _kernels(job, part, tools, plan, objects)
 
+    if for_task := _task_runtime(job, tools):
+        yield (tables := pack_steps.pack_tables(job, for_task["tables"], code))
+        objects += [*for_task["library"].outputs, *tables.outputs]
     objects += weights
     made["shared"] = tools.link_shared(name, objects)  # even if it is not wanted, since it shows what the library needs
     if "static" in manifest.options.link:
         made["static"] = tools.link_static(name, objects)
     yield (main := tools.compile_generated("runner.cpp", plan.files["runner.cpp"], is_kernel=False))
     library = made["shared" if "shared" in manifest.options.link else "static"]
-    parts = (main, tools.compile_runtime(RUNNER, is_kernel=False), library)
+    parts = (main, tools.compile_runtime(RUNNER, is_kernel=False), *([for_task["runner"]] if for_task else []), library)
     made["runner"] = tools.link_program(f"{name}-run", [x.outputs[0] for x in parts], tools.toolchain.runtime_libraries)
     yield from (step for role, step in made.items() if role != "weights")
     if not publishes:

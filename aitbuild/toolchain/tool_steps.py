@@ -51,9 +51,9 @@ class Tools:
             link.unlink(missing_ok=True)
             link.symlink_to(self._static)
 
-    def compile_runtime(self, name: str, is_kernel: bool) -> Step:
+    def compile_runtime(self, name: str, is_kernel: bool, flags: Command = ()) -> Step:
         source = f"static/{name}"
-        return self._compile(source, f'#include "{name}"', is_kernel, {}, list)
+        return self._compile(source, f'#include "{name}"', is_kernel, {}, list, flags)
 
     def compile_generated(
         self, name: str, text: str, is_kernel: bool, layers: Callable[[], list[str]] = list, header: str = ""
@@ -110,11 +110,16 @@ class Tools:
         return self._step("link", output, command, {path.name: path for path in objects}, run)
 
     def _compile(
-        self, source: str, text: str, is_kernel: bool, inputs: dict[str, Path], layers: Callable[[], list[str]]
+        self,
+        source: str,
+        text: str,
+        is_kernel: bool,
+        inputs: dict[str, Path],
+        layers: Callable[[], list[str]],
+        flags: Command = (),
     ) -> Step:
-        command = self.commands[source] = (self.toolchain.kernel_command if is_kernel else self.toolchain.host_command)(
-            source
-        )
+        command_for = self.toolchain.kernel_command if is_kernel else self.toolchain.host_command
+        command = self.commands[source] = (*command_for(source), *flags)
         output = self.folder / "objects" / f"{Path(source).stem}{self.tag}.o"
         headers = {f"static/{name}": self._static / name for name in self._included(text)}
 

@@ -62,6 +62,8 @@ struct Attention {
   BlockFunction* finish;
 };
 
+AIT_INLINE void wait_for_earlier_kernels() {}  // on a CPU they have ended
+
 void run(const Context& context, const Matmul& matmul);
 void run(const Context& context, const Attention& attention);
 

@@ -49,8 +49,10 @@ void serve(FILE* from, FILE* to, uint64_t most_bytes, const Answer& answer_to) {
   }
 }
 
-template <class Service>
-void serve_model(FILE* from, FILE* to, uint64_t most_bytes, Service& service) {
+inline std::string refuse_request(const Message&) { throw std::runtime_error("there is no such request"); }
+
+template <class Service, class Answer = decltype(&refuse_request)>
+void serve_model(FILE* from, FILE* to, uint64_t most_bytes, Service& service, const Answer& answer_other = &refuse_request) {
   serve(from, to, most_bytes, [&](const Message& request) -> std::string {
     if (request.word == "describe") return service.metadata();
     if (request.word == "reset") return service.reset(), "";
@@ -62,7 +64,7 @@ void serve_model(FILE* from, FILE* to, uint64_t most_bytes, Service& service) {
       if (body.size() < 8 || read_length(body) > INT32_MAX) throw std::runtime_error("a call begins with a function's number");
       return write_tensors(service.run(read_length(body), read_tensors(body.substr(8))));
     }
-    throw std::runtime_error("there is no such request");
+    return answer_other(request);
   });
 }
 

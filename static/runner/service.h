@@ -44,6 +44,8 @@ class Service {
       : api_(api), model_(api, model), session_(model_, session) {}
 
   const aitbuild::Model& model() const { return model_; }
+  ait_session* session() const { return session_.get(); }
+  const char* last_error() const { return api_->last_error(); }
   const char* metadata() const { return api_->metadata(); }
   void reset() { session_.reset(); }
   std::string save() { return session_.save_state(); }

@@ -10,6 +10,7 @@
 
 #include "runtime/allocator.h"
 #include "runtime/arguments.h"
+#include "runtime/options.h"
 #include "runtime/saved_state.h"
 #include "runtime/weights.h"
 
@@ -31,7 +32,7 @@ class Busy {
 };
 
 template <class T>
-std::unique_ptr<T[]> make_array(int count) {
+std::unique_ptr<T[]> make_array(size_t count) {
   return std::unique_ptr<T[]>(new (std::nothrow) T[count]());
 }
 
@@ -40,17 +41,6 @@ ait_status require(const void* pointer, const char* name) {
 }
 
 ait_status out_of_memory() { return fail(AIT_OUT_OF_MEMORY, "the process is out of memory"); }
-
-// A caller may have been compiled with an older, shorter struct or a newer, longer one.
-template <class Options>
-ait_status read_options(const Options* given, Options* options) {
-  *options = {};
-  if (!given) return AIT_OK;
-  if (given->struct_size < sizeof given->struct_size)
-    return fail(AIT_BAD_OPTION, "the options' struct_size is not set");
-  memcpy(options, given, given->struct_size < sizeof(Options) ? given->struct_size : sizeof(Options));
-  return AIT_OK;
-}
 
 ait_status read_session_options(const ait_session_options* given, ait_session_options* options) {
   AIT_TRY(read_options(given, options));
@@ -92,6 +82,8 @@ struct ait_session {
   std::unique_ptr<ait_tensor[]> expected = ait::make_array<ait_tensor>(buffer_count);
   std::unique_ptr<void*[]> buffers = ait::make_array<void*>(buffer_count);
   std::unique_ptr<int64_t[]> bytes = ait::make_array<int64_t>(buffer_count);
+  std::unique_ptr<int32_t[]> record = ait::make_array<int32_t>(program.record_bytes / sizeof(int32_t));
+  std::unique_ptr<ait::TaskWorker> worker;
   ait::Allocator::Block memory = {};
   ait::backend::Workspace* workspace = nullptr;
   const ait::Fault* unreported = nullptr;
@@ -145,9 +137,17 @@ struct ait_session {
     return AIT_OK;
   }
 
-  ait_status replace_state(const void* bytes) {
+  // The state is about to change, and not through a task.
+  void clear_record() {
+    memset(record.get(), 0, program.record_bytes);
+    if (worker) worker->state_was_replaced();
+  }
+
+  ait_status replace_state(const void* bytes, const void* its_record) {
     const ait::Busy busy(is_busy);
+    clear_record();
     AIT_TRY(ait::backend::copy_state(*workspace, ait::backend::state(*workspace), bytes));
+    memcpy(record.get(), its_record, program.record_bytes);
     spoiler = nullptr;
     return AIT_OK;
   }
@@ -221,7 +221,7 @@ ait_status session_create(Model* model, const ait_session_options* given, Sessio
   ait_session_options options;
   AIT_TRY(read_session_options(given, &options));
   std::unique_ptr<Session> session(new (std::nothrow) Session(model));
-  if (!session || !session->dims || !session->expected || !session->buffers || !session->bytes) return out_of_memory();
+  if (!session || !session->dims || !session->expected || !session->buffers || !session->bytes || !session->record) return out_of_memory();
   const size_t bytes = backend::workspace_bytes(model->program, options.threads);
   char* memory = static_cast<char*>(options.workspace);
   if (!memory) {
@@ -244,6 +244,11 @@ ait_status session_create(Model* model, const ait_session_options* given, Sessio
 
 void session_destroy(Session* session) { delete session; }
 
+const Model* model_of(const Session* session) { return session->model.get(); }
+const Program& program_of(const Session* session) { return session->program; }
+int32_t* record_of(Session* session) { return session->record.get(); }
+std::unique_ptr<TaskWorker>& worker_of(Session* session) { return session->worker; }
+
 ait_status session_check(Session* session, void* stream) {
   AIT_TRY(require(session, "session"));
   AIT_TRY(session->prepare());
@@ -256,6 +261,7 @@ ait_status session_reset(Session* session) {
   AIT_TRY(session->prepare());
   if (!session->program.info.state_bytes) return AIT_OK;
   const Busy busy(session->is_busy);
+  session->clear_record();
   AIT_TRY(backend::reset(*session->workspace));
   session->collect_faults();  // which the next check still reports
   session->spoiler = nullptr;
@@ -270,7 +276,7 @@ ait_status session_copy(Session* destination, Session* source, void* stream) {
   AIT_TRY(source->check_state());
   if (destination == source) return AIT_OK;
   AIT_TRY(destination->settle(stream));
-  return destination->replace_state(backend::state(*source->workspace));
+  return destination->replace_state(backend::state(*source->workspace), source->record.get());
 }
 
 ait_status session_save(Session* session, void* data, size_t bytes, void* stream) {
@@ -282,6 +288,7 @@ ait_status session_save(Session* session, void* data, size_t bytes, void* stream
   AIT_TRY(session->check_state());
   char* const saved = static_cast<char*>(data);
   AIT_TRY(backend::copy_state(*session->workspace, saved + sizeof(SavedStateHeader), backend::state(*session->workspace)));
+  memcpy(saved + sizeof(SavedStateHeader) + session->program.info.state_bytes, session->record.get(), session->program.record_bytes);
   saved_state::write_header(session->program, saved);
   return AIT_OK;
 }
@@ -292,7 +299,8 @@ ait_status session_restore(Session* session, const void* data, size_t bytes, voi
   const char* const saved = static_cast<const char*>(data);
   AIT_TRY(saved_state::check(session->program, saved, bytes));
   AIT_TRY(session->settle(stream));
-  return session->replace_state(saved + sizeof(SavedStateHeader));
+  const char* const state = saved + sizeof(SavedStateHeader);
+  return session->replace_state(state, state + session->program.info.state_bytes);
 }
 
 ait_status output_shapes(const Model* model, int32_t number, const ait_tensor* inputs, int32_t input_count,
@@ -308,6 +316,12 @@ ait_status output_shapes(const Model* model, int32_t number, const ait_tensor* i
 ait_status run(Session* session, int32_t number, const ait_tensor* inputs, int32_t input_count,
                const ait_tensor* outputs, int32_t output_count, void* stream) {
   AIT_TRY(require(session, "session"));
+  if (session->program.record_bytes) session->clear_record();
+  return run_for_task(session, number, inputs, input_count, outputs, output_count, stream);
+}
+
+ait_status run_for_task(Session* session, int32_t number, const ait_tensor* inputs, int32_t input_count,
+                        const ait_tensor* outputs, int32_t output_count, void* stream) {
   AIT_TRY(session->prepare());
   const Function* function = nullptr;
   AIT_TRY(find_function(session->program, number, &function));

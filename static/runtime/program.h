@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <memory>
 
 #include "runtime/abi.h"
 #include "runtime/kernel.h"
@@ -57,7 +58,7 @@ struct Function {
   const char* (*broken_condition)(const int64_t* dims);  // null if the model was traced for these sizes
 };
 
-// A saved state is this, little-endian, and then the start of the arena.
+// A saved state is this, little-endian, then the start of the arena, and then any record.
 struct SavedStateHeader {
   char magic[8];
   uint32_t format;
@@ -76,6 +77,7 @@ struct Program {
   const char* arena_contents;  // for people: its largest tensors, and the dims that make them so
   int64_t stored_state_bytes;  // the state whose first value ends the weights; the rest starts at zero
   const char* state_layout;    // a digest of the states' names, types and shapes
+  int64_t record_bytes;        // in which a task notes, in the host's memory, what the state holds
 
   // The largest of these counts among the functions.
   int most(int32_t ait_function_info::*count) const {
@@ -113,5 +115,20 @@ ait_status memory_allocate(const Model* model, size_t bytes, void** data);
 void memory_free(const Model* model, void* data);
 ait_status memory_copy(const Model* model, void* to, const void* from, size_t bytes);
 const char* last_error();
+
+// What a session keeps for its task.
+class TaskWorker {
+ public:
+  virtual ~TaskWorker() = default;
+  virtual void state_was_replaced() {}
+};
+
+const Model* model_of(const Session* session);
+const Program& program_of(const Session* session);
+int32_t* record_of(Session* session);
+std::unique_ptr<TaskWorker>& worker_of(Session* session);
+// As `run`, which also clears the record.
+ait_status run_for_task(Session* session, int32_t function, const ait_tensor* inputs, int32_t input_count,
+                        const ait_tensor* outputs, int32_t output_count, void* stream);
 
 }  // namespace ait

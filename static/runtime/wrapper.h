@@ -131,6 +131,9 @@ class Session {
     model_.check(model_.api_->session_restore(session_.get(), saved.data(), saved.size(), stream));
   }
 
+  /* For the functions of a task, whose session is this one under the library's own type. */
+  ait_session* get() const { return session_.get(); }
+
   void check(void* stream = nullptr) { model_.check(model_.api_->session_check(session_.get(), stream)); }
   void reset() { model_.check(model_.api_->session_reset(session_.get())); }
 

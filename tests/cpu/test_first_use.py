@@ -17,7 +17,8 @@ from aitbuild.cli.handlers import COMMANDS
 from aitbuild.formats.origins import layers_of, read_origins
 from aitbuild.frontend import draft_inputs
 from aitbuild.frontend.model.exported_programs import ExportedModule
-from aitbuild.frontend.model.loading import LoadedModel, import_transformers, load_model
+from aitbuild.frontend.model.hub_files import import_transformers
+from aitbuild.frontend.model.loading import LoadedModel, load_model
 from aitbuild.manifest.drafting import manifest_text
 from aitbuild.manifest.project import Project
 from tests.support.building import ROOT, plan

@@ -3,8 +3,10 @@
 import torch
 
 from aitbuild.frontend.lowering import (
+    complex_numbers,
     convolution,
     creation,
+    experts,
     indexing,
     linear,
     losses,
@@ -19,13 +21,14 @@ from aitbuild.frontend.lowering import (
     searching,
     shapes,
     sorting,
+    tokens,
 )
 from aitbuild.frontend.lowering.call import Lowering
 from aitbuild.frontend.lowering.resizing import nearest
 
 _FAMILIES = (
     *(creation, shapes, pointwise, reductions, norms, linear, losses),
-    *(convolution, pooling, resizing, sampling, indexing, scatters, searching, sorting),
+    *(convolution, pooling, resizing, sampling, indexing, scatters, searching, sorting, experts, complex_numbers),
 )
 # A key is an overload, such as "max.other", or an operator's name for the overloads listed in `_PLAIN`.
 TABLE: dict[str, Lowering] = {name: lowering for family in _FAMILIES for name, lowering in family.TABLE.items()}
@@ -37,8 +40,12 @@ def lowering_of(target: object) -> Lowering | None:
         return recurrent.lower
     if target is nearest.OPERATOR:
         return nearest.lower
-    if not isinstance(target, torch._ops.OpOverload) or target.namespace != "aten":
+    if target is tokens.OPERATOR:
+        return tokens.lower
+    if not isinstance(target, torch._ops.OpOverload):
         return None
+    if target.namespace != "aten":
+        return experts.ALIASES.get(target.name())
     name, overload = target.__name__.split(".")
     if torch.Tag.view_copy in target.tags:
         name = name.removesuffix("_copy")

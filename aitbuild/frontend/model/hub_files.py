@@ -7,9 +7,29 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from aitbuild.manifest.project import Project
 from aitbuild.support.errors import Error
 
 _DOWNLOAD_OPTIONS = ("revision", "subfolder", "cache_dir", "token", "local_files_only")
+
+
+def import_transformers() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise Error("model.huggingface needs the transformers package: pip install transformers") from None
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+def hub_location(project: Project) -> str:
+    name = project.manifest.model.huggingface or ""
+    return str(project.path(name)) if os.path.isdir(project.path(name)) else name
+
+
+def hub_options(project: Project) -> dict[str, Any]:
+    """Those of `from_pretrained`."""
+    return {"revision": project.manifest.model.revision, **project.manifest.model.args}
 
 
 def find_file(location: str | os.PathLike[str], name: str, options: Mapping[str, Any]) -> str | None:
@@ -25,7 +45,7 @@ def read_settings(location: str, name: str | Path, options: Mapping[str, Any]) -
     """A JSON file's content, which is empty if there is no such file."""
     file = find_file(location, str(name), options)
     try:
-        return json.loads(Path(file).read_text()) if file else {}
+        return json.loads(Path(file).read_bytes()) if file else {}
     except ValueError as error:
         raise Error(f"cannot read {file}: {error}") from None
 

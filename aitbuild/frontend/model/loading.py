@@ -9,7 +9,7 @@ import random
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -21,16 +21,18 @@ from aitbuild.frontend.model import sentence_models
 from aitbuild.frontend.model.checkpoints import load_checkpoint
 from aitbuild.frontend.model.exported_programs import ExportedModule, declared_by_program
 from aitbuild.frontend.model.fingerprint import state_of
-from aitbuild.frontend.model.hub_files import require_peft_for_adapter
+from aitbuild.frontend.model.hub_files import hub_location, hub_options, import_transformers, require_peft_for_adapter
 from aitbuild.frontend.model.pretrained import watching_transformers
 from aitbuild.frontend.model.state_dicts import listed, watching_state_dicts
 from aitbuild.frontend.model.unfilled import Fault, Initial, Marks, Tracker, marked
 from aitbuild.frontend.quantising.matrix import Matrix
+from aitbuild.frontend.tasks.checkpoints import class_for_task, merge_adapters, type_for_task
+from aitbuild.frontend.tasks.task import Task
+from aitbuild.frontend.tokenizer.loading import find_tokenizer
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.manifest.document import did_you_mean, suggestion
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
-from aitbuild.support.errors import Error
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class LoadedModel:
     manifest: Manifest  # with the inputs and dims that an exported program declares filled in
     marks: Marks  # of the tensors that no checkpoint filled as it should
     matrices: Mapping[str, Matrix] = field(default_factory=dict)  # from which quantised checkpoints gave it weights
+    task: Task | None = None  # a submodule, whose methods are the manifest's functions
+    tokenizer: Any = None  # of transformers
 
     def require_filled(self, weights: Mapping[str, torch.Tensor], project: Project) -> None:
         """`weights` are those that the kept outputs need."""
@@ -84,7 +88,21 @@ def load_model(
         if any(tensor.is_cuda for tensor in (*module.parameters(), *module.buffers())):
             with tracker:
                 module.cpu()
-    return LoadedModel(module, manifest, tracker.marks(), matrices)
+    loaded = LoadedModel(module, manifest, tracker.marks(), matrices)
+    if manifest.task or manifest.tokenizer:
+        loaded = replace(loaded, tokenizer=find_tokenizer(project))
+    return _with_task(loaded, project) if manifest.task else loaded
+
+
+def _with_task(loaded: LoadedModel, project: Project) -> LoadedModel:
+    from aitbuild.frontend.tasks.table import task_for  # which imports transformers
+
+    with running_user_code("preparing the model for its task"), torch.no_grad():
+        if not any(isinstance(mark, Fault) for _, mark in loaded.marks):  # which merging would hide
+            merge_adapters(loaded.module)
+        task = task_for(loaded.module, loaded.tokenizer, project)
+    loaded.module.add_module(task.NAME, task)
+    return replace(loaded, task=task, manifest=task.filled_in(loaded.manifest))
 
 
 def _from_source(project: Project, source: str) -> torch.nn.Module:
@@ -130,27 +148,15 @@ def _import_file(path: Path) -> ModuleType:
     return sys.modules[name]
 
 
-def import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise Error("model.huggingface needs the transformers package: pip install transformers") from None
-    transformers.logging.disable_progress_bar()
-    return transformers
-
-
-def hub_location(project: Project) -> str:
-    name = project.manifest.model.huggingface or ""
-    return str(project.path(name)) if os.path.isdir(project.path(name)) else name
-
-
 def _from_hub(project: Project) -> torch.nn.Module:
     transformers = import_transformers()
     spec = project.manifest.model
-    class_name = spec.class_name or "AutoModel"
-    location, options = hub_location(project), {"revision": spec.revision, **spec.args}
+    location, options = hub_location(project), hub_options(project)
+    class_name = spec.class_name or (class_for_task(project) if project.manifest.task else "AutoModel")
+    if project.manifest.task and not options.keys() & {"dtype", "torch_dtype"}:
+        options["dtype"] = type_for_task(project)
     if class_name == sentence_models.CLASS_NAME:
-        return sentence_models.load_sentence_model(transformers, location, options)
+        return sentence_models.load_sentence_model(transformers, location, options, bool(project.manifest.task))
     if not hasattr(transformers, class_name):
         hint = did_you_mean(class_name, (name for name in dir(transformers) if name[:3] == class_name[:3]))
         raise project.error(("model", "class"), f"transformers has no class {class_name}{hint}")
@@ -159,4 +165,6 @@ def _from_hub(project: Project) -> torch.nn.Module:
     model: Any = getattr(transformers, class_name).from_pretrained(location, **options)
     if getattr(model.config, "use_cache", False):
         model.config.use_cache = False
+    if getattr(model.config, "_experts_implementation", None) == "auto":  # which would choose by each call's size
+        model.set_experts_implementation("grouped_mm")
     return cast(torch.nn.Module, model)

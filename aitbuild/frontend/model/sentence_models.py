@@ -32,11 +32,16 @@ class SentenceModel(nn.Module):
     def __init__(self, encoder: nn.Module, poolings: list[str], stages: list[nn.Module], width: int | None) -> None:
         super().__init__()
         self.encoder, self.poolings, self.stages, self.width = encoder, poolings, nn.Sequential(*stages), width
+        self.skips_prompt = False  # in pooling
+        self.settings: Mapping[str, Any] = {}  # of the encoder's texts, and the prompts
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"sentence_embedding": self.embed(input_ids, attention_mask, attention_mask != 0)}
+
+    def embed(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, is_pooled: torch.Tensor) -> torch.Tensor:
         tokens = self.encoder(input_ids=input_ids, attention_mask=attention_mask)[0]
-        pooled = torch.cat([_pool(tokens, attention_mask != 0, mode) for mode in self.poolings], -1)
-        return {"sentence_embedding": self.stages(pooled)[:, : self.width]}
+        embeddings: torch.Tensor = self.stages(torch.cat([_pool(tokens, is_pooled, x) for x in self.poolings], -1))
+        return embeddings[:, : self.width]
 
 
 class _Normalize(nn.Module):
@@ -73,8 +78,11 @@ def is_sentence_model(location: str, options: Mapping[str, Any]) -> bool:
     return len(read_settings(location, "modules.json", options)) > 1
 
 
-def load_sentence_model(transformers: Any, location: str, options: Mapping[str, Any]) -> SentenceModel:
+def load_sentence_model(transformers: Any, location: str, options: Mapping[str, Any], has_text: bool) -> SentenceModel:
+    """`has_text` says that the library will make the tokens itself, and so knows where a prompt ends."""
     modules = read_settings(location, "modules.json", options)
+    if not modules and has_text:
+        return with_default_pooling(_encoder(transformers, location, "", options))
     if not modules:
         raise Error(f"{location} has no modules.json, so it is no sentence-transformers model")
     kinds = [module["type"].rpartition(".")[2] for module in modules]
@@ -87,12 +95,22 @@ def load_sentence_model(transformers: Any, location: str, options: Mapping[str, 
     modes = [modes] if isinstance(modes, str) else modes
     if not modes or {*modes} - {*_POOLINGS.values()}:
         raise _unsupported(location, f"the pooling {modes} in {modules[1]['path']}/config.json")
-    if not pooling.get("include_prompt", True):
-        raise _unsupported(location, "a pooling that leaves the prompt's tokens out")
+    if not pooling.get("include_prompt", True) and not has_text:
+        raise _unsupported(location, "a pooling that leaves the prompt's tokens out (which `task: embed` can do)")
     further = (module for module, kind in zip(modules[2:], kinds[2:], strict=True) if kind != "Dropout")
     stages = [_stage(location, module, options).to(encoder.dtype) for module in further]
-    width = read_settings(location, "config_sentence_transformers.json", options).get("truncate_dim")
-    return SentenceModel(encoder, modes, stages, width)
+    settings = read_settings(location, "config_sentence_transformers.json", options)
+    model = SentenceModel(encoder, modes, stages, settings.get("truncate_dim"))
+    model.skips_prompt = not pooling.get("include_prompt", True)
+    model.settings = settings | read_settings(location, Path(modules[0]["path"], "sentence_bert_config.json"), options)
+    return model
+
+
+def with_default_pooling(encoder: Any) -> SentenceModel:
+    """As sentence-transformers treats a checkpoint that has none of its files."""
+    saved_from = getattr(encoder.config, "architectures", None) or [""]
+    is_causal = saved_from[0].endswith("ForCausalLM") and getattr(encoder.config, "is_causal", True)
+    return SentenceModel(encoder, ["lasttoken" if is_causal else "mean"], [], None)
 
 
 def _encoder(transformers: Any, location: str, folder: str, options: Mapping[str, Any]) -> Any:

@@ -10,7 +10,8 @@ from aitbuild.formats.arrays import Array
 from aitbuild.frontend.export import quantisation_in
 from aitbuild.frontend.model.calling import flat_models
 from aitbuild.frontend.model.fingerprint import state_of
-from aitbuild.frontend.model.loading import import_transformers, load_model
+from aitbuild.frontend.model.hub_files import import_transformers
+from aitbuild.frontend.model.loading import load_model
 from aitbuild.frontend.reference.eager import Eager
 from aitbuild.frontend.tensors import from_array, to_array
 from aitbuild.frontend.user_errors import running_user_code

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from aitbuild.formats.dtypes import BOOL, BY_NAME, MAX_RANK
 from aitbuild.formats.origins import Origin
 from aitbuild.formats.signature import OutputPort, Signature
-from aitbuild.frontend.lowering import lowering_of
+from aitbuild.frontend.lowering import complex_numbers, lowering_of
 from aitbuild.frontend.lowering.call import Call
 from aitbuild.frontend.lowering.numbers import NUMBER_TYPES, lower_number
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large
@@ -119,6 +119,9 @@ class _Importer:
                 if node.meta.get("stack_trace", "") in self._trace.float32_places:
                     shared.float32_origins.append(len(shared.origins))
                 shared.origins.append(origin)
+        for node in (*results, *changes.values()):
+            if isinstance(self._values[node], complex_numbers.Complex):
+                refused[f"a result: {complex_numbers.REFUSAL}"].append(self._trace.origin_of(node))
         if refused:
             raise Error(report(refused))
         assignments = (self._assignment(self._values[old], self._values[new]) for old, new in changes.items())
@@ -154,6 +157,9 @@ class _Importer:
             return self._sizes.real(example)
         if isinstance(example, int | float):
             return example
+        if self._meets_complex(node):
+            call = Call(self._sizes.shape(example), from_torch(example.dtype.to_real()))
+            return complex_numbers.lower(getattr(node.target, "__name__", ""), call, self._arguments(node))
         if (lowering := lowering_of(node.target)) is None:
             return self._constant(node)
         examples = example if isinstance(example, tuple | list) else [example]
@@ -163,6 +169,13 @@ class _Importer:
         made = lowering(call, *arguments)
         results = list(map(self._conformed, [made] if isinstance(made, Node) else made, examples))
         return results if examples is example else results[0]
+
+    def _meets_complex(self, node: torch.fx.Node) -> bool:
+        is_made = node.target is torch.ops.aten.complex.default
+        is_taken = any(isinstance(self._values.get(x), complex_numbers.Complex) for x in node.all_input_nodes)
+        if is_taken and not isinstance(node.meta.get("val"), torch.Tensor):
+            raise UnsupportedError(complex_numbers.REFUSAL)
+        return is_made or is_taken
 
     def _constant(self, node: Any) -> Node:
         """An operator that needs no tensor and no dim, such as `triu_indices`, needs no kernel either."""

@@ -1,6 +1,7 @@
-"""Equivalents that tracing sees in place of the operators whose own tracing would fix a dynamic size."""
+"""Equivalents that tracing sees in place of operators that would fix a dynamic size, or that have no kernel."""
 
 import contextlib
+import math
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -24,6 +25,8 @@ class _Substitutes(torch.overrides.TorchFunctionMode):
         name = getattr(func, "__name__", "").split(".")[0]
         if name in recurrent.CELLS and len(args) == 9 and isinstance(args[3], bool):  # not a packed sequence
             return _recurrent(func, name, *args)
+        if func is torch.stft and not (args[0] if args else kwargs["input"]).is_complex():
+            return _stft(*args, **kwargs or {})
         return (_max_pool1d if name == "max_pool1d" else func)(*args, **kwargs or {})
 
 
@@ -50,3 +53,36 @@ def _max_pool1d(
 
     window = pair(1, kernel_size), pair(1, stride or kernel_size), pair(0, padding), pair(1, dilation)
     return functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
+
+
+def _stft(
+    input: torch.Tensor,
+    n_fft: int,
+    hop_length: int | None = None,
+    win_length: int | None = None,
+    window: torch.Tensor | None = None,
+    center: bool = True,
+    pad_mode: str = "reflect",
+    normalized: bool = False,
+    onesided: bool | None = None,
+    return_complex: bool | None = None,
+    align_to_window: bool | None = None,
+) -> torch.Tensor:
+    """As a product of the frames with a table of windowed waves. That stays in float32 at any `precision`."""
+    length = win_length or n_fft
+    margin = (n_fft - length) // 2
+    if center:
+        input = functional.pad(input.unsqueeze(-2), [n_fft // 2] * 2, pad_mode).squeeze(-2)
+    elif align_to_window:
+        input = functional.pad(input, [margin] * 2)
+    with torch.autocast("cpu", enabled=False):
+        weights = torch.ones(length) if window is None else window
+        weights = functional.pad(weights.double(), [margin, n_fft - length - margin]) / (
+            n_fft**0.5 if normalized else 1
+        )
+        count = n_fft if onesided is False else n_fft // 2 + 1
+        angles = (torch.arange(n_fft)[:, None] * torch.arange(count) % n_fft).double() * (-2 * math.pi / n_fft)
+        waves = (torch.cat([angles.cos(), angles.sin()], 1) * weights[:, None]).to(input.dtype)
+        parts = (input.unfold(-1, n_fft, hop_length or n_fft // 4) @ waves).transpose(-1, -2)
+    real, imag = parts[..., :count, :], parts[..., count:, :]
+    return torch.complex(real, imag) if return_complex else torch.stack([real, imag], -1)

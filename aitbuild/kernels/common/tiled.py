@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from aitbuild.codegen.renderer import Symbols, c_type
+from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir.access import Rows, as_rows
 from aitbuild.ir.elements import through_views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE, ZERO, product, round_up
-from aitbuild.ir.scalar import loads
+from aitbuild.ir.scalar import Expr, from_index, loads, to_index
 from aitbuild.ir.shapes import Point, at, unflatten
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.resolver import Resolver
@@ -25,13 +25,19 @@ class Tiled(Spec):
     def whole_operands(self) -> list[Node]:
         return [rows.source for rows in self.operands.values()]
 
+    @property
+    def expressions(self) -> list[Expr]:
+        return super().expressions + [from_index(rows.start) for rows in self.operands.values() if rows.is_chosen]
+
     def sizes_and_operands(self, symbols: Symbols) -> dict[str, Any]:
         """The values with which kernel.j2 describes them."""
 
         def operand(rows: Rows) -> dict[str, str]:
             symbols.size(rows.source.size)
-            pointer, start, stride = symbols.read(rows.source), symbols.size(rows.start), symbols.size(rows.stride)
-            return {"type": c_type(rows.source.dtype), "pointer": pointer, "start": start, "stride": stride}
+            pointer, scope = symbols.read(rows.source), Scope(symbols)
+            start = scope.index(rows.start) if rows.is_chosen else symbols.size(rows.start)
+            place = {"pointer": pointer, "start": start, "stride": symbols.size(rows.stride), "choice": scope.text}
+            return {"type": c_type(rows.source.dtype), **place}
 
         sizes = self.domain.as_text(symbols)
         return {"sizes": sizes, "operands": {name: operand(rows) for name, rows in self.operands.items()}}
@@ -59,13 +65,17 @@ class Matrices:
     def packed(self, name: str) -> Rows:
         """Only its start has the usual meaning."""
         operand = self._anchor.operand(name)
-        [first] = loads(through_views(operand, self._corner(operand)))
+        first = next(x for x in loads(through_views(operand, self._corner(operand))) if x.source is operand.base)
         alignment = self._machine.unit(operand.dtype).row_alignment
         return Rows(first.source, first.offset, round_up(operand.shape[-2], alignment))
 
     def _corner(self, operand: Node) -> Point:
         """The first element of the operand's matrix for the current batch."""
-        return (*(ZERO if size is ONE else i for size, i in zip(operand.shape, self.batch, strict=False)), ZERO, ZERO)
+        sizes = operand.shape[-self._anchor.rank : -2]
+        corner = (*(ZERO if size is ONE else i for size, i in zip(sizes, self.batch, strict=True)), ZERO, ZERO)
+        if (choices := self._anchor.choices) and operand.rank > self._anchor.rank:
+            return (to_index(through_views(choices, self.batch), operand.shape[0], wraps=False), *corner)
+        return corner
 
 
 def suits_main_loop(anchor: Node) -> bool:

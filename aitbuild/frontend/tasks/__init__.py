@@ -1,0 +1,1 @@
+"""Tasks give an unmodified model of transformers ordinary functions, which static/tasks then calls."""

@@ -1,0 +1,1 @@
+"""Compiles a tokenizer into the tables that static/tokenizer walks."""

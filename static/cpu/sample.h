@@ -1,0 +1,61 @@
+// One thread draws each row's token.
+#pragma once
+
+#include "cpu/loop.h"
+#include "kernels/sampling.h"
+
+namespace ait {
+
+struct OneThread {
+  static constexpr int kLanes = 32;
+
+  template <class Function>
+  static AIT_INLINE void in_lanes(int64_t columns, const Function& function) {
+    int64_t first = 0;
+    for (; first + kLanes <= columns; first += kLanes) {
+#pragma omp simd
+      for (int lane = 0; lane < kLanes; ++lane) function(lane, first + lane);
+    }
+    for (int lane = 0; first + lane < columns; ++lane) function(lane, first + lane);
+  }
+
+  template <class Value>
+  __attribute__((flatten)) static Best best(int64_t columns, const Value& value_at) {
+    float values[kLanes];
+    int32_t places[kLanes] = {};
+    for (float& value : values) value = -AIT_INFINITY;
+    in_lanes(columns, [&](int lane, int64_t column) {
+      const float value = value_at(column);
+      const bool is_better = value > values[lane];
+      places[lane] = is_better ? int32_t(column) : places[lane];
+      values[lane] = is_better ? value : values[lane];
+    });
+    Best found{values[0], places[0]};
+    for (int lane = 1; lane < kLanes; ++lane) {
+      if (values[lane] > found.value || (values[lane] == found.value && places[lane] < found.column)) found = {values[lane], places[lane]};
+    }
+    return found;
+  }
+
+  template <class Part>
+  __attribute__((flatten)) static Tally tally(int64_t columns, const Part& part_at) {
+    float counts[kLanes] = {}, masses[kLanes] = {};
+    in_lanes(columns, [&](int lane, int64_t column) {
+      const auto [count, mass] = part_at(column);
+      counts[lane] += count, masses[lane] += mass;
+    });
+    Tally total{0.f, 0.f};
+    for (int lane = 0; lane < kLanes; ++lane) total.count += counts[lane], total.mass += masses[lane];
+    return total;
+  }
+};
+
+template <class Op>
+int sample(const Context& context, const Op& shared) {
+  for_row_ranges(context, shared, [](const Op& op, int64_t first, int64_t end) {
+    for (int64_t row = first; row < end; ++row) op.tokens()[row] = Sampler<Op, OneThread>(op, row).draw();
+  });
+  return 0;
+}
+
+}  // namespace ait

@@ -1,0 +1,137 @@
+"""Tiny seeded checkpoints of many families, built for a task and compared with transformers."""
+
+import torch
+import transformers
+import yaml
+
+from aitbuild.pipeline.settings import Settings
+from tests.support import emulating, tokenizing
+from tests.support.building import export_named_model, finish
+
+VOCABULARY = 432  # more than the tokenizer has, as in a padded table
+_SIZES = {"vocab_size": VOCABULARY, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
+_SIZES |= {"max_position_embeddings": 128, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
+_GROUPED = _SIZES | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+_WINDOWS = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
+_EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
+_TWO_STACKS = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48}
+_TWO_STACKS |= {"vocab_size": VOCABULARY, "encoder_attention_heads": 4, "decoder_attention_heads": 4}
+
+DECODERS = {
+    "llama": _GROUPED,
+    "mistral": _GROUPED | {"sliding_window": 6},
+    "qwen2": _GROUPED,
+    "qwen3": _GROUPED,
+    "gemma2": _GROUPED | _WINDOWS | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 4.0},
+    "gemma3_text": _GROUPED | _WINDOWS,
+    "phi3": _GROUPED,
+    "phi": _GROUPED,
+    "olmo2": _GROUPED,
+    "granite": _GROUPED,
+    "starcoder2": _GROUPED | {"sliding_window": 6},
+    "gpt2": _SIZES,
+    "gpt_neox": _SIZES | {"intermediate_size": 48},
+    "opt": _SIZES | {"ffn_dim": 48, "word_embed_proj_dim": 32},
+    "falcon": _SIZES,
+    "bloom": _SIZES,
+    "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
+    "mixtral": _GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2},
+    "qwen3_moe": _GROUPED | _EXPERTS | {"num_experts": 8},
+    "gpt_oss": _GROUPED | _WINDOWS | {"num_local_experts": 4, "num_experts_per_tok": 2},
+}
+ENCODER_DECODERS = {
+    "t5": {"vocab_size": VOCABULARY, "d_model": 32, "d_kv": 8, "d_ff": 48, "num_layers": 2, "num_heads": 4}
+    | {"decoder_start_token_id": 0, "relative_attention_max_distance": 20, "relative_attention_num_buckets": 8},
+    "bart": _TWO_STACKS | {"max_position_embeddings": 128},
+}
+_WHISPER = _TWO_STACKS | {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 24}
+_WHISPER |= {"bos_token_id": 370, "eos_token_id": 370, "pad_token_id": 370, "decoder_start_token_id": 371}
+_WHISPER_SETTINGS = {
+    **{"lang_to_id": {"<|en|>": 372, "<|fr|>": 373, "<|de|>": 374}, "task_to_id": {"translate": 375, "transcribe": 376}},
+    **{"no_timestamps_token_id": 380, "is_multilingual": True, "max_initial_timestamp_index": 10, "max_length": 24},
+    **{"suppress_tokens": [1, 2, 7, *range(371, 380)], "begin_suppress_tokens": [5, 370]},
+}
+
+
+def seeded(folder, kind, config, settings=None, tokenizer=None):
+    """With weights large enough that a token depends on those before it."""
+    torch.manual_seed(0)
+    model = kind.from_config(config)
+    for name, weight in model.named_parameters():
+        if weight.dim() > 1:
+            is_table = any(word in name for word in ("embed", "shared", "wte", "wpe"))
+            weight.data.normal_(std=0.3 if is_table else 1.5 * config.get_text_config().hidden_size ** -0.5)
+    for name, value in (settings or {}).items():
+        setattr(model.generation_config, name, value)
+    if settings:
+        model.generation_config._from_model_config = False
+    model.save_pretrained(folder)
+    if tokenizer:
+        tokenizer.save_pretrained(folder)
+    return folder
+
+
+def class_of(family):
+    return transformers.AutoModelForSeq2SeqLM if family in ENCODER_DECODERS else transformers.AutoModelForCausalLM
+
+
+def generator_checkpoint(folder, family, settings=None, tokenizer=None, **changes):
+    config = transformers.AutoConfig.for_model(family, **(DECODERS | ENCODER_DECODERS)[family] | changes)
+    return seeded(folder / "checkpoint", class_of(family), config, settings, tokenizer)
+
+
+def whisper_checkpoint(folder):
+    config, kind = transformers.WhisperConfig(**_WHISPER), transformers.AutoModelForSpeechSeq2Seq
+    checkpoint = seeded(folder / "checkpoint", kind, config, _WHISPER_SETTINGS)
+    transformers.WhisperFeatureExtractor(16, chunk_length=1).save_pretrained(checkpoint)
+    tokenizing.byte_level().save(str(folder / "tokenizer.json"))
+    return checkpoint
+
+
+def chat_tokenizer():
+    return tokenizing.in_transformers(tokenizing.byte_level(), chat_template=tokenizing.CHATML)
+
+
+def export_task(folder, checkpoint, task, target="cpu", **keys):
+    name = str(target).removeprefix(emulating.PREFIX)
+    manifest = {"name": "model", "model": {"huggingface": str(checkpoint)}, "task": task, "target": name, **keys}
+    (folder / "build.yaml").write_text(yaml.safe_dump(manifest))
+    return export_named_model(Settings(folder / "build.yaml", verify=not str(target).startswith(emulating.PREFIX)))
+
+
+def build_task(folder, checkpoint, task, target="cpu", **keys):
+    """Where the target runs here, the build verifies it."""
+    job = export_task(folder, checkpoint, task, target, **keys)
+    return finish(job, as_one_file=True, is_emulated=str(target).startswith(emulating.PREFIX))
+
+
+def greedy(reference, prompt, count):
+    ids = torch.tensor([prompt])
+    made = reference.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False, num_beams=1)
+    return made[0, 1 if reference.config.is_encoder_decoder else len(prompt) :].tolist()
+
+
+def random_ids(count, seed=0):
+    return torch.randint(3, VOCABULARY, (count,), generator=torch.Generator().manual_seed(seed)).tolist()
+
+
+def check_generation(model, reference, sequences=1):
+    """Prompts of one token and of several chunks; one that goes on from the last; then several at once."""
+    prompts = [random_ids(1), random_ids(37, 1), random_ids(37, 1)[:20] + random_ids(3, 2), random_ids(2, 3)]
+    expected = [greedy(reference, prompt, 12) for prompt in prompts]
+    assert len({token for tokens in expected for token in tokens}) > 4
+    assert [model.generate(prompt, 12).tokens for prompt in prompts] == expected
+    if sequences > 1:
+        waiting, started = list(prompts), []
+        while model.advance() or waiting:
+            if waiting and sum(x.is_running for x in started) < sequences:
+                started.append(model.start(waiting.pop(0), 12))
+        assert [sequence.result.tokens for sequence in started] == expected
+
+
+def check_family(family, folder, target, sequences, connect=None):
+    checkpoint = generator_checkpoint(folder, family)
+    built = build_task(folder, checkpoint, {"kind": "generate", "context": 64, "sequences": sequences}, target)
+    eager = {"attn_implementation": "eager"}
+    check_generation(connect(built) if connect else built.load(), class_of(family).from_pretrained(checkpoint, **eager), sequences)
+    return built
