@@ -31,6 +31,7 @@ with torch.no_grad():
     program = torch.export.export(case.load(), tuple(case.inputs().values()))
     torch._inductor.aoti_compile_and_package(program, package_path=sys.argv[2], inductor_configs={"freezing": True})
 """
+MANIFESTS = {"minilm": Path(__file__).with_name("minilm") / "build.yaml", "bert": EXAMPLES / "bert/build.yaml"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def ours(folder: Path, *options: str) -> Run:
 
 
 def one_round(example: str, checkpoint: Path, folder: Path) -> dict[str, Run]:
-    manifest = yaml.safe_load((EXAMPLES / example / "build.yaml").read_text())
+    manifest = yaml.safe_load(MANIFESTS[example].read_text())
     manifest |= {"model": {"huggingface": str(checkpoint)}, "dims": {}}
     for port in manifest["inputs"].values():
         port["shape"] = [1, 128]
@@ -85,7 +86,7 @@ def one_round(example: str, checkpoint: Path, folder: Path) -> dict[str, Run]:
 
 
 def compare(example: str, repeats: int) -> list[tuple[object, ...]]:
-    name = yaml.safe_load((EXAMPLES / example / "build.yaml").read_text())["model"]["huggingface"]
+    name = yaml.safe_load(MANIFESTS[example].read_text())["model"]["huggingface"]
     with tempfile.TemporaryDirectory() as scratch:
         checkpoint, folder, rounds = Path(scratch, "checkpoint"), Path(scratch, "round"), []
         transformers.AutoModel.from_pretrained(name).save_pretrained(checkpoint)
@@ -125,7 +126,7 @@ def depth(layers: int) -> tuple[object, ...]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--examples", nargs="+", default=["minilm", "bert"])
+    parser.add_argument("--examples", nargs="+", choices=MANIFESTS, default=list(MANIFESTS))
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     rows = [row for example in args.examples for row in compare(example, args.repeats)] + [depth(12), depth(120)]

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+HAND_WRITTEN = Path(__file__).resolve().with_name("hand_written")  # a decoder's step, with no task around it
 _CALLS = 5
 
 

@@ -26,7 +26,7 @@ from tabulate import tabulate
 
 import aitbuild
 from benchmarks import cases
-from benchmarks.common import EXAMPLES
+from benchmarks.common import HAND_WRITTEN
 
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M"
 PROMPT, TOKENS, WINDOW, ROUNDS = 128, 64, 512, 7
@@ -43,11 +43,11 @@ Rates = tuple[float, float]  # tokens a second: generating, and reading a prompt
 
 class Ours:
     def __init__(self, options: dict[str, Any], folder: Path, threads: int) -> None:
-        manifest = yaml.safe_load((EXAMPLES / "generate/build.yaml").read_text()) | {
+        manifest = yaml.safe_load((HAND_WRITTEN / "build.yaml").read_text()) | {
             "options": options,
             "target": "cpu",
         }
-        manifest["model"] = {"source": f"{EXAMPLES}/generate/model.py:Generator", "args": {"context": WINDOW}}
+        manifest["model"] = {"source": f"{HAND_WRITTEN}/model.py:Generator", "args": {"context": WINDOW}}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
         self.model = aitbuild.load(cases.run(folder, "build")["artifacts"][0]["library"], threads=threads)

@@ -22,7 +22,7 @@ from aitbuild.ir.halves import product_with_half, widened
 from aitbuild.ir.index import Atom, Coord, Dim, Index
 from aitbuild.ir.quantised import dequantise_in_primitives, packed_matmul_in_primitives
 from aitbuild.ir.sampling import sample
-from aitbuild.ir.shapes import flatten
+from aitbuild.ir.shapes import coords, flatten
 from aitbuild.ir.winograd import Winograd, winograd_in_matmuls
 from aitbuild.support.errors import Error
 
@@ -213,7 +213,7 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             return np.broadcast_to(_scalar(op.expr, args, over_grid, {}), shape)
         case ir.View():
             strided = None if op.mask else _strided(node, op, args[0], dims)
-            return _indexed(op, args[0], shape, over_grid) if strided is None else strided
+            return _indexed(node, op, args[0], shape, over_grid) if strided is None else strided
         case ir.Concat():
             return np.concatenate(args, op.axis)
         case ir.Gather():
@@ -298,14 +298,28 @@ def _strided(node: Node, op: ir.View, source: Array, dims: Mapping[Atom, int]) -
     return np.lib.stride_tricks.as_strided(source.ravel()[start:], shape, strides, writeable=False)
 
 
-def _indexed(op: ir.View, source: Array, shape: tuple[int, ...], over_grid: Callable[[Index], Any]) -> Array:
+def _indexed(
+    node: Node, op: ir.View, source: Array, shape: tuple[int, ...], over_grid: Callable[[Index], Any]
+) -> Array:
     if not source.size:
         return np.full(shape, op.fill.value if op.fill else 0)
     point = tuple(np.clip(over_grid(value), 0, size - 1) for value, size in zip(op.source, source.shape, strict=True))
-    result = np.broadcast_to(source[point], shape)
+    kept = _unchanged_last_axes(node, op)  # whose blocks NumPy copies whole
+    leading = tuple(x.reshape(x.shape[: max(x.ndim - kept, 0)]) for x in map(np.asarray, point[: len(point) - kept]))
+    result = np.broadcast_to(source[leading], shape)
     for condition in op.mask:
         result = np.where(over_grid(condition) >= 0, result, np.asarray(op.fill.value if op.fill else 0, result.dtype))
     return result
+
+
+def _unchanged_last_axes(node: Node, op: ir.View) -> int:
+    own, sizes = coords(node.shape), node.args[0].shape
+    for count in range(min(len(sizes), node.rank), 0, -1):
+        is_same = op.source[-count:] == own[-count:] and sizes[-count:] == node.shape[-count:]
+        last = {atom for position in own[-count:] for atom in position.positions}
+        if is_same and not any(last & position.positions for position in op.source[:-count]):
+            return count
+    return 0
 
 
 def _chosen(

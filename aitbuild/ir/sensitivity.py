@@ -1,9 +1,10 @@
 """Where a graph turns a rounding error into a large difference: at a threshold, in an ordering, or near a pole."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Map, Node, Reduce, Scan, Sort, View
+from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Map, Node, Reduce, Scan, Sort, State, View
 from aitbuild.ir.scalar import Apply, Cast, Const, Expr, Operand, coords_of, walk
 from aitbuild.ir.shapes import coords
 
@@ -35,6 +36,25 @@ def edges_of(graph: Graph) -> list[Edge]:
             sign = use.sign if len(uses) > 1 else 1  # so that moves along a chain add up, and do not cancel
             edges.append(Edge(operand.base, node, Use(use.kind, _axes_in_base(operand, use.axes), sign)))
     return edges
+
+
+def following(graph: Graph, sources: set[Node]) -> set[Node]:
+    """The sources, and all that is computed from them in this call or a later one."""
+    found = set(sources)
+    while True:
+        count = len(found)
+        for node in graph.nodes:
+            if not found.isdisjoint(node.args):
+                found.add(node)
+        found.update(x.args[0] for x in graph.assignments if x in found and isinstance(x.args[0].op, State))
+        if len(found) == count:
+            return found
+
+
+def meets_edges(functions: Sequence[Graph], whole: Graph) -> list[bool]:
+    """For each function, whether an edge can move anything that it computes."""
+    moved = following(whole, {edge.source for edge in edges_of(whole)})
+    return [not moved.isdisjoint(graph.outputs) for graph in functions]
 
 
 def _axes_in_base(node: Node, axes: tuple[int, ...]) -> tuple[int, ...]:

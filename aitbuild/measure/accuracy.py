@@ -113,6 +113,7 @@ def _text_calls(text: Text, library: BaseModel) -> Iterator[_Call]:
 
     decoder = Decoder(library.described[text.function].signature, bool(library.metadata["state"]))
     tokens, length = tokens_of(text.text, text.tokenizer)[: text.most_tokens + 1], decoder.longest_window(text.window)
+    length = min(length, library.metadata.get("task", {}).get("context", length))
     if len(tokens) < 2:
         raise Error("the text needs at least two tokens")
     for start in range(0, len(tokens) - 1, length):

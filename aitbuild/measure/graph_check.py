@@ -47,7 +47,7 @@ def _check(
     noise = NoiseFinder(module, weights)
     comparisons: list[Comparison] = []
     slack: dict[str, Array] = {}
-    for case in cases if finder.edges or noisy else quick_cases(cases, module):
+    for case in cases if noisy else _cases_to_run(cases, module, finder.is_moved):
         results, slacks = finder.run(case)
         for number, level in enumerate(noise.slack(case, results) if noisy else ()):
             if case.expected[number].name in noisy and "float" in case.expected[number].dtype:
@@ -59,6 +59,17 @@ def _check(
         slack |= {f"{x.key}/slack": x.slack for x in expected if x.slack is not None}
         comparisons += compare_case(replace(case, expected=expected), results, tolerance)
     return GraphCheck(comparisons, slack)
+
+
+def _cases_to_run(cases: Sequence[Case], module: Module, is_moved: Sequence[bool]) -> list[Case]:
+    """The quick ones, and each that needs slack, with the calls before it if it reads their state."""
+    wanted = {case.number for case in quick_cases(cases, module)}
+    for chain in chains_of(cases):
+        for position, case in enumerate(chain):
+            function = module.functions[case.function]
+            first = 0 if function.read_state or function.changed_state else position
+            wanted.update(x.number for x in chain[first : position + 1] if is_moved[case.function])
+    return [case for case in cases if case.number in wanted]
 
 
 def quick_cases(cases: Sequence[Case], module: Module) -> list[Case]:

@@ -46,6 +46,11 @@ class Interpreted:
         }
         return [values[node] for node in self.results[case.function]]
 
+    def follow(self, other: "Interpreted", case: Case) -> None:
+        """In place of running a case, it takes what that changed in another's state."""
+        changed = {state: other._state[state] for state in self._module.functions[case.function].changed_state}
+        self._state = (self._state if case.continues else {}) | changed
+
 
 def _results_of(function: Function) -> list[Node]:
     """Its outputs, and then the inputs that it changes."""

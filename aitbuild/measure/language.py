@@ -11,6 +11,7 @@ from aitbuild.formats.signature import Signature
 from aitbuild.support.errors import Error
 
 _MASK = "attention_mask"
+_POSITIONS, _SEQUENCES = "positions", "sequences"  # of the step of `task: generate`
 
 Inputs = list[Array]
 
@@ -32,7 +33,7 @@ class Decoder:
     has_state: bool
 
     def __post_init__(self) -> None:
-        tokens = [port for port in self.signature.inputs if port.name != _MASK]
+        tokens = [port for port in self.signature.inputs if port.name not in (_MASK, _POSITIONS, _SEQUENCES)]
         if len(tokens) != 1 or "int" not in tokens[0].dtype or not tokens[0].shape or not self.signature.outputs:
             names = ", ".join(port.name for port in self.signature.inputs) or "nothing"
             raise Error(
@@ -47,21 +48,20 @@ class Decoder:
 
     def calls(self, window: Sequence[int]) -> Iterator[tuple[Inputs, int]]:
         """Each with the number of its tokens. A window that is too short for the function is filled up at its end."""
-        for part in [[token] for token in window] if self.has_state else [window]:
+        for position, part in enumerate([[token] for token in window] if self.has_state else [window]):
             shape = self._shape_for(len(part))
             if self.has_state and shape[-1] != 1:
                 raise Error(
                     f"--text gives a model with state one token at a time, and this one takes at least {shape[-1]}"
                 )
             row = np.pad(np.array(part), (0, shape[-1] - len(part)), mode="edge")
-            values = (np.ones_like(row) if port.name == _MASK else row for port in self.signature.inputs)
-            yield (
-                [
-                    np.broadcast_to(x, shape).astype(port.dtype)
-                    for x, port in zip(values, self.signature.inputs, strict=True)
-                ],
-                len(part),
-            )
+            rows = np.broadcast_to(row, shape)
+            others = {
+                _MASK: np.ones_like(rows),
+                _POSITIONS: np.full(shape[:1], position),
+                _SEQUENCES: np.arange(shape[0]),
+            }
+            yield [others.get(port.name, rows).astype(port.dtype) for port in self.signature.inputs], len(part)
 
     def _lengths(self) -> range:
         last = self.signature.inputs[0].shape[-1]

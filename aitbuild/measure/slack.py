@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from aitbuild.formats.arrays import Array
-from aitbuild.ir.graph import Graph, Loop, Node, State
+from aitbuild.ir.graph import Loop, Node, State
 from aitbuild.ir.module import Module
-from aitbuild.ir.sensitivity import Edge, Use, edges_of
+from aitbuild.ir.sensitivity import Edge, Use, edges_of, following, meets_edges
 from aitbuild.measure.comparing import fill_limit, root_mean_square
 from aitbuild.measure.interpreting import Interpreted
 from aitbuild.measure.recorded import Case
@@ -30,6 +30,7 @@ class SlackFinder:
     def __init__(self, module: Module, weights: Path, tolerance: float) -> None:
         graph = module.graph
         self.edges, self._tolerance = edges_of(graph), tolerance
+        self.is_moved = meets_edges([function.graph for function in module.functions], graph)
         self._plain = Interpreted(module, weights)
         self._runs = [
             (Interpreted(module, weights), partial(self._moved, uses, direction))
@@ -37,11 +38,11 @@ class SlackFinder:
             for direction in (1, -1)
         ]
         self._after = {
-            kind: _following(graph, {edge.reader for edge in self.edges if edge.use.kind == kind})
+            kind: following(graph, {edge.reader for edge in self.edges if edge.use.kind == kind})
             for kind in ("threshold", "ordering", "pole")
         }
         # The values that no move reaches are computed once. A state or a loop would carry a move back to them.
-        moved = _following(graph, {edge.source for edge in self.edges})
+        moved = following(graph, {edge.source for edge in self.edges})
         carries = any(isinstance(node.op, State | Loop) for node in graph.nodes)
         used = {*graph.outputs, *(arg for node in moved for arg in node.args)}
         self._shared = set() if carries else used - moved
@@ -55,6 +56,9 @@ class SlackFinder:
 
         outcomes = [self._plain.run(case, keep)]
         for model, move in self._runs:
+            if not self.is_moved[case.function]:
+                model.follow(self._plain, case)
+                continue
             with contextlib.suppress(Error):  # an index that has moved out of range
                 outcomes.append(model.run(case, move, known))
         by_result = zip(self._plain.results[case.function], *outcomes, strict=True)
@@ -108,16 +112,3 @@ def _signs(value: Array, use: Use) -> Array | int:
     rows = moved.reshape(*moved.shape[: -len(use.axes)], -1) if value.size else moved
     ranks = np.argsort(np.argsort(rows, kind="stable"), kind="stable").reshape(moved.shape)
     return np.moveaxis(1 - 2 * (ranks % 2), last, use.axes)
-
-
-def _following(graph: Graph, sources: set[Node]) -> set[Node]:
-    """The sources, and all that is computed from them in this call or a later one."""
-    found = set(sources)
-    while True:
-        count = len(found)
-        for node in graph.nodes:
-            if not found.isdisjoint(node.args):
-                found.add(node)
-        found.update(x.args[0] for x in graph.assignments if x in found and isinstance(x.args[0].op, State))
-        if len(found) == count:
-            return found

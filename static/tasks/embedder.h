@@ -19,7 +19,7 @@ class Embedder : public TaskWorker {
     const Prompt* prompt = prompt_name || !default_prompt_.empty() ? &prompt_named(prompt_name ? prompt_name : default_prompt_) : nullptr;
     std::vector<Ids> all;
     for (const ait_text& text : texts)
-      all.push_back(tokens_of(std::string(prompt ? prompt->text : Text()).append(require_utf8(text, "text " + std::to_string(all.size())))));
+      all.push_back(tokens_of(std::string(prompt ? prompt->text : Text()).append(require_utf8(text, "text " + decimal(all.size())))));
     std::vector<size_t> order(all.size());
     std::iota(order.begin(), order.end(), 0);
     std::stable_sort(order.begin(), order.end(), [&](size_t a, size_t b) { return all[a].size() > all[b].size(); });

@@ -81,7 +81,7 @@ class Generator : public TaskWorker {
 
   void truncate(int32_t number, int64_t size, void* stream) {
     if (size < 0 || size_t(size) > length(number))
-      throw Failure{AIT_BAD_OPTION, "the sequence holds " + std::to_string(length(number)) + " tokens, and cannot be cut to " + std::to_string(size)};
+      throw Failure{AIT_BAD_OPTION, "the sequence holds " + decimal(length(number)) + " tokens, and cannot be cut to " + decimal(size)};
     at(number).answer.end(AIT_STOPPED);
     if (can_cut_ || size_t(size) == length(number)) return held(number).cut(size);
     Ids tokens = held(number).tokens();
@@ -100,7 +100,7 @@ class Generator : public TaskWorker {
 
   Sequence& at(int32_t number) {
     if (number >= 0 && size_t(number) < sequences_.size()) return sequences_[number];
-    throw Failure{AIT_BAD_OPTION, "there is no sequence " + std::to_string(number) + "; the library has " + std::to_string(sequences_.size())};
+    throw Failure{AIT_BAD_OPTION, "there is no sequence " + decimal(number) + "; the library has " + decimal(sequences_.size())};
   }
 
   // Each sequence's part of the record is a count and the decoder's tokens, then a count and the source's.
@@ -126,10 +126,10 @@ class Generator : public TaskWorker {
     require(options.top_p >= 0 && options.top_p <= 1, "top_p must be from 0 to 1");
     require(!prompt.empty(), "the prompt has no tokens");
     if (const size_t most = encode_.exists() ? longest_source_ : context_; prompt.size() > most)
-      throw Failure{AIT_CONTEXT_FULL, "the prompt has " + std::to_string(prompt.size()) + " tokens, and the context has room for " + std::to_string(most)};
+      throw Failure{AIT_CONTEXT_FULL, "the prompt has " + decimal(prompt.size()) + " tokens, and the context has room for " + decimal(most)};
     for (const int64_t token : prompt) {
       if (token < 0 || token >= prompt_vocabulary_)
-        throw Failure{AIT_INDEX_OUT_OF_RANGE, "the prompt has the token " + std::to_string(token) + ", and the model has " + std::to_string(prompt_vocabulary_)};
+        throw Failure{AIT_INDEX_OUT_OF_RANGE, "the prompt has the token " + decimal(token) + ", and the model has " + decimal(prompt_vocabulary_)};
     }
   }
 
@@ -143,7 +143,7 @@ class Generator : public TaskWorker {
       if (!sequences_[number].is_taken && (best < 0 || gain > best_gain)) best = number, best_gain = gain;
     }
     if (best >= 0) return best;
-    throw Failure{AIT_BAD_OPTION, "all " + std::to_string(sequences_.size()) + " of the session's sequences are taken; release one, or raise task.sequences"};
+    throw Failure{AIT_BAD_OPTION, "all " + decimal(sequences_.size()) + " of the session's sequences are taken; release one, or raise task.sequences"};
   }
 
   // The last token is computed again in any case, for its logits. A recurrent state cannot go back.

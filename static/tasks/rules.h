@@ -12,7 +12,7 @@ class Rules {
         suppressed_first_(tables.array<int64_t>("suppressed_first")), forced_first_(tables.array<int64_t>("forced_first")),
         forced_last_(tables.array<int64_t>("forced_last")), penalises_(tables.number("penalises")), least_length_(tables.number("least_length")),
         least_new_(tables.number("least_new")), ngram_(tables.number("ngram")), source_ngram_(tables.number("source_ngram")) {
-    for (int64_t i = 0; i < tables.number("bad_words"); ++i) bad_words_.push_back(tables["bad_words"].array<int64_t>(std::to_string(i)));
+    for (int64_t i = 0; i < tables.number("bad_words"); ++i) bad_words_.push_back(tables["bad_words"].array<int64_t>(decimal(i)));
   }
 
   bool is_end(int64_t token) const { return std::count(ends_.begin(), ends_.end(), token); }

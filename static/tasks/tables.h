@@ -7,6 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "tasks/failure.h"
+
 namespace ait {
 
 template <class T>
@@ -47,7 +49,7 @@ class Tables {
   template <class Item>
   std::vector<Item> list(const std::string& name) const {
     std::vector<Item> items;
-    for (int64_t i = 0; i < number(name); ++i) items.emplace_back((*this)[name + "." + std::to_string(i)]);
+    for (int64_t i = 0; i < number(name); ++i) items.emplace_back((*this)[name + "." + decimal(i)]);
     return items;
   }
 

@@ -72,7 +72,7 @@ Options options_from(const Options* given) {
 }
 
 void require_room(size_t needed, size_t capacity, const char* things) {
-  if (needed > capacity) throw Failure{AIT_TOO_SMALL, "there is room for " + std::to_string(capacity) + " " + things + ", and " + std::to_string(needed) + " are needed"};
+  if (needed > capacity) throw Failure{AIT_TOO_SMALL, "there is room for " + decimal(capacity) + " " + things + ", and " + decimal(needed) + " are needed"};
 }
 
 const ait_task_info* info() { return &shared().info; }
@@ -95,7 +95,7 @@ ait_status detokenize(const int64_t* ids, size_t count, char* text, size_t capac
     *required(size, "size") = 0;
     Decoder decoder(tokenizer().spelling());
     for (const int64_t id : span_of(ids, count, "ids")) {
-      if (id < 0) throw Failure{AIT_INDEX_OUT_OF_RANGE, "the id " + std::to_string(id) + " is negative"};
+      if (id < 0) throw Failure{AIT_INDEX_OUT_OF_RANGE, "the id " + decimal(id) + " is negative"};
       decoder.add(id);
     }
     decoder.finish();
@@ -143,7 +143,7 @@ ait_status generate(Session* session, const ait_prompt* prompt, const ait_genera
     }
     end();
     if (result->state == AIT_AT_FULL_CONTEXT)
-      throw Failure{AIT_CONTEXT_FULL, "the context of " + std::to_string(generator.context()) + " tokens is full; the result has the text so far"};
+      throw Failure{AIT_CONTEXT_FULL, "the context of " + decimal(generator.context()) + " tokens is full; the result has the text so far"};
   });
 }
 

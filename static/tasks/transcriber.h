@@ -19,7 +19,7 @@ class Transcriber : public TaskWorker {
 
   const Answer& transcribe(Span<float> samples, const ait_transcribe_options& options, void* stream) {
     for (const float& sample : samples) {
-      if (!(fabsf(sample) < 1e15f)) throw Failure{AIT_BAD_AUDIO, "sample " + std::to_string(&sample - samples.data) + " is not a number from about -1 to 1"};
+      if (!(fabsf(sample) < 1e15f)) throw Failure{AIT_BAD_AUDIO, "sample " + decimal(&sample - samples.data) + " is not a number from about -1 to 1"};
     }
     if (options.max_tokens < 0) throw Failure{AIT_BAD_OPTION, "max_tokens must not be negative"};
     const size_t frames = std::max(samples.size / hop_, window_);

@@ -50,9 +50,9 @@ inline Sound decoded(std::string_view format, std::string_view data) {
   const uint64_t encoding = number_in(format, is_extensible ? 24 : 0, 2), channels = number_in(format, 2, 2), rate = number_in(format, 4, 4);
   const size_t bits = number_in(format, 14, 2), size = (bits + 7) / 8;
   const bool is_known = encoding == kInteger ? size >= 1 && size <= 4 : encoding == kFloat ? bits == 32 || bits == 64 : (encoding == kALaw || encoding == kMuLaw) && bits == 8;
-  if (!is_known) throw refusal("the WAV file has encoding " + std::to_string(encoding) + " with " + std::to_string(bits) + " bits; save it as PCM");
+  if (!is_known) throw refusal("the WAV file has encoding " + decimal(encoding) + " with " + decimal(bits) + " bits; save it as PCM");
   if (!channels || rate < 1000 || rate > 768000)
-    throw refusal("the WAV file claims " + std::to_string(channels) + " channels at " + std::to_string(rate) + " Hz");
+    throw refusal("the WAV file claims " + decimal(channels) + " channels at " + decimal(rate) + " Hz");
   Sound sound{std::vector<float>(data.size() / (size * channels)), int64_t(rate)};
   const char* next = data.data();
   for (float& sample : sound.samples) {
@@ -86,14 +86,11 @@ inline Sound read(std::string_view file) {
 inline std::vector<float> resampled(Sound sound, int64_t rate) {
   if (sound.rate == rate) return std::move(sound.samples);
   constexpr int kZeros = 32, kSteps = 512;  // on each side; between two zeros
-  static const std::vector<double> kFilter = [] {
-    std::vector<double> filter(kZeros * kSteps + 2, 0.);
-    for (int i = 0; i < kZeros * kSteps; ++i) {
-      const double angle = M_PI * i / kSteps;
-      filter[i] = (i ? sin(angle) / angle : 1) * (0.42 + 0.5 * cos(angle / kZeros) + 0.08 * cos(2 * angle / kZeros));
-    }
-    return filter;
-  }();
+  std::vector<double> filter(kZeros * kSteps + 2, 0.);
+  for (int i = 0; i < kZeros * kSteps; ++i) {
+    const double angle = M_PI * i / kSteps;
+    filter[i] = (i ? sin(angle) / angle : 1) * (0.42 + 0.5 * cos(angle / kZeros) + 0.08 * cos(2 * angle / kZeros));
+  }
   const int64_t count = sound.samples.size();
   const double cutoff = 0.97 * std::min(1., double(rate) / sound.rate), reach = kZeros / cutoff;
   std::vector<float> result((count * rate + sound.rate - 1) / sound.rate);
@@ -103,7 +100,7 @@ inline std::vector<float> resampled(Sound sound, int64_t rate) {
     for (int64_t j = std::max<int64_t>(ceil(centre - reach), 0), last = std::min<int64_t>(centre + reach, count - 1); j <= last; ++j) {
       const double place = fabs(j - centre) * cutoff * kSteps;
       const int step = std::min(int(place), kZeros * kSteps);
-      sum += sound.samples[j] * (kFilter[step] + (place - step) * (kFilter[step + 1] - kFilter[step]));
+      sum += sound.samples[j] * (filter[step] + (place - step) * (filter[step + 1] - filter[step]));
     }
     result[i] = float(sum * cutoff);
   }

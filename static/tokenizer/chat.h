@@ -20,7 +20,7 @@ class ChatFormat {
     std::vector<Range> contents;
     Text before;
     for (size_t number = 0; number < messages.size; ++number) {
-      const std::string name = "message " + std::to_string(number);
+      const std::string name = "message " + decimal(number);
       const Role& role = role_named(required(messages[number].role, "role"), name);
       append_joint(before, role.name, name, &text);
       const Text content = role.treated(require_utf8(messages[number].content, name), name);
@@ -42,7 +42,7 @@ class ChatFormat {
   struct Role {
     explicit Role(const Tables& tables)
         : name(tables.text("name")), cut(tables.text("cut")), trims(tables.number("trims")), refuses_empty(tables.number("refuses_empty")) {
-      for (int64_t i = 0; i < tables.number("refused"); ++i) refused.push_back(tables["refused"].text(std::to_string(i)));
+      for (int64_t i = 0; i < tables.number("refused"); ++i) refused.push_back(tables["refused"].text(decimal(i)));
     }
 
     Text treated(Text content, const std::string& message) const {
@@ -75,11 +75,14 @@ class ChatFormat {
   }
 
   static std::string today(const std::string& format) {
-    static const locale_t kPlain = newlocale(LC_ALL_MASK, "C", nullptr);
+    const locale_t plain = newlocale(LC_ALL_MASK, "C", nullptr);
+    if (!plain) throw std::bad_alloc();
     const time_t now = time(nullptr);
     tm parts = {};
     char text[256];
-    return {text, strftime_l(text, sizeof text, format.c_str(), localtime_r(&now, &parts), kPlain)};
+    const size_t size = strftime_l(text, sizeof text, format.c_str(), localtime_r(&now, &parts), plain);
+    freelocale(plain);
+    return {text, size};
   }
 
   const Role& role_named(Text name, const std::string& message) const {

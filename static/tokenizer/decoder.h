@@ -35,12 +35,13 @@ struct DecoderStage {
 struct Spelling {
   explicit Spelling(const Tables& tables)
       : texts(tables.text("texts")), starts(tables.array<uint32_t>("starts")), flags(tables.array<uint8_t>("flags")),
-        stages(tables.list<DecoderStage>("decoder")) {}
+        stages(tables.list<DecoderStage>("decoder")), prompt_marks(tables.array<int32_t>("prompt_marks")) {}
 
   Text texts;
   Span<uint32_t> starts;
   Span<uint8_t> flags;
   std::vector<DecoderStage> stages;
+  Span<int32_t> prompt_marks;  // Whisper's: ids that begin with the first mark give no text until the second
 };
 
 class Decoder {
@@ -51,6 +52,10 @@ class Decoder {
 
   // Special tokens are skipped, and so are ids past the vocabulary, which a model's padded table has.
   void add(int64_t id) {
+    const Span<int32_t>& marks = spelling_->prompt_marks;
+    if (marks.size) is_in_prompt_ = has_begun_ ? is_in_prompt_ && id != marks[1] : id == marks[0];
+    has_begun_ = true;
+    if (is_in_prompt_) return;
     if (uint64_t(id) >= spelling_->flags.size || spelling_->flags[id] & kIsSkipped) return;
     push(0, spelling_->texts.substr(spelling_->starts[id], spelling_->starts[id + 1] - spelling_->starts[id]));
   }
@@ -155,6 +160,7 @@ class Decoder {
   const Spelling* spelling_;
   std::vector<State> states_;
   std::string text_;
+  bool has_begun_ = false, is_in_prompt_ = false;
 };
 
 }  // namespace ait

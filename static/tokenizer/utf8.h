@@ -65,7 +65,7 @@ inline size_t valid_size(Text bytes) {
 inline Text require_utf8(ait_text given, const std::string& name) {
   const Text text = given.size ? Text(required(given.data, name.c_str()), given.size) : Text();
   const size_t valid = valid_size(text);
-  if (valid < text.size()) throw Failure{AIT_BAD_TEXT, name + " is not UTF-8, at byte " + std::to_string(valid)};
+  if (valid < text.size()) throw Failure{AIT_BAD_TEXT, name + " is not UTF-8, at byte " + decimal(valid)};
   return text;
 }
 

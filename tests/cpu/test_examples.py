@@ -1,28 +1,31 @@
+"""The examples, with their real models."""
+
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 import transformers
 
 import aitbuild
-from aitbuild.pipeline.settings import Settings
-from tests.support.building import ROOT, export_named_model, finish
-from tests.support.generating import check_generation, small_checkpoint
-from tests.support.zoo import seeded_checkpoint
+from tests.support.building import ROOT
+from tests.support.commands import answer, run
+from tests.support.machine import needs
+from tests.support.tasks import greedy, read_wav
+from tests.support.tools import compile_example
+
+pytestmark = pytest.mark.pretrained
 
 
-@pytest.mark.slow
-def test_a_small_decoder_generates_what_transformers_does(tmp_path):
-    check_generation(small_checkpoint(tmp_path), tmp_path, "cpu")
+def built_from_its_name(model, name, folder):
+    run(folder, "init", model, "--set", f"name={name}")
+    [found] = answer(folder, "-t", "cpu")["artifacts"]
+    return aitbuild.Artifact(
+        name, "cpu", *(folder / found[x] for x in ("prefix", "library", "header", "runner")), [], []
+    )
 
 
-@pytest.mark.pretrained
-def test_smollm2_generates_what_transformers_does(tmp_path):
-    check_generation("HuggingFaceTB/SmolLM2-135M", tmp_path, "cpu")
-
-
-@pytest.mark.pretrained
 def test_resnet_sees_a_cat(tmp_path):
     folder = ROOT / "examples/classify"
     [artifact] = aitbuild.build(folder / "build.yaml", "cpu", build_dir=tmp_path)
@@ -32,26 +35,59 @@ def test_resnet_sees_a_cat(tmp_path):
     assert all("cat" in line for line in printed.splitlines()[:3])
 
 
-@pytest.mark.slow
+def test_smollm2_answers_as_transformers_does(tmp_path):
+    name, question = "HuggingFaceTB/SmolLM2-135M-Instruct", "Name three uses of a caf\u00e9."
+    program = compile_example("chat/chat.c", built_from_its_name(name, "chat", tmp_path), tmp_path)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    ids = tokenizer.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True)[
+        "input_ids"
+    ]
+    expected = greedy(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), ids, 64)
+    printed = subprocess.check_output([program, question], text=True)
+    assert printed == tokenizer.decode(expected, skip_special_tokens=True) + "\n" and len(expected) > 20
+
+
+def test_minilm_embeds_as_transformers_does(tmp_path):
+    name, texts = "sentence-transformers/all-MiniLM-L6-v2", ["A cat sleeps.", "The kitten is having a nap."]
+    program = compile_example("embed/similarity.c", built_from_its_name(name, "sentences", tmp_path), tmp_path)
+    tokenizer, encoder = transformers.AutoTokenizer.from_pretrained(name), transformers.AutoModel.from_pretrained(name)
+    means = [encoder(**tokenizer(text, return_tensors="pt")).last_hidden_state.mean(1) for text in texts]
+    printed = subprocess.check_output([program, *texts], text=True)
+    assert float(printed) == pytest.approx(torch.cosine_similarity(*means).item(), abs=1e-5)
+
+
+@needs("espeak-ng", "sox")
+def test_whisper_transcribes_as_transformers_does(tmp_path):
+    name, sentence = "openai/whisper-tiny", "The weather is fine today, and we will walk to the station. "
+    program = compile_example("transcribe/transcribe.c", built_from_its_name(name, "whisper", tmp_path), tmp_path)
+    processor = transformers.AutoProcessor.from_pretrained(name)
+    reference = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(name)
+    for repeats in (1, 12):
+        spoken = "".join(f"Part {number + 1}. {sentence}" for number in range(repeats))
+        subprocess.run(["espeak-ng", "-s", "140", "-w", tmp_path / "spoken.wav", spoken], check=True)
+        subprocess.run(["sox", "-R", tmp_path / "spoken.wav", "-r", "16000", tmp_path / "sound.wav"], check=True)
+        samples = read_wav(tmp_path / "sound.wav")
+        whole = {"truncation": False, "padding": "longest"} if repeats > 1 else {}
+        features = processor(samples.astype(np.float32), sampling_rate=16000, return_tensors="pt", **whole)
+        expected = processor.decode(
+            reference.generate(**features, return_timestamps=repeats > 1)[0], skip_special_tokens=True
+        )
+        printed = subprocess.check_output([program], input=(tmp_path / "sound.wav").read_bytes()).decode()
+        assert printed == expected + "\n" and "station" in printed and (len(samples) > 30 * 16000) == (repeats > 1)
+
+
 @pytest.mark.parametrize(
-    ("architecture", "changes"),
+    ("name", "kind", "prompt"),
     [
-        ("Gemma3ForCausalLM", {"layer_types": ["sliding_attention", "full_attention"]}),
-        ("Gemma2ForCausalLM", {"attn_logit_softcapping": 0.5}),
+        ("google-t5/t5-small", "AutoModelForSeq2SeqLM", "translate English to German: The house is not small, is it?"),
+        ("distilbert/distilgpt2", "AutoModelForCausalLM", "The history of the printing press"),
     ],
 )
-def test_the_generator_keeps_a_models_own_attention_past_its_window(architecture, changes, tmp_path):
-    sizes = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 2, "head_dim": 8}
-    attention = {"num_attention_heads": 2, "num_key_value_heads": 1, "sliding_window": 4, "query_pre_attn_scalar": 8}
-    folder = seeded_checkpoint(
-        tmp_path / "saved", architecture, sizes | attention | changes | {"initializer_range": 0.3}
+def test_other_models_generate_as_transformers_does(name, kind, prompt, tmp_path):
+    runner, tokenizer = (
+        built_from_its_name(name, "model", tmp_path).runner,
+        transformers.AutoTokenizer.from_pretrained(name),
     )
-    overrides = [f"model.args.checkpoint={folder}", "model.args.context=32", "dims.count.max=8"]
-    overrides += ["inputs.tokens.values=[0, 49]"]
-    settings = Settings(
-        ROOT / "examples/generate/build.yaml", ["cpu"], build_dir=tmp_path, overrides=overrides, verify=False
-    )
-    model, tokens = finish(export_named_model(settings), as_one_file=True).load(), torch.randperm(50)[:20]
-    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
-    logits = torch.stack([model(part) for part in tokens.split([7, 1, 1, 6, 4, 1])])
-    torch.testing.assert_close(logits, reference(tokens[None]).logits[0, [6, 7, 8, 14, 18, 19]], rtol=1e-4, atol=1e-4)
+    expected = greedy(getattr(transformers, kind).from_pretrained(name), tokenizer(prompt).input_ids, 32)
+    printed = subprocess.check_output([runner, "generate", prompt, "--max-tokens", "32"], text=True)
+    assert printed == tokenizer.decode(expected, skip_special_tokens=True) + "\n"

@@ -9,8 +9,9 @@ import pytest
 import safetensors.numpy
 
 from aitbuild.formats.weight_file import write_weight_file
+from tests.support import tokenizing
 from tests.support.building import ROOT
-from tests.support.machine import CLANG, needs_clang
+from tests.support.machine import CLANG, in_thorough_runs, needs_clang
 
 pytestmark = [pytest.mark.slow, needs_clang]
 WORDS = [
@@ -28,6 +29,17 @@ WORDS = [
 
 
 def seeds(reader, folder):
+    if reader == "wav":
+        return struct.pack(
+            "<4sI8sIHHIIHH4sI", b"RIFF", 100, b"WAVEfmt ", 16, 1, 2, 44100, 0, 4, 16, b"data", 64
+        ) + bytes(64)
+    if reader == "tokenizer":
+        for number, make in enumerate(tokenizing.KINDS):
+            tokenizer = tokenizing.in_transformers(
+                make(), chat_template=tokenizing.CHATML, clean_up_tokenization_spaces=True
+            )
+            (folder / str(number)).write_bytes(tokenizing.tables_of(tokenizer))
+        return "0the text <s>-- e\u0301\u0323\u4e16 \U0001f1eb 12 ' .<|end|>\r\n".encode()
     arrays = {"a": np.ones((2, 3), np.float32), "b\né": np.array(True), "c": np.zeros((0, 9), np.int64)}
     tensors = safetensors.numpy.save(arrays, {"made": "here"})
     write_weight_file(folder / "weights", [bytes(range(256))], 256, "a" * 64)
@@ -35,7 +47,7 @@ def seeds(reader, folder):
     return {"tensors": tensors, "requests": requests, "weights": (folder / "weights").read_bytes()}[reader]
 
 
-@pytest.mark.parametrize("reader", ["tensors", "requests", "weights"])
+@pytest.mark.parametrize("reader", ["tensors", "requests", "weights", "wav", *in_thorough_runs("tokenizer")])
 def test_a_reader_survives(reader, tmp_path):
     (tmp_path / "corpus").mkdir()
     (tmp_path / "corpus/seed").write_bytes(seeds(reader, tmp_path))

@@ -1,8 +1,7 @@
 import pytest
 
 from tests.support import state
-from tests.support.generating import check_generation, small_checkpoint
-from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
+from tests.support.machine import GPU_TARGETS
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
@@ -25,8 +24,3 @@ def test_an_input_is_changed_in_place(target, tmp_path):
 @pytest.mark.parametrize("target", GPU_TARGETS)
 def test_a_failed_call_spoils_the_state(target, tmp_path):
     assert state.check_call_after_a_failure(tmp_path, target)
-
-
-@pytest.mark.parametrize("target", NEWEST_GPU_TARGET)
-def test_a_small_decoder_generates_what_transformers_does(target, tmp_path):
-    check_generation(small_checkpoint(tmp_path), tmp_path, target)

@@ -55,7 +55,7 @@ def test_anchors_use_the_matrix_cores_and_spill_nothing(name, target, precision,
 
 @pytest.mark.pretrained
 @pytest.mark.parametrize("target", ["gfx908", "gfx90a"])
-@pytest.mark.parametrize("manifest", ["minilm/build.yaml", "zoo/resnet50.yaml", "zoo/distilgpt2.yaml"])
+@pytest.mark.parametrize("manifest", ["../benchmarks/minilm/build.yaml", "zoo/resnet50.yaml", "zoo/distilgpt2.yaml"])
 def test_real_models_build(manifest, target, tmp_path):
     overrides = ["options.precision=float16"]
     [artifact] = aitbuild.build(ROOT / "examples" / manifest, target, build_dir=tmp_path, overrides=overrides)

@@ -1,4 +1,4 @@
-"""The text encoders in examples/, built through the public API and compared with transformers."""
+"""Text encoders, built through the public API and compared with transformers."""
 
 import re
 import subprocess
@@ -25,9 +25,8 @@ def seeded_bert(folder, **config):
 
 def build_example(example, checkpoint, folder, target, precision="float32"):
     overrides = [f"model.huggingface={checkpoint}", "model.args.dtype=float32", f"options.precision={precision}"]
-    [artifact] = aitbuild.build(
-        ROOT / "examples" / example / "build.yaml", target, build_dir=folder, overrides=overrides
-    )
+    manifest = ROOT / {"minilm": "benchmarks", "bert": "examples"}[example] / example / "build.yaml"
+    [artifact] = aitbuild.build(manifest, target, build_dir=folder, overrides=overrides)
     return artifact
 
 
@@ -56,7 +55,7 @@ def check_against_transformers(artifact, checkpoint, device, tolerance):
 
 
 def check_c_example(artifact, folder):
-    program = compile_example("minilm/embed.c", artifact, folder)
+    program = compile_example("../tests/programs/encode.c", artifact, folder)
     printed = subprocess.run([program, *map(str, TOKENS)], check=True, capture_output=True, text=True).stdout
     ids = torch.tensor([TOKENS]).numpy()
     hidden = aitbuild.load(artifact.library)(ids, ids * 0 + 1)["last_hidden_state"]

@@ -1,17 +1,25 @@
 """Tiny seeded checkpoints of many families, built for a task and compared with transformers."""
 
+import wave
+from types import SimpleNamespace
+
+import numpy as np
 import torch
 import transformers
 import yaml
 
+import aitbuild
+from aitbuild.formats.answers import hummed_sound
 from aitbuild.pipeline.settings import Settings
 from tests.support import emulating, tokenizing
 from tests.support.building import export_named_model, finish
+from tests.support.tools import compile_example
 
 VOCABULARY = 432  # more than the tokenizer has, as in a padded table
 _SIZES = {"vocab_size": VOCABULARY, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 _SIZES |= {"max_position_embeddings": 128, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
 _GROUPED = _SIZES | {"intermediate_size": 48, "num_key_value_heads": 2, "head_dim": 8}
+_UNTIED = _GROUPED | {"tie_word_embeddings": False}  # or large embeddings would make each token follow itself
 _WINDOWS = {"sliding_window": 6, "layer_types": ["sliding_attention", "full_attention"]}
 _EXPERTS = {"num_experts_per_tok": 2, "moe_intermediate_size": 16}
 _TWO_STACKS = {"d_model": 32, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 48, "decoder_ffn_dim": 48}
@@ -22,8 +30,8 @@ DECODERS = {
     "mistral": _GROUPED | {"sliding_window": 6},
     "qwen2": _GROUPED,
     "qwen3": _GROUPED,
-    "gemma2": _GROUPED | _WINDOWS | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 4.0},
-    "gemma3_text": _GROUPED | _WINDOWS,
+    "gemma2": _UNTIED | _WINDOWS | {"attn_logit_softcapping": 2.0, "final_logit_softcapping": 4.0},
+    "gemma3_text": _UNTIED | _WINDOWS,
     "phi3": _GROUPED,
     "phi": _GROUPED,
     "olmo2": _GROUPED,
@@ -47,9 +55,14 @@ ENCODER_DECODERS = {
 _WHISPER = _TWO_STACKS | {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 24}
 _WHISPER |= {"bos_token_id": 370, "eos_token_id": 370, "pad_token_id": 370, "decoder_start_token_id": 371}
 _WHISPER_SETTINGS = {
-    **{"lang_to_id": {"<|en|>": 372, "<|fr|>": 373, "<|de|>": 374}, "task_to_id": {"translate": 375, "transcribe": 376}},
-    **{"no_timestamps_token_id": 380, "is_multilingual": True, "max_initial_timestamp_index": 10, "max_length": 24},
-    **{"suppress_tokens": [1, 2, 7, *range(371, 380)], "begin_suppress_tokens": [5, 370]},
+    "lang_to_id": {"<|en|>": 372, "<|fr|>": 373, "<|de|>": 374},
+    "task_to_id": {"translate": 375, "transcribe": 376},
+    "no_timestamps_token_id": 380,
+    "is_multilingual": True,
+    "max_initial_timestamp_index": 10,
+    "max_length": 24,
+    "suppress_tokens": [1, 2, 7, *range(371, 380)],
+    "begin_suppress_tokens": [5, 370],
 }
 
 
@@ -107,7 +120,9 @@ def build_task(folder, checkpoint, task, target="cpu", **keys):
 
 def greedy(reference, prompt, count):
     ids = torch.tensor([prompt])
-    made = reference.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False, num_beams=1)
+    made = reference.generate(
+        ids, attention_mask=torch.ones_like(ids), max_new_tokens=count, do_sample=False, num_beams=1
+    )
     return made[0, 1 if reference.config.is_encoder_decoder else len(prompt) :].tolist()
 
 
@@ -133,5 +148,45 @@ def check_family(family, folder, target, sequences, connect=None):
     checkpoint = generator_checkpoint(folder, family)
     built = build_task(folder, checkpoint, {"kind": "generate", "context": 64, "sequences": sequences}, target)
     eager = {"attn_implementation": "eager"}
-    check_generation(connect(built) if connect else built.load(), class_of(family).from_pretrained(checkpoint, **eager), sequences)
+    check_generation(
+        connect(built) if connect else built.load(), class_of(family).from_pretrained(checkpoint, **eager), sequences
+    )
     return built
+
+
+def read_wav(path):
+    with wave.open(str(path)) as file:
+        return np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
+
+
+def example_program(source, built, folder):
+    """For a library that has the example's name."""
+    name = built.plan.metadata["name"]
+    artifact = SimpleNamespace(name=name, library=built.library, header=built.prefix / "include" / f"{name}.h")
+    return compile_example(source, artifact, folder)
+
+
+def emulated_model(built):
+    """Its runner links the sanitizer, so it needs nothing preloaded."""
+    variables = [f"EMULATED_GPU={built.plan.metadata['target'].partition(':')[2]}", "ASAN_OPTIONS=detect_leaks=0"]
+    return aitbuild.connect(["env", *variables, built.runner])
+
+
+def check_transcription(model, checkpoint):
+    """Short, one window exactly, and several windows; with a language, a translation and timestamps."""
+    reference = transformers.AutoModelForSpeechSeq2Seq.from_pretrained(checkpoint)
+    extractor, seen = transformers.WhisperFeatureExtractor.from_pretrained(checkpoint), set()
+    for samples, options in [
+        *((size, {}) for size in (100, 9000, 16000, 16200, 50000)),
+        *((9000, {"language": "fr"}), (40000, {"language": "de", "translate": True}), (12000, {"timestamps": True})),
+    ]:
+        sound, is_long = hummed_sound(samples + 3000)[3000:], samples > 16000
+        whole = {"truncation": False, "padding": "longest"} if is_long else {}
+        features = extractor(sound, sampling_rate=16000, return_tensors="pt", **whole).input_features
+        theirs = {"language": options.get("language"), "task": "translate" if "translate" in options else None}
+        expected = reference.generate(features, return_timestamps=is_long or "timestamps" in options, **theirs)[
+            0
+        ].tolist()
+        assert model.transcribe(sound, **options).tokens == expected, (samples, options)
+        seen |= {*expected}
+    assert min(seen) < 370 and max(seen) > 380

@@ -19,7 +19,8 @@ from aitbuild.frontend.tokenizer.compiling import tokenizer_tables
 from tests.support.building import ROOT
 
 LLAMA_3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -33,7 +34,9 @@ def _trained(model, trainer, normaliser, splitter, decoder, size=420, **options)
     backend.normalizer, backend.pre_tokenizer, backend.decoder = normaliser, splitter, decoder
     common = [text for text in (random_text(generator, []) for _ in range(600)) if text.isascii()] * 20
     corpus = [*common, "the library reads a text and writes the next words \u00e9t\u00e9 \u4e16\u754c"] * 2
-    backend.train_from_iterator(corpus, trainer(vocab_size=size, special_tokens=SPECIAL, show_progress=False, **options))
+    backend.train_from_iterator(
+        corpus, trainer(vocab_size=size, special_tokens=SPECIAL, show_progress=False, **options)
+    )
     return backend
 
 
@@ -100,7 +103,9 @@ def older_sentencepiece_bpe():
 
 
 def unigram():
-    rules = precompiled({"\uff21": "A", "e\u0301": "\u00e9", "\t": " ", "\r": " ", "\u200b": "", "\u00a9": "(c)", "H": "h"})
+    rules = precompiled(
+        {"\uff21": "A", "e\u0301": "\u00e9", "\t": " ", "\r": " ", "\u200b": "", "\u00a9": "(c)", "H": "h"}
+    )
     normaliser = normalizers.Sequence([rules, normalizers.Strip(False, True), normalizers.Replace(Regex(" {2,}"), " ")])
     parts = normaliser, pre_tokenizers.Metaspace(), decoders.Metaspace()
     backend = _trained(models.Unigram(), trainers.UnigramTrainer, *parts, size=200, unk_token="<unk>")
@@ -140,7 +145,9 @@ def tables_of(tokenizer):
 @functools.cache
 def _runtime(folder):
     source, library = ROOT / "tests/programs/tokenizing.cpp", folder / "libtokenizing.so"
-    subprocess.run(["c++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-I{ROOT}/static", source, "-o", library], check=True)
+    subprocess.run(
+        ["c++", "-std=c++17", "-O1", "-shared", "-fPIC", f"-I{ROOT}/static", source, "-o", library], check=True
+    )
     runtime = ctypes.CDLL(str(library))
     runtime.last_ids.restype = runtime.last_types.restype = ctypes.POINTER(ctypes.c_int64)
     runtime.last_text.restype = ctypes.c_void_p

@@ -34,7 +34,7 @@ def test_a_layer_takes_five_launches(rotation, target, quantize, tmp_path):
 @pytest.mark.parametrize(("family", "launches"), [("Llama", 5), ("Qwen2", 5), ("Phi3", 5)])
 @pytest.mark.parametrize("count", [1, "n"])
 def test_so_does_a_layer_of_transformers(family, launches, count, tmp_path):
-    location = importlib.util.spec_from_file_location("generate", ROOT / "examples/generate/model.py")
+    location = importlib.util.spec_from_file_location("generate", ROOT / "benchmarks/hand_written/model.py")
     location.loader.exec_module(example := importlib.util.module_from_spec(location))
     config = getattr(transformers, f"{family}Config")(num_hidden_layers=2, vocab_size=50, pad_token_id=0, **SMALL)
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "checkpoint")

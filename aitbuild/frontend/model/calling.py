@@ -37,6 +37,7 @@ class FlatModel(torch.nn.Module):
         self.declared = declared
         self._project = project
         self.arguments = Arguments(_function_of(self._callee(), project, declared), project, declared)
+        self._adapt = loaded.task.realistic if loaded.task else dict
         self.on_traced: Callable[[Observed], None] | None = None
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -49,6 +50,10 @@ class FlatModel(torch.nn.Module):
         if self.on_traced:
             self.on_traced(Observed(structure, tuple(tensors), resized))
         return tuple(results)
+
+    def realistic(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        """Test data as a task would have it after the calls so far."""
+        return list(self._adapt(dict(zip(self.declared.inputs, inputs, strict=True))).values())
 
     def _callee(self) -> Any:
         """A module is called as a whole, and not by its `forward`, so that its hooks run."""

@@ -69,6 +69,7 @@ class Recorder:
         return [call.inputs for call in self._own_calls() if not call.continues and call.is_large == is_large]
 
     def next_call(self, inputs: Inputs, is_large: bool) -> Call:
+        inputs = self.model.realistic(inputs)
         return Call(self.number, inputs, self._eager.next_call(self.model, inputs), True, is_large)
 
     def _own_calls(self) -> list[Call]:
@@ -120,7 +121,8 @@ class Recorder:
     def _first_call(self, inputs: Inputs, is_large: bool = False) -> Call:
         shapes = ", ".join(f"{name} {list(x.shape)}" for name, x in zip(self.declared.inputs, inputs, strict=True))
         with running_user_code(f"running the model in PyTorch on {shapes or 'no inputs'}"):
-            results = self._eager.first_call(self.model, inputs)
+            self._eager.reset()
+            results = self._eager.first_call(self.model, inputs := self.model.realistic(inputs))
         if any(isinstance(x, FakeTensor) for x in results.outputs):  # which only tracing can have left behind
             raise Error(
                 "the model remembers an earlier call outside itself, as in a global; keep that in a registered buffer"

@@ -58,10 +58,9 @@ def record_for_build(
     if len(recorders) > 1:
         with running_user_code("running the model in PyTorch again"):
             require_nothing_passed_on([(x.model, x.inputs(is_large=False)[-1]) for x in recorders], eager)
-    budget = search.budget_for(module, budget)
-    for recorder, function in zip(recorders, module.functions, strict=True):
+    for recorder, function, share in zip(recorders, module.functions, search.budgets_for(module, budget), strict=True):
         if not recorder.declared.samples:
-            recorder.record_large(search.larger_sizes(recorder.declared, function, budget))
+            recorder.record_large(search.larger_sizes(recorder.declared, function, share))
     return _all_calls(recorders, eager)
 
 
@@ -87,7 +86,8 @@ def record_all_sizes(models: Sequence[FlatModel], eager: Eager, project: Project
         declared = recorder.declared
         small, large = search.small_sizes(declared), search.named_sizes(declared)
         if module and recorder.function:
-            large += search.larger_sizes(declared, recorder.function, search.budget_for(module, search.FULL))
+            budget = search.budgets_for(module, search.FULL)[recorder.number]
+            large += search.larger_sizes(declared, recorder.function, budget)
         all_sizes = recorder.supported(search.distinct(small + large))
         with in_function(declared):
             recorder.record_samples()

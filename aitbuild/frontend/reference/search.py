@@ -9,7 +9,7 @@ from aitbuild.frontend.samples import Ranges, Sizes, tracing_sizes
 from aitbuild.ir.graph import Concat, Gather, Input, Map, Node, Scatter, View
 from aitbuild.ir.interpreter import evaluate_at_sizes
 from aitbuild.ir.module import Function, Module, dim_atom
-from aitbuild.ir.sensitivity import edges_of
+from aitbuild.ir.sensitivity import meets_edges
 from aitbuild.ir.work import Work, work_of
 from aitbuild.manifest.functions import DeclaredFunction, typical_sizes
 
@@ -37,9 +37,10 @@ FULL = Budget(operations=2e13, largest_tensor=2**28, recorded_bytes=2**30)
 _INTERPRETED = 20  # what a model with edges costs beyond that, since the interpreter runs each case too
 
 
-def budget_for(module: Module, usual: Budget) -> Budget:
+def budgets_for(module: Module, usual: Budget) -> list[Budget]:
     """Each function's."""
-    return replace(usual, operations=usual.operations / _INTERPRETED) if edges_of(module.graph) else usual
+    are_moved = meets_edges([function.graph for function in module.functions], module.graph)
+    return [replace(usual, operations=usual.operations / _INTERPRETED) if is_moved else usual for is_moved in are_moved]
 
 
 def small_sizes(declared: DeclaredFunction, doubtful: Sequence[Sizes] = ()) -> list[Sizes]:

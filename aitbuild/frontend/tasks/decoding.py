@@ -98,6 +98,14 @@ class Decoding(Task):
     def sequence_inputs(self, rows: int | str) -> Inputs:
         return {"sequences": integers(rows, below=self.sequences)} if self.sequences > 1 else {}
 
+    def realistic(self, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """A trained model that attends to a gap of empty keys is far less stable than it ever is in use."""
+        layer = next((layer for layer in self.cache.each if layer.has_keys), None)
+        if layer is None or "positions" not in inputs:
+            return inputs
+        filled = layer.get_buffer("values").ne(0).any(3).any(1).sum(1)[inputs.get("sequences", 0)]
+        return inputs | {"positions": inputs["positions"].minimum(filled)}
+
     def rows_at(self, count: int, positions: torch.Tensor, sequences: torch.Tensor | None) -> Rows:
         return Rows(positions[:, None] + torch.arange(count), positions, sequences, positions[0])
 

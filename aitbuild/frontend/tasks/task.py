@@ -47,6 +47,10 @@ class Task(nn.Module, ABC):
     def answers(self, tokenizer: Any, project: Project) -> Iterator[Answer]:
         """transformers' own. It raises an error if this module's functions, in PyTorch, give others."""
 
+    def realistic(self, inputs: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Random test data, changed into a call that could follow the present state."""
+        return inputs
+
     def filled_in(self, manifest: Manifest) -> Manifest:
         specs = {name: {"method": f"{self.NAME}.{name}", "inputs": x} for name, x in self.functions().items()}
         functions = {name: FunctionSpec.model_validate(spec) for name, spec in specs.items()}

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+from unittest import mock
 
 import jinja2
 
@@ -78,7 +79,7 @@ def reduce_template(tokenizer: Any) -> ChatFormat:
         found = _joints([roles for roles in everything if re.fullmatch(grammar, _initials(roles))], render)
         taken = [roles for roles in everything if found.render(marked(roles)) is not None]
         if taken and all(found.render(marked(roles)) == render(marked(roles)) for roles in taken):
-            literals = _literals(tokenizer.get_chat_template())
+            literals = _literals(tokenizer)
             for role in ROLES:
                 examples = [roles for roles in taken if role in roles]
                 _find_treatment(found, role, examples[:3] + examples[-3:], literals, render)
@@ -99,9 +100,8 @@ def _renderer(tokenizer: Any) -> Renderer:
     def render(conversation: Conversation) -> str | None:
         messages = [{"role": role, "content": content} for role, content in conversation]
         try:
-            text: str = tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=True, strftime_now=lambda x: DATE_MARK + x + DATE_MARK
-            )
+            with mock.patch.dict(_environment(tokenizer).globals, strftime_now=lambda x: DATE_MARK + x + DATE_MARK):
+                text: str = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
         except (jinja2.TemplateError, TypeError, ValueError, LookupError):
             return None
         return text
@@ -120,16 +120,18 @@ def _joints(conversations: Sequence[Roles], render: Renderer) -> ChatFormat:
     return found
 
 
-def _literals(template: str) -> list[str]:
+def _literals(tokenizer: Any) -> list[str]:
     """The template's own strings, which are all that it could look for in a message."""
-    constants = (node.value for node in _environment().parse(template).find_all(jinja2.nodes.Const))
+    template = _environment(tokenizer).parse(tokenizer.get_chat_template())
+    constants = (node.value for node in template.find_all(jinja2.nodes.Const))
     return [text for text in dict.fromkeys(x for x in constants if isinstance(x, str)) if text.strip()]
 
 
-def _environment() -> jinja2.Environment:
-    from transformers.utils.chat_template_utils import _compile_jinja_template  # it has transformers' own tags
+def _environment(tokenizer: Any) -> jinja2.Environment:
+    """The one in which transformers keeps the template, with its own tags and functions."""
+    from transformers.utils.chat_template_utils import _compile_jinja_template
 
-    environment: jinja2.Environment = _compile_jinja_template("").environment
+    environment: jinja2.Environment = _compile_jinja_template(tokenizer.get_chat_template()).environment
     return environment
 
 

@@ -43,9 +43,17 @@ def tokenizer_tables(tokenizer: Any) -> Tables:
         "single": _template(backend, 1),
         "pair": _template(backend, 2),
         "decoder": stages_of(described["decoder"], _cleans_up(tokenizer), removed and removed.pattern),
+        "prompt_marks": _prompt_marks(tokenizer),
         "splits_special_tokens": bool(tokenizer.split_special_tokens),
         **_tokens(described["added_tokens"], ids_of(described["model"]), backend.normalizer),
     }
+
+
+def _prompt_marks(tokenizer: Any) -> Array | None:
+    """The ids around a leading prompt, which Whisper's `decode` leaves out."""
+    if not hasattr(tokenizer, "_strip_prompt"):
+        return None
+    return np.array(tokenizer.convert_tokens_to_ids(["<|startofprev|>", "<|startoftranscript|>"]), np.int32)
 
 
 def _keeps_the_start(normaliser: Mapping[str, Any] | None) -> bool:

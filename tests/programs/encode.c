@@ -1,11 +1,5 @@
 /* Prints the sentence embedding of the token ids on the command line: the mean of the last hidden state.
- * It is the same program for a CPU and for a GPU library.
- *
- *   aitbuild -t cpu
- *   prefix=$PWD/build/minilm/cpu
- *   cc -std=c99 embed.c -I$prefix/include -L$prefix/lib -Wl,-rpath,$prefix/lib -lminilm -o embed
- *   ./embed 101 7592 2088 102
- */
+ * It is the same program for a CPU and for a GPU library. */
 #include <stdio.h>
 #include <stdlib.h>
 

@@ -1,4 +1,3 @@
-# For a GPU: aitbuild -t cuda:sm_90 --set options.precision=float16
 name: generator
 model: {source: model.py:Generator}
 inputs:

@@ -1,4 +1,4 @@
-# For a GPU: aitbuild -t cuda:sm_90 --set options.precision=float16
+# The encoder alone, from ids to its last states.
 name: minilm
 model: {huggingface: sentence-transformers/all-MiniLM-L6-v2}
 inputs:

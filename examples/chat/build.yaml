@@ -1,0 +1,3 @@
+name: chat
+model: {huggingface: HuggingFaceTB/SmolLM2-135M-Instruct}
+task: {kind: generate, context: 2048}

@@ -1,0 +1,3 @@
+name: sentences
+model: {huggingface: sentence-transformers/all-MiniLM-L6-v2}
+task: embed

@@ -1,0 +1,3 @@
+name: whisper
+model: {huggingface: openai/whisper-tiny}
+task: transcribe
