@@ -31,6 +31,7 @@ _MARKS = {
     "pkgconfig": "A model compiled by aitbuild",
     "metadata": '"weight_bytes"',
     "reference": '"0/output/0"',
+    "answers": '"answers": [',
     "verification": '"library_not_run"',
 }
 _changing = threading.Lock()
