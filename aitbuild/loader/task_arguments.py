@@ -55,6 +55,8 @@ def as_messages(messages: Sequence[Any]) -> list[Message]:
 def as_prompt(prompt: Any) -> Prompt:
     if isinstance(prompt, str | bytes):
         return as_utf8(prompt, "the prompt")
+    if isinstance(prompt, Mapping) or (isinstance(prompt, list | tuple) and any(isinstance(x, str) for x in prompt)):
+        raise Error(f"a prompt is one text, a list of ids or a list of messages, not {prompt!r:.80}")
     return as_messages(prompt) if are_messages(prompt) else as_ids(prompt)
 
 

@@ -116,8 +116,9 @@ class LibraryCalls:
 
     def detokenize(self, ids: Array) -> str:
         def call(capacity: int, size: c_size_t) -> tuple[int, Any]:
-            text = ctypes.create_string_buffer(capacity + 1)
-            return self._api.detokenize(ids.tobytes(), len(ids), text, capacity + 1, size), text.raw[: size.value]
+            text = bytearray(capacity + 1)  # a ctypes array would make a new type for each length
+            start = ctypes.byref(ctypes.c_char.from_buffer(text))
+            return self._api.detokenize(ids.tobytes(), len(ids), start, capacity + 1, size), text[: size.value]
 
         return str(self._with_room(call, 16 * len(ids)), "utf-8")
 

@@ -9,22 +9,27 @@ namespace ait {
 struct OneThread {
   static constexpr int kLanes = 32;
 
-  template <class Function>
-  static AIT_INLINE void in_lanes(int64_t columns, const Function& function) {
+  // It passes over the blocks in which no column matters, as is true of most.
+  template <class Matters, class Function>
+  static AIT_INLINE void in_lanes(int64_t columns, const Matters& matters, const Function& function) {
     int64_t first = 0;
     for (; first + kLanes <= columns; first += kLanes) {
+      int any = 0;
+#pragma omp simd reduction(| : any)
+      for (int lane = 0; lane < kLanes; ++lane) any |= matters(first + lane);
+      if (!any) continue;
 #pragma omp simd
       for (int lane = 0; lane < kLanes; ++lane) function(lane, first + lane);
     }
     for (int lane = 0; first + lane < columns; ++lane) function(lane, first + lane);
   }
 
-  template <class Value>
-  __attribute__((flatten)) static Best best(int64_t columns, const Value& value_at) {
+  template <class Matters, class Value>
+  __attribute__((flatten)) static Best best(int64_t columns, const Matters& matters, const Value& value_at) {
     float values[kLanes];
     int32_t places[kLanes] = {};
     for (float& value : values) value = -AIT_INFINITY;
-    in_lanes(columns, [&](int lane, int64_t column) {
+    in_lanes(columns, matters, [&](int lane, int64_t column) {
       const float value = value_at(column);
       const bool is_better = value > values[lane];
       places[lane] = is_better ? int32_t(column) : places[lane];
@@ -37,10 +42,10 @@ struct OneThread {
     return found;
   }
 
-  template <class Part>
-  __attribute__((flatten)) static Tally tally(int64_t columns, const Part& part_at) {
+  template <class Matters, class Part>
+  __attribute__((flatten)) static Tally tally(int64_t columns, const Matters& matters, const Part& part_at) {
     float counts[kLanes] = {}, masses[kLanes] = {};
-    in_lanes(columns, [&](int lane, int64_t column) {
+    in_lanes(columns, matters, [&](int lane, int64_t column) {
       const auto [count, mass] = part_at(column);
       counts[lane] += count, masses[lane] += mass;
     });

@@ -9,8 +9,8 @@ namespace ait {
 struct OneBlock {
   static constexpr int kThreads = 1024;
 
-  template <class Index, class Value>
-  static AIT_INLINE Best best(Index columns, const Value& value_at) {
+  template <class Index, class Matters, class Value>
+  static AIT_INLINE Best best(Index columns, const Matters&, const Value& value_at) {
     Best own{-AIT_INFINITY, 0};
 #pragma unroll 8
     for (Index column = threadIdx.x; column < columns; column += kThreads) {
@@ -20,8 +20,8 @@ struct OneBlock {
     return across_block(own, [](Best a, Best b) { return b.value > a.value || (b.value == a.value && b.column < a.column) ? b : a; });
   }
 
-  template <class Index, class Part>
-  static AIT_INLINE Tally tally(Index columns, const Part& part_at) {
+  template <class Index, class Matters, class Part>
+  static AIT_INLINE Tally tally(Index columns, const Matters&, const Part& part_at) {
     const auto add = [](Tally a, Tally b) { return Tally{a.count + b.count, a.mass + b.mass}; };
     Tally own{0.f, 0.f};
 #pragma unroll 8

@@ -30,7 +30,10 @@ AIT_INLINE float gumbel_noise(uint64_t key, uint32_t column) {
   return -log(-log((float(int32_t(bits >> 9)) + 0.5f) * 0x1p-23f));
 }
 
+constexpr float kRangeOfNoise = 20.f;  // it lies between -2.9 and 16.7
+
 // A Team has `best` and `tally`, which reduce a function of the column. All its threads get the same result.
+// They may leave out the columns that they are told do not matter.
 template <class Op, class Team>
 class Sampler {
   using index = typename Op::index;
@@ -39,7 +42,7 @@ class Sampler {
   AIT_INLINE Sampler(const Op& op, index row) : op_(op), row_(row) {}
 
   AIT_INLINE int32_t draw() {
-    const Best top = Team::best(op_.columns(), [&](index column) { return op_.logit(row_, column); });
+    const Best top = Team::best(op_.columns(), [](index) { return true; }, [&](index column) { return op_.logit(row_, column); });
     const float temperature = op_.temperature(row_), top_k = op_.top_k(row_), top_p = op_.top_p(row_);
     if (!(temperature > 0.f) || !(abs(top.value) < AIT_INFINITY)) return top.column;
     peak_ = top.value, scale_ = minimum(1.f / temperature, 1e30f);
@@ -47,7 +50,11 @@ class Sampler {
     const bool has_nucleus = top_p > 0.f && top_p < 1.f;
     const uint64_t key = op_.key(row_);
     for (float excluded = -AIT_INFINITY;;) {
-      const int32_t drawn = Team::best(op_.columns(), [&](index column) {
+      const auto may_win = [&](index column) {
+        const float logit = op_.logit(row_, column);
+        return (logit > excluded) & ((logit - peak_) * scale_ > -kRangeOfNoise);
+      };
+      const int32_t drawn = Team::best(op_.columns(), may_win, [&](index column) {
         const float logit = op_.logit(row_, column), score = (logit - peak_) * scale_ + gumbel_noise(key, column);
         return logit > excluded ? score : -AIT_INFINITY;
       }).column;
@@ -60,7 +67,8 @@ class Sampler {
 
  private:
   AIT_INLINE Tally above(float threshold) const {
-    return Team::tally(op_.columns(), [&](index column) {
+    const auto is_above = [&](index column) { return op_.logit(row_, column) > threshold; };
+    return Team::tally(op_.columns(), is_above, [&](index column) {
       const float logit = op_.logit(row_, column), mass = exp(maximum((logit - peak_) * scale_, -80.f));
       return Tally{logit > threshold ? 1.f : 0.f, logit > threshold ? mass : 0.f};
     });

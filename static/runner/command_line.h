@@ -50,11 +50,17 @@ struct CommandLine {
     char* end;
     const double value = strtod(given, &end);
     if (end == given || *end || !(value >= least && value <= most) || (is_whole && value != floor(value)))
-      throw UsageError(std::string(option) + " cannot be '" + given + "'");
+      throw UsageError(std::string(option) + " cannot be '" + given + "': it is " + range(least, most, is_whole));
     return value;
   }
 
  private:
+  static std::string range(double least, double most, bool is_whole) {
+    char text[80];
+    snprintf(text, sizeof text, "a %snumber from %g to %g", is_whole ? "whole " : "", least, most);
+    return text;
+  }
+
   std::string unknown(const std::string& option, const std::map<std::string, Command>& commands) const {
     for (const auto& [_, other] : commands) {
       if (std::count(other.options.begin(), other.options.end(), option)) return command + " takes no " + option;

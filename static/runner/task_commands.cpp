@@ -113,7 +113,7 @@ void perform(const TaskCalls& calls, const CommandLine& line) {
   if (line.command == "detokenize") return write_all(stdout, calls.detokenize(ids_in(line.words)) + "\n");
   if (line.command != "tokenize") return transcribe(calls, line);
   Ids types;
-  const Ids ids = calls.tokenize(text_in(line.words[0]), line.words.size() > 1 ? line.words[1] : "", &types);
+  const Ids ids = calls.tokenize(text_in(line.words[0]), line.words.size() > 1 ? text_in(line.words[1]) : "", &types);
   print_ids(ids.data(), ids.size()), write_all(stdout, "\n");
 }
 

@@ -13,7 +13,7 @@ class Embedder : public TaskWorker {
   Embedder(Session* session, const Tables& tables, const Tokenizer* tokenizer)
       : tokenizer_(*tokenizer), embed_(session, "embed"), prompts_(tables.list<Prompt>("prompts")), default_prompt_(tables.text("default_prompt")),
         size_(tables.number("embedding_size")), context_(tables.number("context")), padding_(tables.number("padding")),
-        keeps_the_end_(tables.number("keeps_the_end")) {}
+        keeps_the_end_(tables.number("keeps_the_end")), sees_padding_(tables.number("sees_padding")) {}
 
   void embed(Span<ait_text> texts, const char* prompt_name, float* results, void* stream) {
     const Prompt* prompt = prompt_name || !default_prompt_.empty() ? &prompt_named(prompt_name ? prompt_name : default_prompt_) : nullptr;
@@ -26,7 +26,7 @@ class Embedder : public TaskWorker {
 
     for (size_t first = 0, rows; first < order.size(); first += rows) {
       const size_t length = std::max<size_t>(all[order[first]].size(), 1), most = std::min(order.size() - first, embed_.largest("input_ids", 0));
-      for (rows = 1; rows < most && 8 * (all[order[first + rows]].size() + 2) >= 7 * length;) ++rows;  // with little padding
+      for (rows = 1; rows < most && may_be_padded(all[order[first + rows]].size(), length);) ++rows;
       Ids ids(rows * length, padding_), mask(rows * length, 0);
       for (size_t row = 0; row < rows; ++row) {
         const Ids& own = all[order[first + row]];
@@ -57,6 +57,8 @@ class Embedder : public TaskWorker {
     throw Failure{AIT_BAD_OPTION, "there is no prompt " + in_quotes(name) + "; the checkpoint has " + (known.empty() ? "none" : known)};
   }
 
+  bool may_be_padded(size_t size, size_t length) const { return sees_padding_ ? size == length : 8 * (size + 2) >= 7 * length; }
+
   Ids tokens_of(Text text) const {
     Ids ids = tokenizer_.encode(text);
     const size_t excess = ids.size() - std::min(ids.size(), context_ - tokenizer_.added_around_one());
@@ -72,6 +74,7 @@ class Embedder : public TaskWorker {
   size_t size_, context_;
   int64_t padding_;
   bool keeps_the_end_;  // of a text that is too long
+  bool sees_padding_;   // as a convolution does, whatever the mask says
 };
 
 }  // namespace ait

@@ -93,7 +93,7 @@ ait_status tokenize(ait_text text, const ait_text* pair, int64_t* ids, int64_t* 
 ait_status detokenize(const int64_t* ids, size_t count, char* text, size_t capacity, size_t* size) {
   return guarded([&] {
     *required(size, "size") = 0;
-    Decoder decoder(tokenizer().spelling());
+    Decoder decoder(tokenizer().spelling(), /*streams=*/false);
     for (const int64_t id : span_of(ids, count, "ids")) {
       if (id < 0) throw Failure{AIT_INDEX_OUT_OF_RANGE, "the id " + decimal(id) + " is negative"};
       decoder.add(id);

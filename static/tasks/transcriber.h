@@ -19,12 +19,13 @@ class Transcriber : public TaskWorker {
 
   const Answer& transcribe(Span<float> samples, const ait_transcribe_options& options, void* stream) {
     for (const float& sample : samples) {
-      if (!(fabsf(sample) < 1e15f)) throw Failure{AIT_BAD_AUDIO, "sample " + decimal(&sample - samples.data) + " is not a number from about -1 to 1"};
+      if (!(fabsf(sample) < kLoudest)) throw Failure{AIT_BAD_AUDIO, "sample " + decimal(&sample - samples.data) + " is not a number from about -1 to 1"};
     }
     if (options.max_tokens < 0) throw Failure{AIT_BAD_OPTION, "max_tokens must not be negative"};
     const size_t frames = std::max(samples.size / hop_, window_);
     const bool has_times = has_timestamps_ || options.has_timestamps || frames > window_;
     Ids prompt = prompt_for(options, has_times);
+    is_cut_short_ = false;
     answer_ = Answer(tokenizer_, options.on_text, options.context);
     try {
       const std::vector<float> spectrum = samples.size ? spectrogram(samples, frames, stream) : std::vector<float>();
@@ -38,12 +39,13 @@ class Transcriber : public TaskWorker {
       throw;
     }
     answer_.prompt_tokens = prompt.size();
-    answer_.end(AIT_ENDED);
+    answer_.end(is_cut_short_ ? AIT_AT_MAX_TOKENS : AIT_ENDED);
     return answer_;
   }
 
  private:
   static constexpr int64_t kToBeDetected = -1;  // in place of a language
+  static constexpr float kLoudest = 100;        // above it, samples are integers that were not scaled
 
   struct Language {
     explicit Language(const Tables& tables) : code(tables.text("code")), token(tables.number("token")) {}
@@ -112,9 +114,10 @@ class Transcriber : public TaskWorker {
       rules_.mark(tokens, made, {}, marks_.data());
       if (has_times) mark_times({tokens.data() + prompt->size(), made});
       const int64_t token = likeliest();
-      if (rules_.is_end(token)) break;
+      if (rules_.is_end(token)) return Ids(tokens.begin() + prompt->size(), tokens.end());
       tokens.push_back(token);
     }
+    is_cut_short_ = true;
     return Ids(tokens.begin() + prompt->size(), tokens.end());
   }
 
@@ -154,6 +157,7 @@ class Transcriber : public TaskWorker {
   size_t context_, hop_, stride_, bins_, window_;  // a timestamp counts strides of frames, which are a hop of samples apart
   int64_t end_, first_time_, latest_first_time_;
   bool has_timestamps_;
+  bool is_cut_short_ = false;  // whether a window ran out of tokens
   std::vector<uint8_t> marks_;
   Answer answer_;
 };

@@ -46,7 +46,8 @@ struct Spelling {
 
 class Decoder {
  public:
-  explicit Decoder(const Spelling& spelling) : spelling_(&spelling), states_(spelling.stages.size()) {}
+  // Unless it `streams`, the text may all wait for `finish`, which is quicker.
+  explicit Decoder(const Spelling& spelling, bool streams = true) : spelling_(&spelling), states_(spelling.stages.size()), streams_(streams) {}
 
   const std::string& text() const { return text_; }
 
@@ -107,13 +108,13 @@ class Decoder {
     switch (stage.kind) {
       case DecoderStage::kBytes:
         append_bytes(stage, token, &state.held);
-        return release(number, false);
+        return streams_ ? release(number, false) : void();
       case DecoderStage::kFallback:
         if (is_byte_token(token)) return void(state.held += char(strtol(token.data() + 3, nullptr, 16)));
         release(number, false);
         return push(number + 1, token);
       case DecoderStage::kReplace:
-        if (stage.is_joined) return state.held += token, release(number, false);
+        if (stage.is_joined) return state.held += token, streams_ ? release(number, false) : void();
         stage.pattern.replace(token, stage.text, &state.made);
         break;
       case DecoderStage::kStrip:
@@ -159,6 +160,7 @@ class Decoder {
 
   const Spelling* spelling_;
   std::vector<State> states_;
+  bool streams_;
   std::string text_;
   bool has_begun_ = false, is_in_prompt_ = false;
 };

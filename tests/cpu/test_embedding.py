@@ -9,6 +9,7 @@ import torch
 import transformers
 
 import aitbuild
+from aitbuild.frontend.model import sentence_models
 from aitbuild.pipeline.settings import Settings
 from tests.support import tasks, tokenizing
 from tests.support.building import export_named_model, finish
@@ -69,7 +70,9 @@ def test_the_checkpoints_files_decide_pooling_prompts_and_truncation(tmp_path):
     np.testing.assert_allclose(model.embed(TEXTS), expected, atol=1e-5)
     np.testing.assert_allclose(model.embed(TEXTS, prompt_name="plain"), by_hand(checkpoint, ""), atol=1e-5)
     assert model.embed(TEXTS[0]).shape == (32,) and model.embed([]).shape == (0, 32)
-    with pytest.raises(aitbuild.CallError, match="there is no prompt 'passage'; the checkpoint has query, plain"):
+    with pytest.raises(
+        aitbuild.CallError, match="there is no prompt 'passage'; the checkpoint has query, plain, document"
+    ):
         model.embed(TEXTS, prompt_name="passage")
 
     lines = subprocess.check_output([built.runner, "embed", "-"], input="\r\n".join(TEXTS[:4]).encode()).splitlines()
@@ -83,6 +86,28 @@ def test_those_files_mean_the_same_to_sentence_transformers(tmp_path):
     checkpoint = sentence_checkpoint(tmp_path / "checkpoint")
     found = package.SentenceTransformer(str(checkpoint)).encode(TEXTS)
     np.testing.assert_allclose(found, by_hand(checkpoint, "the text: "), atol=1e-5)
+
+
+def test_a_prompt_that_is_not_pooled_still_counts_for_the_weights():
+    tokens, is_real = torch.eye(3)[None], torch.ones(1, 3, dtype=torch.bool)
+    pooled = sentence_models._pool(tokens, is_real, torch.tensor([[False, True, True]]), "weightedmean")
+    assert pooled[0].tolist() == pytest.approx([0, 2 / 5, 3 / 5])
+
+
+def test_texts_that_would_go_through_a_chat_template_are_refused(tmp_path):
+    checkpoint = sentence_checkpoint(tmp_path / "checkpoint")
+    (checkpoint / "sentence_bert_config.json").write_text(json.dumps({"modality_config": {"text": {}, "message": {}}}))
+    with pytest.raises(aitbuild.Error, match="has a chat template, through which"):
+        tasks.build_task(tmp_path, checkpoint, "embed")
+
+
+def test_a_model_that_sees_its_padding_gets_none(tmp_path):
+    sizes = {"hidden_size": 32, "embedding_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4}
+    config = transformers.ConvBertConfig(vocab_size=432, max_position_embeddings=32, intermediate_size=48, **sizes)
+    tokenizer = tokenizing.in_transformers(tokenizing.unigram(), pad_token="<unk>")
+    tasks.seeded(tmp_path / "checkpoint", transformers.AutoModel, config, tokenizer=tokenizer)
+    model = tasks.build_task(tmp_path, tmp_path / "checkpoint", "embed").load()
+    np.testing.assert_allclose(model.embed(TEXTS[4:12]), [model.embed(text) for text in TEXTS[4:12]], atol=1e-5)
 
 
 def test_any_library_can_have_a_tokenizer(tmp_path):

@@ -175,10 +175,9 @@ RULES |= {"begin_suppress_tokens": list(range(60, 100))}
 @pytest.mark.parametrize("family", ["bart", pytest.param("gpt2", marks=pytest.mark.thorough)])
 def test_the_checkpoints_settings_and_end_tokens_apply(family, tmp_path):
     checkpoint = generator_checkpoint(tmp_path, family, RULES)
-    model, reference = (
-        build_task(tmp_path, checkpoint, "generate").load(),
-        tasks.class_of(family).from_pretrained(checkpoint),
-    )
+    reference, settings = tasks.class_of(family).from_pretrained(checkpoint), checkpoint / "generation_config.json"
+    settings.write_text(settings.read_text(), encoding="utf-8-sig", newline="\r\n")  # as Notepad saves it
+    model = build_task(tmp_path, checkpoint, "generate").load()
     prompts = [random_ids(length, length) for length in range(1, 12)]
     results = [model.generate(prompt, 10) for prompt in prompts]
     assert [x.tokens for x in results] == [greedy(reference, prompt, 10) for prompt in prompts]

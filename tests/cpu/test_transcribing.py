@@ -43,8 +43,10 @@ def test_a_whisper_gives_transformers_tokens(tmp_path):
     assert subprocess.check_output([built.runner, "transcribe", tmp_path / "a.wav"]).decode() == text + "\n"
     program = tasks.example_program("transcribe/transcribe.c", built, tmp_path)
     assert subprocess.check_output([program], input=wav(sound.tobytes())).decode() == text.partition("\0")[0] + "\n"
+    assert model.transcribe(samples, max_tokens=1).state == "max_tokens"
     for bad, message in [
         (np.array([0, np.nan]), "sample 1 is not a number"),
+        (np.array([0, -3000.0]), "sample 1 is not a number from about -1 to 1"),
         (b"ID3\x03" + bytes(99), "it is not a WAV file"),
         (wav(b"", encoding=85), "encoding 85"),
     ]:

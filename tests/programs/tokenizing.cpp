@@ -40,6 +40,10 @@ size_t decode(const int64_t* given, size_t count) {
   ids.clear();
   for (size_t i = 0; i < count; ++i) decoder.add(given[i]), ids.push_back(decoder.text().size());
   decoder.finish();
+  ait::Decoder at_once(tokenizer->spelling(), /*streams=*/false);
+  for (size_t i = 0; i < count; ++i) at_once.add(given[i]);
+  at_once.finish();
+  if (at_once.text() != decoder.text()) return (text = "streaming gives another text").size();
   return (text = decoder.text()).size();
 }
 

@@ -21,7 +21,13 @@ from aitbuild.frontend.model import sentence_models
 from aitbuild.frontend.model.checkpoints import load_checkpoint
 from aitbuild.frontend.model.exported_programs import ExportedModule, declared_by_program
 from aitbuild.frontend.model.fingerprint import state_of
-from aitbuild.frontend.model.hub_files import hub_location, hub_options, import_transformers, require_peft_for_adapter
+from aitbuild.frontend.model.hub_files import (
+    hub_location,
+    hub_options,
+    import_transformers,
+    read_settings,
+    require_peft_for_adapter,
+)
 from aitbuild.frontend.model.pretrained import watching_transformers
 from aitbuild.frontend.model.state_dicts import listed, watching_state_dicts
 from aitbuild.frontend.model.unfilled import Fault, Initial, Marks, Tracker, marked
@@ -163,6 +169,9 @@ def _from_hub(project: Project) -> torch.nn.Module:
     if os.path.isdir(location):  # an adapter may be all that it has, and then transformers would miss config.json
         require_peft_for_adapter(location, options)
     model: Any = getattr(transformers, class_name).from_pretrained(location, **options)
+    # transformers passes over an adapter's, and silently over one with a byte order mark or an error.
+    if project.manifest.task and (settings := read_settings(location, "generation_config.json", options)):
+        model.generation_config = transformers.GenerationConfig.from_dict(settings)
     if getattr(model.config, "use_cache", False):
         model.config.use_cache = False
     if getattr(model.config, "_experts_implementation", None) == "auto":  # which would choose by each call's size

@@ -33,6 +33,7 @@ class SentenceModel(nn.Module):
         super().__init__()
         self.encoder, self.poolings, self.stages, self.width = encoder, poolings, nn.Sequential(*stages), width
         self.skips_prompt = False  # in pooling
+        self.has_own_files = True
         self.settings: Mapping[str, Any] = {}  # of the encoder's texts, and the prompts
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> dict[str, torch.Tensor]:
@@ -40,7 +41,9 @@ class SentenceModel(nn.Module):
 
     def embed(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, is_pooled: torch.Tensor) -> torch.Tensor:
         tokens = self.encoder(input_ids=input_ids, attention_mask=attention_mask)[0]
-        embeddings: torch.Tensor = self.stages(torch.cat([_pool(tokens, is_pooled, x) for x in self.poolings], -1))
+        embeddings: torch.Tensor = self.stages(
+            torch.cat([_pool(tokens, attention_mask != 0, is_pooled, x) for x in self.poolings], -1)
+        )
         return embeddings[:, : self.width]
 
 
@@ -59,15 +62,16 @@ class _Dense(nn.Module):
         return self.activation(self.linear(x))
 
 
-def _pool(tokens: torch.Tensor, is_real: torch.Tensor, mode: str) -> torch.Tensor:
-    """The padding may be on either side."""
+def _pool(tokens: torch.Tensor, is_real: torch.Tensor, is_pooled: torch.Tensor, mode: str) -> torch.Tensor:
+    """The padding may be on either side. A prompt that is not pooled still counts for the others' positions."""
     if mode == "max":
-        return tokens.masked_fill(~is_real[..., None], -torch.inf).amax(1)
-    weights = is_real
-    if mode in ("cls", "lasttoken", "weightedmean"):
-        counts = is_real.cumsum(1)
-        last = counts[:, -1:]
-        weights = is_real * (counts if mode == "weightedmean" else counts == (1 if mode == "cls" else last))
+        return tokens.masked_fill(~is_pooled[..., None], -torch.inf).amax(1)
+    weights = is_pooled
+    if mode == "weightedmean":
+        weights = is_pooled * is_real.cumsum(1)
+    elif mode in ("cls", "lasttoken"):
+        counts = is_pooled.cumsum(1)
+        weights = is_pooled * (counts == (1 if mode == "cls" else counts[:, -1:]))
     wide = torch.promote_types(tokens.dtype, torch.float32)
     total, count = (tokens.to(wide) * weights[..., None]).sum(1), weights.to(wide).sum(1, keepdim=True).clamp(min=1e-9)
     return (total / (count.sqrt() if mode == "mean_sqrt_len_tokens" else count)).to(tokens.dtype)
@@ -110,7 +114,9 @@ def with_default_pooling(encoder: Any) -> SentenceModel:
     """As sentence-transformers treats a checkpoint that has none of its files."""
     saved_from = getattr(encoder.config, "architectures", None) or [""]
     is_causal = saved_from[0].endswith("ForCausalLM") and getattr(encoder.config, "is_causal", True)
-    return SentenceModel(encoder, ["lasttoken" if is_causal else "mean"], [], None)
+    model = SentenceModel(encoder, ["lasttoken" if is_causal else "mean"], [], None)
+    model.has_own_files = False
+    return model
 
 
 def _encoder(transformers: Any, location: str, folder: str, options: Mapping[str, Any]) -> Any:

@@ -14,6 +14,7 @@ from aitbuild.manifest.project import Project
 
 _MOST_TOKENS, _MOST_TEXTS = 8192, 32  # of one call
 _LONGEST_CHECKED = 1024  # tokens
+_TEXT_SETTINGS = ("processing_kwargs", "query_length", "document_length", "query_expansion")
 _TEXTS = (
     "A library takes text.",
     "",
@@ -31,6 +32,7 @@ class Embed(Task):
             raise project.error(
                 ("task",), "`embed` needs a tokenizer; give the path of a tokenizer.json in `tokenizer`"
             )
+        _require_plain_texts(model, tokenizer, project)
         if model.settings.get("do_lower_case") and hasattr(tokenizer, "backend_tokenizer"):
             backend = tokenizer.backend_tokenizer
             backend.normalizer = normalizers.Sequence([normalizers.Lowercase(), *filter(None, [backend.normalizer])])
@@ -41,8 +43,11 @@ class Embed(Task):
         self.prompts: dict[str, str] = {
             name: text or "" for name, text in (model.settings.get("prompts") or {}).items()
         }
-        ones = torch.ones(1, 2, dtype=torch.int64)
-        self.size = model(ones, ones)["sentence_embedding"].shape[-1]
+        self.prompts |= {name: "" for name in ("query", "document") if name not in self.prompts}
+        ids, mask = torch.tensor([[1, 2, 3, 4]]), torch.tensor([[1, 1, 0, 0]])
+        alone, padded = (model(ids[:, :count], mask[:, :count])["sentence_embedding"].float() for count in (2, 4))
+        tolerance = 1e-5 if model.encoder.dtype == torch.float32 else 2e-2
+        self.size, self.sees_padding = alone.shape[-1], bool((alone - padded).norm() > tolerance * alone.norm())
 
     def embed(self, input_ids: torch.Tensor, attention_mask: torch.Tensor, skipped: torch.Tensor | None = None) -> Any:
         is_pooled = attention_mask != 0
@@ -74,13 +79,14 @@ class Embed(Task):
             ],
             "default_prompt": self.model.settings.get("default_prompt_name"),
             "padding": getattr(self.model.encoder.config, "pad_token_id", None) or 0,
+            "sees_padding": self.sees_padding,
             "keeps_the_end": tokenizer.truncation_side == "left",
         }
 
     def answers(self, tokenizer: Any, project: Project) -> Iterator[Answer]:
         """Each text alone, with no padding."""
         too_long = [" ".join(map(str, range(self.context)))] if self.context <= _LONGEST_CHECKED else []
-        for name in [None, *list(self.prompts)[:2]]:
+        for name in [None, *[name for name, text in self.prompts.items() if text][:2]]:
             prompt = self.prompts.get(name or self.model.settings.get("default_prompt_name") or "", "")
             all_ids = {
                 x: tokenizer(prompt + x, truncation=True, max_length=self.context).input_ids
@@ -93,6 +99,18 @@ class Embed(Task):
             yield Answer(
                 "embed", f"texts as {name}" if name else "texts", [list(usable)], {"prompt_name": name}, expected
             )
+
+
+def _require_plain_texts(model: SentenceModel, tokenizer: Any, project: Project) -> None:
+    """sentence-transformers may do more to a text than put a prompt before it."""
+    found = [f"the setting {key}" for key in _TEXT_SETTINGS if model.settings.get(key)]
+    if "message" in (model.settings.get("modality_config") or {}) or (
+        tokenizer.chat_template and not model.has_own_files
+    ):
+        found.append("a chat template, through which sentence-transformers sends each text")
+    if found:
+        advice = "build it with `class: SentenceTransformer` and `tokenizer: true` in place of the task"
+        raise project.error(("task",), f"this checkpoint has {found[0]}; `embed` cannot apply that, so {advice}")
 
 
 def _skipped(prompt: str, tokenizer: Any) -> int:
