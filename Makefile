@@ -33,7 +33,7 @@ test-large: setup
 	$(BIN)/pytest -m large tests/cpu
 
 test-gpu: setup
-	$(PYTEST) tests/gpu
+	$(PYTEST) tests/gpu tests/vision
 
 lint: setup
 	$(BIN)/ruff check .

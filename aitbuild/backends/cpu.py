@@ -9,6 +9,7 @@ from aitbuild.kernels.across import AcrossRows
 from aitbuild.kernels.attention import CpuAttention
 from aitbuild.kernels.common.capabilities import Capabilities, CodeUnit, MatmulUnit
 from aitbuild.kernels.common.layouts import in_panels, in_panels_of_words
+from aitbuild.kernels.custom import CustomSpec
 from aitbuild.kernels.depthwise import CpuDepthwise
 from aitbuild.kernels.matmul import CpuMatmul
 from aitbuild.kernels.quantised import CpuQuantisedMatmul
@@ -16,6 +17,7 @@ from aitbuild.kernels.sample import SampleSpec
 from aitbuild.kernels.scan import ScanSpec
 from aitbuild.kernels.scatter import ScatterSpec
 from aitbuild.kernels.sort import SortSpec
+from aitbuild.kernels.suppress import SuppressSpec
 from aitbuild.kernels.winograd import CpuWinograd
 from aitbuild.manifest.target import CpuTarget
 from aitbuild.passes import Pass
@@ -30,6 +32,8 @@ KINDS = (
     CpuAttention,
     ScanSpec,
     SortSpec,
+    CustomSpec,
+    SuppressSpec,
     SampleSpec,
     ScatterSpec,
 )

@@ -7,6 +7,7 @@ from aitbuild.kernels.attention import MfmaAttention
 from aitbuild.kernels.common.capabilities import Capabilities, CodeUnit, MatmulUnit
 from aitbuild.kernels.common.layouts import COPY_BYTES, in_columns
 from aitbuild.kernels.common.tilings import Tiling, Tilings
+from aitbuild.kernels.custom import CustomSpec
 from aitbuild.kernels.depthwise import GpuDepthwise
 from aitbuild.kernels.loop import GpuLoop
 from aitbuild.kernels.matmul import GpuMatmul
@@ -17,6 +18,7 @@ from aitbuild.kernels.scatter import ScatterSpec
 from aitbuild.kernels.sort import SortSpec
 from aitbuild.kernels.split_attention import GpuSplitAttention
 from aitbuild.kernels.streaming import GpuStreaming
+from aitbuild.kernels.suppress import SuppressSpec
 from aitbuild.manifest.target import RocmTarget
 
 KINDS = (
@@ -28,6 +30,8 @@ KINDS = (
     MfmaAttention,
     ScanSpec,
     SortSpec,
+    CustomSpec,
+    SuppressSpec,
     SampleSpec,
     ScatterSpec,
 )

@@ -201,6 +201,9 @@ class Scope:
             case scalar.Required():
                 flag = self.symbols.requirements.setdefault(expr.message, f"failed{len(self.symbols.requirements)}")
                 return f"ait::required({self.value(expr.condition)}, {flag})"
+            case scalar.Bits():
+                bits = f"{c_type(expr.source)}({narrowed(self.value(expr.value), expr.source)})"
+                return widened(f"ait::bit_cast<{c_type(expr.target)}>({bits})", expr.target)
             case scalar.Cast() if expr.target.is_checked:
                 return f"ait::round_if_it_fits_float16({self.value(expr.value)})"
             case scalar.Cast():

@@ -104,7 +104,11 @@ def _facts(
         kernel.reason,
         sorted({writers[node] for node in read if node in writers}),
         [signature.inputs[node.op.position].name for node in read if isinstance(node.op, Input)],
-        [port.name for port, node in zip(signature.outputs, function.schedule.outputs, strict=True) if node in written],
+        [
+            port.name
+            for port, node in zip(signature.outputs, function.schedule.outputs, strict=False)
+            if node in written
+        ],
         function.source.name,
         function.few_rows is not None,
     )

@@ -6,6 +6,7 @@ from typing import Any
 
 METADATA_FORMAT = 1
 FORWARD = "forward"  # the one function of a manifest that lists none
+GENERATOR = "_random_numbers"  # the state of a model that draws them: its seed, and how many draws it has made
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class InputPort:
 class OutputPort:
     name: str
     dtype: str
+    is_bounded: bool = False  # its shape depends on the data, and `output_shapes` gives a bound
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,10 @@ class Signature:
     inputs: tuple[InputPort, ...]
     outputs: tuple[OutputPort, ...]
     structure: Any  # how outputs nest: an output's number, None, or {"tuple" | "list" | "dict": items}
+
+    @property
+    def has_bounded_outputs(self) -> bool:
+        return any(port.is_bounded for port in self.outputs)
 
     def sizes_from(self, shapes: Iterable[Sequence[int]]) -> dict[str, int]:
         """The dims of a call whose inputs have these shapes."""

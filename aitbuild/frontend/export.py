@@ -13,7 +13,9 @@ import torch
 from aitbuild.formats import export_files
 from aitbuild.formats.arrays import MappedArrays, write_arrays
 from aitbuild.formats.origins import origins_to_json, watches_to_json
+from aitbuild.formats.signature import GENERATOR
 from aitbuild.frontend.model.calling import FlatModel, flat_models
+from aitbuild.frontend.model.drawing import add_generator
 from aitbuild.frontend.model.fingerprint import fingerprint, state_of
 from aitbuild.frontend.model.loading import LoadedModel, load_model
 from aitbuild.frontend.quantising.weights import Choice, Quantisation, quantised
@@ -23,10 +25,11 @@ from aitbuild.frontend.reference.eager import Eager
 from aitbuild.frontend.reference.recording import Doubts, record_all_sizes, record_for_build, results_with
 from aitbuild.frontend.reference.watches import choose_watches, with_watched_values
 from aitbuild.frontend.tensors import from_array, is_large, is_zero, save_tensors, to_array
-from aitbuild.frontend.trace.importer import Shared, import_trace
+from aitbuild.frontend.trace.custom_operators import require_used
+from aitbuild.frontend.trace.functions import Tracer, function_of
+from aitbuild.frontend.trace.importer import Shared
 from aitbuild.frontend.trace.leaves import Leaves
-from aitbuild.frontend.trace.sizes_of_one import find_other_paths
-from aitbuild.frontend.trace.tracing import trace
+from aitbuild.frontend.trace.sizes_of_one import InexactError
 from aitbuild.frontend.user_errors import in_function
 from aitbuild.ir.module import Module
 from aitbuild.manifest.project import Project
@@ -47,13 +50,13 @@ class _TraceRecord:
     large_weights: list[str]
     doubtful_sizes: list[Sequence[dict[str, int]]]  # of each function
     choices: dict[str, Choice]  # of the quantiser
-    came_quantised: bool
+    depends_on_values: bool  # as when the weights came quantised, or PyTorch computed constants from them
 
     def holds_for(self, model: FlatModel, current_fingerprint: str) -> bool:
         tensors = state_of(model)
         return (
             self.fingerprint == current_fingerprint
-            and not self.came_quantised
+            and not self.depends_on_values
             and all(is_zero(tensors[name]) == was_zero for name, was_zero in self.state.items())
             and all(is_large(tensors[name]) == (name in self.large_weights) for name in self.weights if name in tensors)
         )
@@ -66,9 +69,16 @@ def export_model(
     models, current = flat_models(loaded, project), fingerprint(loaded.module)
     task = _task_export(loaded, project)
     last = _TraceRecord(**json.loads((folder / export_files.TRACE).read_text())) if may_reuse_trace else None
+    if last is not None and last.fingerprint == current and f"model.{GENERATOR}" in last.state:
+        add_generator(loaded.module)
     if last is None or loaded.matrices or not last.holds_for(models[0], current):
-        _export_anew(models, loaded, project, folder, current, watches_operators, task)
-        return False
+        tracer = Tracer(models, project)
+        while True:
+            try:
+                _export_anew(tracer, loaded, project, folder, current, watches_operators, task)
+                return False
+            except InexactError as error:
+                tracer.make_exact(error)
     weights = _fresh_weights(models[0], last.weights, folder / export_files.WEIGHTS)
     loaded.require_filled(weights, project)
     done, tensors = _quantised_again(weights, last.choices, project), state_of(models[0])
@@ -93,7 +103,7 @@ def _task_export(loaded: LoadedModel, project: Project) -> "TaskExport | None":
 
 
 def _export_anew(
-    models: Sequence[FlatModel],
+    tracer: Tracer,
     loaded: LoadedModel,
     project: Project,
     folder: Path,
@@ -101,22 +111,20 @@ def _export_anew(
     watches_operators: bool,
     task: "TaskExport | None",
 ) -> None:
-    traces = []
-    for model in models:
-        with in_function(model.declared):
-            traces.append(trace(model))
-    shared = Shared(Leaves(traces))
+    models, all_paths = tracer.models, tracer.paths()
+    traces = [paths.traces for paths in all_paths]
+    shared = Shared(Leaves([trace for own in traces for trace in own]))
     state = {name: is_zero(tensor) for name, tensor in shared.leaves.changed.items()}
-    watches = [choose_watches(traced, state) if watches_operators else {} for traced in traces]
+    watches = [choose_watches(own, state) if watches_operators else {} for own in traces]
     functions, doubts = [], []
-    for traced, watched in zip(traces, watches, strict=True):
-        with in_function(traced.model.declared):
-            function, doubtful_sizes = import_trace(traced, project, shared, list(watched))
-            other_paths = find_other_paths(traced, project)
-        functions.append(replace(function, conditions=(*function.conditions, *other_paths.left_to_run)))
-        doubts.append(Doubts(doubtful_sizes, other_paths.pins, traced))
+    for model, paths, watched in zip(models, all_paths, watches, strict=True):
+        with in_function(model.declared):
+            function, other_paths = function_of(paths, project, shared, list(watched)), tracer.other_paths(paths)
+        functions.append(replace(function, conditions=(*paths.left_to_run, *other_paths.left_to_run)))
+        doubts.append(Doubts(paths.doubtful, other_paths.pins, paths.traces))
     module, weights = shared.module(functions)
-    loaded.require_filled(weights, project)
+    require_used(project, module)
+    loaded.require_filled(weights | shared.leaves.folded, project)
     if task:
         typical = {name: dim.typical for name, dim in loaded.manifest.dims.items() if loaded.task}
         module = replace(module, notes=replace(module.notes, task=task.description, typical=typical))
@@ -125,7 +133,8 @@ def _export_anew(
 
     with _saving(done.tensors, _changing(weights, tensors, state), folder):
         sizes, large = [x.sizes for x in doubts], module.notes.large_weights
-        record = _TraceRecord(current, list(weights), state, large, sizes, done.choices, done.came_quantised)
+        depends_on_values = done.came_quantised or bool(shared.leaves.folded)
+        record = _TraceRecord(current, list(weights), state, large, sizes, done.choices, depends_on_values)
         write_text(folder / export_files.GRAPH, module.to_json())
         write_text(folder / export_files.ORIGINS, origins_to_json(shared.origins))
         write_text(folder / export_files.TRACE, json.dumps(asdict(record)))
@@ -133,10 +142,17 @@ def _export_anew(
         if watches_operators:
             budget = replace(budget, recorded_bytes=search.FULL.recorded_bytes)
         originals = done.give_to(eager, tensors)
-        calls = record_for_build(models, eager, project, module, doubts, budget)
+        try:
+            calls = record_for_build(models, eager, project, module, doubts, budget)
+        except InexactError:  # the model will be traced again, and must be as it was
+            for weight, data in originals.items():
+                eager.replace(weight, data)
+            eager.reset()
+            eager.narrow()
+            raise
         if watches_operators:
             write_text(folder / export_files.WATCHES, watches_to_json(watched.values() for watched in watches))
-            calls = with_watched_values(calls, traces, watches, eager)
+            calls = with_watched_values(calls, module, traces, watches, eager)
         if task:
             task.write(folder)
         save_tensors(folder / export_files.UNQUANTISED, results_with(originals, calls, models, eager))
@@ -171,12 +187,15 @@ def _saving(weights: Mapping[str, torch.Tensor], changing: Collection[str], fold
 def export_all_sizes(project: Project, path: Path, graph: Path | None) -> None:
     """Eager's results for `verify --full`."""
     models = flat_models(load_model(project), project)
+    module = Module.read(graph) if graph else None
+    if module and module.generator:
+        add_generator(models[0].model)
     tensors, eager = state_of(models[0]), Eager(models[0], state=None)
     if project.manifest.options.quantize:
         if graph is None:
             raise Error("verify --full needs the build folder of a quantised library; run `aitbuild` first")
         quantisation_in(graph.parent, tensors, project).give_to(eager, tensors)
-    save_tensors(path, as_tensors(record_all_sizes(models, eager, project, Module.read(graph) if graph else None)))
+    save_tensors(path, as_tensors(record_all_sizes(models, eager, project, module)))
 
 
 def quantisation_in(folder: Path, tensors: Mapping[str, torch.Tensor], project: Project) -> Quantisation:

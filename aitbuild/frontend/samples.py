@@ -20,7 +20,7 @@ def tracing_sizes(declared: DeclaredFunction) -> Sizes:
     """Above the minimum and different for each dim, because tracing merges equal sizes and freezes a size of 1."""
     sizes: Sizes = {}
     for dim in declared.dim_ranges():
-        units = (unit for unit in itertools.count(dim.min // dim.multiple_of + 1) if unit % 2)
+        units = (unit for unit in itertools.count(max(dim.min // dim.multiple_of, 1) + 1) if unit % 2)
         size = next(unit * dim.multiple_of for unit in units if unit * dim.multiple_of not in sizes.values())
         sizes[dim.name] = min(size, dim.max)
     return sizes

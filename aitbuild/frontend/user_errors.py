@@ -8,12 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from aitbuild.manifest.functions import DeclaredFunction
 from aitbuild.support.errors import Error
 from aitbuild.support.files import PACKAGE
 
 _MACHINERY = (PACKAGE, Path(torch.__file__).resolve().parent, Path(contextlib.__file__).resolve())
+_KEEP_IN_TENSORS = (
+    "keep it in a tensor, or state what is known of it with torch._check; for a loop, use torch.while_loop"
+)
 
 
 @functools.cache
@@ -33,7 +37,7 @@ def in_function(declared: DeclaredFunction) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def running_user_code(doing: str, size_hint: str = "") -> Iterator[None]:
+def running_user_code(doing: str, size_hint: str = "", advice: str = "") -> Iterator[None]:
     try:
         yield
     except Error:
@@ -42,6 +46,9 @@ def running_user_code(doing: str, size_hint: str = "") -> Iterator[None]:
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if is_users(frame.filename)]
         places = [f"  {frame.filename}:{frame.lineno}: {frame.line}" for frame in frames[-6:]]
         summary = str(error).strip().split("\n\n")[0]
-        if size_hint and re.search("size|shape", summary, re.IGNORECASE):
+        if isinstance(error, GuardOnDataDependentSymNode):
+            summary, advice = "a value in a tensor is needed as a Python number", _KEEP_IN_TENSORS
+        elif size_hint and re.search("size|shape", summary, re.IGNORECASE):
             places.append(f"  {size_hint}")
+        places += [f"  {advice}"] if advice else []
         raise Error("\n".join([f"{doing} failed: {type(error).__name__}: {summary}", *places])) from None

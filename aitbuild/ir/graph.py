@@ -21,6 +21,14 @@ class Region(Dim):
 
     steps: Index
     parent: Region | None  # the region that holds the loop
+    is_conditional: (
+        bool  # whether its first carried value says if it goes on. A step changes nothing once that is false
+    )
+
+    @cached_property
+    def steps_run(self) -> Index:
+        """A host that can read the condition leaves out the steps that change nothing."""
+        return Dim(f"{self.name}.run", 0, self.steps.high).as_index if self.is_conditional else self.steps
 
     @cached_property
     def chain(self) -> tuple[Region, ...]:
@@ -142,6 +150,45 @@ class Sample(Op):
 
     operands = ("logits", "settings", "keys")
     noun = "sampling"
+
+
+class Suppress(Op):
+    """Non-maximum suppression: whether each of the first `count` boxes [N, 4] is kept.
+
+    One is dropped if an earlier one of its group is kept, and their intersection over union exceeds the threshold.
+    """
+
+    operands = ("boxes", "groups", "threshold", "count")
+    noun = "non-maximum suppression"
+
+
+class CustomArgument(Interned):
+    name: str
+    numbers: tuple[Index | float, ...]
+    text: str | None
+
+
+class CustomOutput(Interned):
+    dtype: DType
+    shape: Shape
+    offset: Index  # in bytes
+
+
+class Custom(Op):
+    """The user's own code, which only a library can run. The node is a vector of its outputs and its scratch space."""
+
+    noun = "a custom operator"
+
+    name: str
+    inputs: tuple[DType | None, ...]  # None for a tensor that is not given, and so is no argument of the node
+    arguments: tuple[CustomArgument, ...]
+    outputs: tuple[CustomOutput, ...]
+    scratch_offset: Index
+    scratch_bytes: int
+
+    @property
+    def operands(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(f"input {number}" for number, dtype in enumerate(self.inputs) if dtype)
 
 
 class Reduce(Op):
@@ -301,6 +348,7 @@ class Check(Op):
     message: str
 
 
+UNBOUNDED = 2**31 - 1  # the steps of a loop whose bound is not stated
 REDUCTIONS = ("sum", "prod", "max", "min")
 LEAVES = (Input, Weight, State, Packed)
 ANCHORS = (Matmul, Convolution, Attention)

@@ -28,6 +28,10 @@ class Atom(Interned):
         """The expressions that this atom's value is computed from."""
         return ()
 
+    def among(self, values: Mapping[Atom, Any]) -> Any:
+        """Its value, given those of the dims and coordinates."""
+        return values[self]
+
     @cached_property
     def text(self) -> str:
         return str(self)
@@ -96,8 +100,8 @@ class Binary(Atom):
 
 
 OPERATORS: dict[str, Callable[[int, int], int]] = {
-    "div": lambda a, b: a // b,
-    "mod": lambda a, b: a % b,
+    "div": lambda a, b: a // b if b else 0,  # only the sizes of an empty tensor divide by zero
+    "mod": lambda a, b: a % b if b else 0,
     "min": min,
     "max": max,
 }
@@ -191,7 +195,7 @@ class Index(Interned):
         def visit(atom: Atom) -> Any:
             if isinstance(atom, Binary):
                 return operators[atom.operator](*(part.evaluate(values, operators) for part in atom.parts))
-            return values[atom]
+            return atom.among(values)
 
         return sum(math.prod(map(visit, monomial), start=factor) for monomial, factor in self.terms)
 

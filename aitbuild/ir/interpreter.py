@@ -19,10 +19,11 @@ from aitbuild.ir.choosing import with_gathers
 from aitbuild.ir.convolution import convolution_by_patches
 from aitbuild.ir.graph import Node, ancestors
 from aitbuild.ir.halves import product_with_half, widened
-from aitbuild.ir.index import Atom, Coord, Dim, Index
+from aitbuild.ir.index import Atom, Coord, Index
 from aitbuild.ir.quantised import dequantise_in_primitives, packed_matmul_in_primitives
 from aitbuild.ir.sampling import sample
 from aitbuild.ir.shapes import coords, flatten
+from aitbuild.ir.suppression import suppress
 from aitbuild.ir.winograd import Winograd, winograd_in_matmuls
 from aitbuild.support.errors import Error
 
@@ -123,11 +124,10 @@ def evaluate_unrounded(
     return [values[root] for root in roots]
 
 
-def evaluate_at_sizes(expr: scalar.Expr, dims: Mapping[Dim, Any]) -> Array:
+def evaluate_at_sizes(expr: scalar.Expr, dims: Mapping[Atom, Any]) -> Array:
     """An expression of the dims alone. Each dim has a number, or an array of them."""
-    atoms: dict[Atom, Any] = dict(dims.items())
     with np.errstate(all="ignore"):
-        return _scalar(expr, [], lambda size: size.evaluate(atoms, INDEX_OPERATORS), {})
+        return _scalar(expr, [], lambda size: size.evaluate(dims, INDEX_OPERATORS), {})
 
 
 def _run_loop(loop: Node, nodes: Sequence[Node], values: dict[Node, Array], dims: Mapping[Atom, int]) -> Any:
@@ -142,6 +142,8 @@ def _run_loop(loop: Node, nodes: Sequence[Node], values: dict[Node, Array], dims
     carried = [held(node, values[node.args[0]]) for node in parts.carried]
     stacked = [held(x, np.zeros([steps, *(size.evaluate(dims) for size in x.shape)])) for x in parts.collected]
     for step in range(steps):
+        if parts.region.is_conditional and not carried[0]:
+            break
         values.update(zip(parts.carried, carried, strict=True))
         inside = {**dims, parts.region: step}
         for node in body:
@@ -246,6 +248,12 @@ def _compute(node: Node, values: Mapping[Node, Array], dims: Mapping[Atom, int])
             return _COMBINERS[op.kind].reduce(args[0], op.axes, keepdims=True, initial=start)
         case ir.Reduce():
             return getattr(np, op.kind)(args[0], axis=op.axes, keepdims=True)
+        case ir.Suppress():
+            return suppress(*args)
+        case ir.Custom():
+            raise Error(
+                f"only the library can run the custom operator {op.name}, so its quantisation cannot be measured"
+            )
         case ir.Sample():
             return sample(*args)
         case _ if node.choices or type(op) in _DEFINITIONS:
@@ -279,6 +287,8 @@ def _scalar(expr: scalar.Expr, args: list[Array], over_grid: Callable[[Index], A
                 result = operands[0].astype(numpy_type(expr.target))
                 if expr.target.is_checked:
                     result = np.where(_overflows(operands[0]), operands[0], result)
+            case scalar.Bits():
+                result = operands[0].astype(numpy_type(expr.source)).view(numpy_type(expr.target))
             case scalar.Apply():
                 result = _PRIMITIVES[expr.primitive](*operands)
         done[expr] = np.asarray(result).astype(numpy_type(expr.dtype), copy=False)

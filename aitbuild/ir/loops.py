@@ -40,7 +40,7 @@ def loop(
     name: str, steps: Index, initial: Sequence[Node], body: Body, parent: Region | None = None
 ) -> tuple[list[Node], list[Node]]:
     """Gives each carried value after the last step, and each collected value at every step."""
-    region = Region(name, 0, max(steps.high - 1, 0), steps, parent)
+    region = Region(name, 0, max(steps.high - 1, 0), steps, parent, False)
     carried = [Node(Carried(region, number), (x,), x.shape, x.dtype) for number, x in enumerate(initial)]
     following, collected = body(region, carried)
     node = Parts(region, carried, following, collected).as_node()

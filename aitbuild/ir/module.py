@@ -9,11 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from aitbuild.formats.signature import DimRange, Extent, Signature
+from aitbuild.formats.signature import GENERATOR, DimRange, Extent, Signature
 from aitbuild.ir import ops, serial
-from aitbuild.ir.graph import Assign, Dequantise, Graph, Map, Node, State, ancestors
+from aitbuild.ir.graph import Assign, Custom, Dequantise, Graph, Map, Node, State, ancestors
 from aitbuild.ir.index import Atom, Binary, Dim, Index, const
-from aitbuild.ir.scalar import Expr
+from aitbuild.ir.interpreter import evaluate_at_sizes
+from aitbuild.ir.scalar import TRUE, Expr
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,33 @@ class Notes:
 
 @dataclass(frozen=True)
 class Function:
+    """A model that branches on its sizes has one of these for each path. The first stands for them all."""
+
     name: str
     graph: Graph
     signature: Signature
     conditions: tuple[SizeCondition, ...] = ()
     constants: Mapping[str, str] = field(default_factory=dict)  # the arguments that it was traced with, in JSON
     parameters: tuple[str, ...] = ()  # the names of a Python call's arguments, by position
+    is_taken: Expr = TRUE  # of the dims; no two paths are taken at the same sizes
+    least: Mapping[str, int] = field(default_factory=dict)  # small sizes at which it is taken, if there are other paths
+    other_paths: tuple["Function", ...] = ()
+
+    @property
+    def paths(self) -> tuple["Function", ...]:
+        return (self, *self.other_paths)
+
+    def path_number(self, dims: Mapping[Atom, int]) -> int:
+        taken = (number for number, path in enumerate(self.paths) if evaluate_at_sizes(path.is_taken, dims))
+        return next(taken, 0)
+
+    def graph_at(self, dims: Mapping[Atom, int]) -> Graph:
+        return self.paths[self.path_number(dims)].graph
+
+    @cached_property
+    def joined_graph(self) -> Graph:
+        """Of all its paths."""
+        return Graph(tuple(node for path in self.paths for node in path.graph.outputs), self.graph.origins)
 
     def atoms_at(self, sizes: Mapping[str, int]) -> dict[Atom, int]:
         return {dim_atom(dim): sizes[dim.name] // dim.multiple_of for dim in self.signature.dims}
@@ -54,11 +76,11 @@ class Function:
 
     @cached_property
     def changed_state(self) -> set[Node]:
-        return {node.args[0] for node in self.graph.assignments if isinstance(node.args[0].op, State)}
+        return {node.args[0] for node in self.joined_graph.assignments if isinstance(node.args[0].op, State)}
 
     @cached_property
     def read_state(self) -> set[Node]:
-        values = (node.args[1] if isinstance(node.op, Assign) else node for node in self.graph.outputs)
+        values = (node.args[1] if isinstance(node.op, Assign) else node for node in self.joined_graph.outputs)
         return {node for node in ancestors(values) if isinstance(node.op, State)}
 
 
@@ -69,20 +91,33 @@ class Module:
     functions: tuple[Function, ...]
     notes: Notes = field(default_factory=Notes)
 
+    @property
+    def paths(self) -> list[Function]:
+        return [path for function in self.functions for path in function.paths]
+
     @cached_property
     def graph(self) -> Graph:
         """All functions as one graph, which is how passes see them."""
-        outputs = tuple(node for function in self.functions for node in function.graph.outputs)
-        return Graph(outputs, self.functions[0].graph.origins)
+        return Graph(tuple(node for path in self.paths for node in path.graph.outputs), self.functions[0].graph.origins)
 
-    def split(self, joined: Graph) -> list[Graph]:
-        """Each function's part of what passes have made of `graph`."""
-        return _split(joined, [len(function.graph.outputs) for function in self.functions])
+    @property
+    def generator(self) -> State | None:
+        """Of a model that draws random numbers."""
+        states = (node.op for node in self.graph.nodes if isinstance(node.op, State))
+        return next((state for state in states if state.name == f"model.{GENERATOR}"), None)
+
+    @property
+    def linked_operators(self) -> list[str]:
+        return list(dict.fromkeys(node.op.name for node in self.graph.nodes if isinstance(node.op, Custom)))
 
     def with_graph(self, joined: Graph) -> "Module":
         """With what a pass has made of `graph`."""
-        functions = (replace(x, graph=graph) for x, graph in zip(self.functions, self.split(joined), strict=True))
-        return replace(self, functions=tuple(functions))
+        graphs = iter(_split(joined, [len(path.graph.outputs) for path in self.paths]))
+
+        def renewed(path: Function) -> Function:
+            return replace(path, graph=next(graphs), other_paths=tuple(map(renewed, path.other_paths)))
+
+        return replace(self, functions=tuple(map(renewed, self.functions)))
 
     def precision(self, option: str | None) -> str:
         """The lowest in the model or the manifest's options."""
@@ -91,14 +126,16 @@ class Module:
         return next((name for name in ("bfloat16", "float16") if name in used), "float32")
 
     def to_json(self) -> str:
-        functions = [_function_to_json(function) for function in self.functions]
+        functions = [list(map(_path_to_json, function.paths)) for function in self.functions]
         return json.dumps({"functions": functions, "graph": serial.encode(self.graph), "notes": asdict(self.notes)})
 
     @staticmethod
     def read(path: Path) -> "Module":
         data = json.loads(path.read_text())
-        graphs = _split(serial.decode(data["graph"]), [function["outputs"] for function in data["functions"]])
-        return Module(tuple(map(_function_from_json, data["functions"], graphs)), Notes(**data["notes"]))
+        counts = [path["outputs"] for paths in data["functions"] for path in paths]
+        graphs = iter(_split(serial.decode(data["graph"]), counts))
+        functions = ([_path_from_json(path, next(graphs)) for path in paths] for paths in data["functions"])
+        return Module(tuple(replace(x, other_paths=tuple(others)) for x, *others in functions), Notes(**data["notes"]))
 
 
 def _split(joined: Graph, counts: Sequence[int]) -> list[Graph]:
@@ -106,8 +143,9 @@ def _split(joined: Graph, counts: Sequence[int]) -> list[Graph]:
     return [Graph(joined.outputs[start:end], joined.origins) for start, end in edges]
 
 
-def _function_to_json(function: Function) -> dict[str, Any]:
-    conditions = Graph(tuple(ops.generate((), x.holds, x.holds.dtype) for x in function.conditions), {})
+def _path_to_json(function: Function) -> dict[str, Any]:
+    tests = [function.is_taken, *(condition.holds for condition in function.conditions)]
+    conditions = Graph(tuple(ops.generate((), test, test.dtype) for test in tests), {})
     return {
         "name": function.name,
         "outputs": len(function.graph.outputs),
@@ -116,14 +154,16 @@ def _function_to_json(function: Function) -> dict[str, Any]:
         "messages": [condition.message for condition in function.conditions],
         "constants": function.constants,
         "parameters": function.parameters,
+        "least": function.least,
     }
 
 
-def _function_from_json(data: Mapping[str, Any], graph: Graph) -> Function:
-    tests = [node.op.expr for node in serial.decode(data["conditions"]).outputs if isinstance(node.op, Map)]
+def _path_from_json(data: Mapping[str, Any], graph: Graph) -> Function:
+    is_taken, *tests = [node.op.expr for node in serial.decode(data["conditions"]).outputs if isinstance(node.op, Map)]
     conditions = tuple(map(SizeCondition, tests, data["messages"]))
     signature = Signature.from_json(data["signature"])
-    return Function(data["name"], graph, signature, conditions, data["constants"], tuple(data["parameters"]))
+    parameters = tuple(data["parameters"])
+    return Function(data["name"], graph, signature, conditions, data["constants"], parameters, is_taken, data["least"])
 
 
 def dim_atom(dim: DimRange) -> Dim:
@@ -144,7 +184,7 @@ def describe_size(size: Index, dims: tuple[DimRange, ...]) -> str:
 
     def spell(atom: Atom) -> str:
         if not isinstance(atom, Binary):
-            return atom.text if units[atom.text] == 1 else f"({atom.text} / {units[atom.text]})"
+            return atom.text if units.get(atom.text, 1) == 1 else f"({atom.text} / {units[atom.text]})"
         left, right = (part.format(spell) for part in atom.parts)
         if atom.operator in ("min", "max"):
             return f"{atom.operator}({left}, {right})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 import struct
@@ -122,6 +123,21 @@ class Cast(Expr):
         return f"{self.target}({self.value})"
 
 
+class Bits(Expr):
+    """The `target` that has the same bits as the value has as a `source`."""
+
+    source: DType
+    target: DType
+    value: Expr
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def __str__(self) -> str:
+        return f"bits_as_{self.target}({self.value})"
+
+
 class Required(Expr):
     """A condition's value. Evaluating it fails the call with the message if it is false."""
 
@@ -210,6 +226,22 @@ def constant(value: Number, dtype: DType) -> Const:
         except OverflowError:
             value = math.copysign(math.inf, value)
     return Const(dtype, float(value))
+
+
+TRUE: Expr = constant(True, BOOL)
+FALSE: Expr = constant(False, BOOL)
+
+
+def any_of(*conditions: Expr) -> Expr:
+    return functools.reduce(functools.partial(apply, "bit_or"), conditions, FALSE)
+
+
+def all_of(*conditions: Expr) -> Expr:
+    return functools.reduce(functools.partial(apply, "bit_and"), conditions, TRUE)
+
+
+def negated(condition: Expr) -> Expr:
+    return constant(not condition.value, BOOL) if isinstance(condition, Const) else apply("bit_not", condition)
 
 
 def from_index(value: Index) -> Expr:
@@ -301,6 +333,8 @@ class Substitution:
                 return apply(value.primitive, *map(self, value.args))
             case Cast():
                 return cast(self(value.value), value.target)
+            case Bits():
+                return Bits(value.dtype, value.source, value.target, self(value.value))
             case Required():
                 return Required(value.dtype, self(value.condition), value.message)
             case Guard():

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Map, Node, Reduce, Scan, Sort, State, View
-from aitbuild.ir.scalar import Apply, Cast, Const, Expr, Operand, coords_of, walk
+from aitbuild.ir.graph import ANCHORS, LEAVES, Graph, Map, Node, Reduce, Scan, Sort, State, Suppress, View
+from aitbuild.ir.scalar import Apply, Bits, Cast, Const, Expr, Operand, coords_of, walk
 from aitbuild.ir.shapes import coords
 
 ROUNDINGS = ("floor", "ceil", "trunc", "round", "remainder", "fmod", "div_floor")
@@ -31,6 +31,8 @@ def edges_of(graph: Graph) -> list[Edge]:
     inexact = _inexact(graph)
     edges = []
     for node in graph.nodes:
+        if isinstance(node.op, Suppress):  # overlaps are rounded, whatever the boxes are
+            edges.append(Edge(node.operand("threshold").base, node, Use("threshold")))
         uses = [(operand, use) for operand, use in _uses_at(node) if operand in inexact]
         for operand, use in uses:
             sign = use.sign if len(uses) > 1 else 1  # so that moves along a chain add up, and do not cancel
@@ -93,7 +95,7 @@ def _uses_at(node: Node) -> list[tuple[Node, Use]]:
     orderings: list[tuple[Node, Use]] = []
     for part in walk(node.op.expr):
         match part:
-            case Cast() if part.target.kind == "int":
+            case Cast() | Bits() if part.target.kind == "int":
                 found.append((part.value, Use("threshold")))
             case Apply(primitive="less" | "less_equal", args=(left, right)) if comparisons_jump(node):
                 found += [(left, Use("threshold")), (right, Use("threshold", sign=-1))]

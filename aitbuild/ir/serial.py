@@ -4,12 +4,12 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 from aitbuild.formats import dtypes
-from aitbuild.ir import graph, index, scalar, winograd
+from aitbuild.ir import computed, graph, index, scalar, winograd
 from aitbuild.ir.graph import Graph
 
 _CLASSES = {
     name: value
-    for module in (dtypes, index, scalar, graph, winograd)
+    for module in (dtypes, index, scalar, graph, winograd, computed)
     for name, value in vars(module).items()
     if isinstance(value, type) and is_dataclass(value)
 }

@@ -1,6 +1,6 @@
 """Finds the work that depends on weights alone."""
 
-from aitbuild.ir.graph import Carried, Check, Graph, Input, Node, State
+from aitbuild.ir.graph import Carried, Check, Custom, Graph, Input, Node, State
 from aitbuild.ir.index import Dim
 
 
@@ -8,7 +8,7 @@ def static_nodes(graph: Graph) -> set[Node]:
     """The nodes whose values are the same in every call."""
     static: set[Node] = set()
     for node in graph.nodes:
-        is_per_call = isinstance(node.op, Input | State | Carried | Check)
+        is_per_call = isinstance(node.op, Input | State | Carried | Check | Custom)
         if not is_per_call and static.issuperset(node.args) and not _uses_dims(node):
             static.add(node)
     return static

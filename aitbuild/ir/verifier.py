@@ -75,6 +75,12 @@ def _rules(node: Node) -> Iterator[tuple[str, bool]]:
             logits, settings, keys = args
             yield "each row has its settings", settings.shape == (logits.shape[0], const(SETTINGS))
             yield "each row has a key and a token", keys.shape == shape == (logits.shape[0], ONE)
+        case ir.Suppress():
+            boxes, labels, threshold, count = args
+            yield "each box has four sides and a group", boxes.shape == (*shape, const(4)) and labels.shape == shape
+            yield "the threshold and the count are numbers", threshold.shape == count.shape == ()
+        case ir.Custom():
+            yield "it has its operands, and is a vector", len(args) == len(op.operands) and node.rank == 1
         case ir.Carried():
             yield "the first value has the node's shape", args[0].shape == shape
             yield "the first value comes from outside the loop", args[0].region is not op.region

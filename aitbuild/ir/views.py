@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from aitbuild.ir.counted import counts_in
 from aitbuild.ir.graph import Node, View
 from aitbuild.ir.index import ONE, ZERO, Index, index, is_nonnegative, product
 from aitbuild.ir.scalar import Const, Number, constant
@@ -60,7 +61,9 @@ def broadcast(x: Node, shape: Shape) -> Node:
     x = with_rank(x, len(shape))
     if x.shape == shape:
         return x
-    if any(old is not ONE and old is not new for old, new in zip(x.shape, shape, strict=True)):
+    # Where a size depends on the data, the model's assertions make it equal to the other.
+    unequal = (old + new for old, new in zip(x.shape, shape, strict=True) if old is not ONE and old is not new)
+    if not all(map(counts_in, unequal)):
         raise ValueError(f"cannot broadcast {list(x.shape)} to {list(shape)}")
     return view(x, shape, tuple(ZERO if old is ONE else new for old, new in zip(x.shape, coords(shape), strict=True)))
 

@@ -4,12 +4,26 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from aitbuild.ir.graph import LEAVES, Attention, Convolution, Dequantise, Graph, Input, Loop, Matmul, Node, View, Weight
+from aitbuild.ir.graph import (
+    LEAVES,
+    Attention,
+    Convolution,
+    Dequantise,
+    Graph,
+    Input,
+    Loop,
+    Matmul,
+    Node,
+    Region,
+    View,
+    Weight,
+)
 from aitbuild.ir.index import Atom
 from aitbuild.ir.loops import regions_around
 
 _PER_ELEMENT = 20  # writing an element to memory takes as long as this many of a matmul's operations
 _LEAST_ROOM = 1 << 20
+_LIKELY_STEPS = 32  # of a loop that the data ends
 
 PERIOD = 16381  # an input that is too large to keep repeats this many elements, which is a prime
 
@@ -25,11 +39,16 @@ def work_of(graph: Graph, dims: Mapping[Atom, int]) -> Work:
     operations = largest = 0
     for node in (node for node in graph.nodes if not isinstance(node.op, (View, Loop, Dequantise, *LEAVES))):
         elements, terms = _elements_and_terms(node, dims)
-        steps = math.prod(region.steps.evaluate(dims) for region in regions_around(node))
+        steps = math.prod(_likely_steps(region, dims) for region in regions_around(node))
         operations += elements * (2 * terms + _PER_ELEMENT) * steps
         largest = max(largest, elements)
     ports = [*(node for node in graph.nodes if isinstance(node.op, Input)), *graph.results]
     return Work(operations, largest, sum(node.size.evaluate(dims) * node.dtype.arithmetic.size for node in ports))
+
+
+def _likely_steps(region: Region, dims: Mapping[Atom, int]) -> int:
+    steps: int = region.steps.evaluate(dims)
+    return min(steps, _LIKELY_STEPS) if region.is_conditional else steps
 
 
 def room_for_references(graph: Graph) -> int:

@@ -1,7 +1,7 @@
 """The header of a library, and the description of it that the runtime reads."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from aitbuild import __version__
@@ -10,8 +10,9 @@ from aitbuild.codegen.templates import render
 from aitbuild.formats.metadata import functions_of
 from aitbuild.formats.plan import launcher_name
 from aitbuild.ir.graph import State
+from aitbuild.ir.index import Index
 from aitbuild.library.faults import Fault, faults_of
-from aitbuild.library.launcher import host_symbols
+from aitbuild.library.launcher import HostSymbols
 from aitbuild.library.program import Program, ScheduledFunction, least_shared_bytes
 from aitbuild.library.workspace import explain_workspace
 from aitbuild.schedule.memory import largest_bytes
@@ -29,11 +30,12 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
     name, text, variants = program.request.name, json.dumps(metadata), program.request.variants
     names = [x.name for x in variants] if len(variants) > 1 else [program.request.target_name]
     stored = [x for x in program.states if isinstance(x.op, State) and not x.op.starts_at_zero]
+    offsets = program.largest_function.arena.offsets
     return render(
         "host.cpp",
         name=name,
         version=__version__,
-        functions=list(map(_function_values, program.functions)),
+        functions=[_function_values(program.paths_of(function)) for function in program.functions],
         entry_points=[(0, name), *((n, f"{name}_{x.source.name}") for n, x in enumerate(program.functions))],
         target_name=program.request.target_name,
         variants={launcher_name(number): (names[number], x.backend.machine_test) for number, x in enumerate(variants)},
@@ -41,6 +43,8 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         shared_memory={launcher_name(number): least_shared_bytes(program, number) for number in range(len(variants))},
         embeds_weights=embeds_weights,
         program=program,
+        generator_offset=next((offsets[x] for x in program.states if x.op is program.module.generator), -1),
+        size_count=max(size_count(function) for function in program.functions),
         task=metadata.get("task"),
         record_bytes=metadata.get("task", {}).get("record_bytes", 0),
         arena_contents=explain_workspace(program),
@@ -51,15 +55,28 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
     )
 
 
-def _function_values(function: ScheduledFunction) -> dict[str, Any]:
-    signature, outputs, symbols = function.signature, function.schedule.outputs, host_symbols(function)
+def size_count(function: ScheduledFunction) -> int:
+    """How many true sizes a call leaves in its session."""
+    return sum(int(node.size) for node in function.schedule.outputs[len(function.signature.outputs) :])
+
+
+def _function_values(paths: Sequence[ScheduledFunction]) -> dict[str, Any]:
+    function, signature, symbols = paths[0], paths[0].signature, HostSymbols(paths[0])
+    shapes = [[node.shape for node in path.schedule.outputs[: len(signature.outputs)]] for path in paths]
+    tests = [symbols.expression(path.source.is_taken) for path in paths[:-1]]
+
+    def chosen(sizes: Sequence[Index]) -> str:
+        *others, last = map(symbols.size, sizes)
+        return "".join(f"{test} ? {size} : " for test, size in zip(tests, others, strict=True) if size != last) + last
+
+    by_axis = [list(zip(*output, strict=True)) for output in zip(*shapes, strict=True)]  # each path's size
     most = {dim.name: dim.max for dim in signature.dims}
     return {
         "name": function.source.name,
         "signature": signature,
         "dim_numbers": {dim.name: number for number, dim in enumerate(signature.dims)},
-        "output_shapes": [[symbols.size(size) for size in node.shape] for node in outputs],
+        "output_shapes": [list(map(chosen, axes)) for axes in by_axis],
         "largest_inputs": [[extent.size(most) for extent in port.shape] for port in signature.inputs],
-        "largest_outputs": [[size.high for size in node.shape] for node in outputs],
+        "largest_outputs": [[max(size.high for size in sizes) for sizes in axes] for axes in by_axis],
         "conditions": [(Scope(symbols).returning(x.holds), x.message) for x in function.source.conditions],
     }

@@ -62,7 +62,7 @@ def _common_files(
 
 def metadata_of(program: Program) -> dict[str, Any]:
     """Its `signature` and `output_shapes` are the first function's."""
-    request, functions = program.request, [_function_metadata(x, program.for_few_rows(x)) for x in program.functions]
+    request, functions = program.request, [_function_metadata(x, program) for x in program.functions]
     metadata = {
         "format": METADATA_FORMAT,
         "name": request.name,
@@ -86,12 +86,20 @@ def metadata_of(program: Program) -> dict[str, Any]:
     return metadata
 
 
-def _function_metadata(function: ScheduledFunction, for_few_rows: ScheduledFunction | None) -> dict[str, Any]:
-    dims, outputs = function.signature.dims, function.schedule.outputs
+def _function_metadata(function: ScheduledFunction, program: Program) -> dict[str, Any]:
+    """Its launches are those of the first path."""
+    paths, for_few_rows = program.paths_of(function), program.for_few_rows(function)
+
+    def described(output: int, axis: int) -> str:
+        sizes = (path.schedule.outputs[output].shape[axis] for path in paths)
+        return " or ".join(dict.fromkeys(describe_size(size, function.signature.dims) for size in sizes))
+
+    outputs = function.schedule.outputs[: len(function.signature.outputs)]
     return {
         "name": function.source.name,
         "signature": asdict(function.signature),
-        "output_shapes": [[describe_size(size, dims) for size in node.shape] for node in outputs],
+        "output_shapes": [[described(number, axis) for axis in range(x.rank)] for number, x in enumerate(outputs)],
+        "paths": len(paths),
         "constants": function.source.constants,
         "parameters": list(function.source.parameters),
         "changes_state": bool(function.source.changed_state),

@@ -11,10 +11,12 @@ from aitbuild.backends.backend import Backend
 from aitbuild.codegen.source import Generated, Source
 from aitbuild.formats import dtypes
 from aitbuild.formats.signature import Signature
-from aitbuild.ir.graph import Graph, Node, State
+from aitbuild.ir.graph import UNBOUNDED, Graph, Loop, Node, State
 from aitbuild.ir.index import Index
+from aitbuild.ir.interpreter import evaluate_at_sizes
 from aitbuild.ir.module import Function, Module, dim_atom
 from aitbuild.ir.packing import recipe_to_json
+from aitbuild.ir.scalar import TRUE
 from aitbuild.kernels.common.spec import Sizes
 from aitbuild.manifest.lock import Entry, Place
 from aitbuild.passes import Context, Optimised, optimise
@@ -100,6 +102,7 @@ class ScheduledFunction:
     schedule: Schedule
     arena: Arena
     launches: Sequence[Sequence[Launch]]  # of each variant
+    path: int  # its number among the function's
     few_rows: Index | None = None  # if set, this is a second schedule, for the calls in which that row count is few
 
     @property
@@ -108,7 +111,8 @@ class ScheduledFunction:
 
     @property
     def title(self) -> str:
-        return self.source.name if self.few_rows is None else f"{self.source.name}, with few rows"
+        path = f", path {self.path + 1}" if self.path else ""
+        return self.source.name + path + ("" if self.few_rows is None else ", with few rows")
 
 
 @dataclass(frozen=True)
@@ -116,13 +120,17 @@ class Program:
     request: Request
     module: Module
     optimised: Optimised
-    schedules: Sequence[ScheduledFunction]  # each function's general one, and then any for few rows
+    schedules: Sequence[ScheduledFunction]  # each path's general one, and then any for few rows
     states: Sequence[Node]
     weight_offsets: Sequence[int]  # of each of the recipe's outputs, and then of their end
 
     @cached_property
     def functions(self) -> list[ScheduledFunction]:
-        return [function for function in self.schedules if function.few_rows is None]
+        """The first path of each."""
+        return [function for function in self.schedules if function.few_rows is None and not function.path]
+
+    def paths_of(self, function: ScheduledFunction) -> list[ScheduledFunction]:
+        return [x for x in self.schedules if x.source.name == function.source.name and x.few_rows is None]
 
     def for_few_rows(self, function: ScheduledFunction) -> ScheduledFunction | None:
         return next((x for x in self.schedules if x.source is function.source and x.few_rows is not None), None)
@@ -165,12 +173,23 @@ def lower(module: Module, request: Request) -> Program:
     if request.precision:
         wide_origins = request.wide_origins.union(module.notes.float32_origins)
         precision = Precision(dtypes.BY_NAME[request.precision], wide_origins, module.notes.large_weights)
+    if backend.device != "cpu":
+        _require_bounded_loops(module)
     optimised = optimise(module.graph, Context(backend.capabilities, precision), backend.passes)
-    state, graphs = states(optimised.graph), module.split(optimised.graph)
-    pairs = zip(module.functions, graphs, strict=True)
-    schedules = [x for pair in pairs for x in _schedules(*pair, optimised.recipe, state, request)]
+    state, graphs = states(optimised.graph), iter([path.graph for path in module.with_graph(optimised.graph).paths])
+    paths = (pair for function in module.functions for pair in enumerate(function.paths))
+    schedules = [x for n, path in paths for x in _schedules(path, n, next(graphs), optimised.recipe, state, request)]
     offsets = [0, *itertools.accumulate(map(largest_bytes, optimised.recipe.outputs))]
     return Program(request, module, optimised, schedules, state, offsets)
+
+
+def _require_bounded_loops(module: Module) -> None:
+    for node in module.graph.nodes:
+        if isinstance(node.op, Loop) and node.op.region.steps.high == UNBOUNDED:
+            raise Error(
+                f"on a GPU the while_loop in {module.notes.layers[module.graph.origins[node]]} needs a bound, since "
+                "a call enqueues all its steps; set options.max_loop_steps"
+            )
 
 
 def least_shared_bytes(program: Program, variant: int) -> int:
@@ -183,16 +202,21 @@ def least_shared_bytes(program: Program, variant: int) -> int:
 
 
 def _schedules(
-    function: Function, graph: Graph, recipe: Graph, state: Sequence[Node], request: Request
+    function: Function, path: int, graph: Graph, recipe: Graph, state: Sequence[Node], request: Request
 ) -> Iterator[ScheduledFunction]:
     signature, machine = function.signature, request.variants[0].backend.capabilities
     named = [(dim, request.typical.get(dim.name)) for dim in signature.dims]
     typical = {dim_atom(dim): [size // dim.multiple_of for size in sizes] for dim, sizes in named if sizes}
     samples = dispatch.Samples.of(list(map(dim_atom, signature.dims)), typical)
+    if function.is_taken is not TRUE:
+        least = function.atoms_at({dim.name: dim.min for dim in signature.dims} | dict(function.least))
+        samples = samples.divided(lambda sizes: bool(evaluate_at_sizes(function.is_taken, sizes)))[0]
+        samples = dispatch.Samples(samples.typical, samples.spread or [least])
+    types = [dtypes.BY_NAME[port.dtype] for port in signature.outputs] + [dtypes.INT32] * signature.has_bounded_outputs
 
     def scheduled(served: dispatch.Samples, few_rows: Index | None) -> ScheduledFunction:
         own = round_activations(for_few_rows(graph, machine, few_rows), machine, request.activations)
-        steps = schedule(own, recipe, (dtypes.BY_NAME[port.dtype] for port in signature.outputs), machine)
+        steps = schedule(own, recipe, types, machine)
         arena = plan_arena(steps, state)
         verify(steps, arena, own)
         if (largest := max([arena.size, *map(largest_bytes, steps.outputs)])) > _ADDRESSABLE_BYTES:
@@ -200,7 +224,7 @@ def _schedules(
                 f"with every dim at its max the model needs {largest:.1e} bytes of memory; lower a max under dims"
             )
         launches = [[_launch(kernel, variant, served) for kernel in steps.kernels] for variant in request.variants]
-        return ScheduledFunction(function, steps, arena, launches, few_rows)
+        return ScheduledFunction(function, steps, arena, launches, path, few_rows)
 
     if (rows := deciding_rows(graph, machine)) is not None:
         few, many = samples.divided(lambda sizes: bool(rows.evaluate(sizes) <= machine.few_rows))

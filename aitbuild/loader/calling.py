@@ -1,5 +1,6 @@
 """Calling a model as its source was called, wherever it runs."""
 
+import numbers
 import os
 import threading
 import weakref
@@ -9,7 +10,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from aitbuild.formats.metadata import functions_of, has_functions
-from aitbuild.formats.signature import METADATA_FORMAT
+from aitbuild.formats.signature import GENERATOR, METADATA_FORMAT
 from aitbuild.loader.arguments import flat_inputs
 from aitbuild.loader.tasks import TaskMethods
 from aitbuild.support.errors import Error
@@ -44,6 +45,16 @@ class BaseModel(TaskMethods):
     @abstractmethod
     def reset(self) -> None:
         """Give the state its first value again."""
+
+    def seed(self, seed: int) -> None:
+        """The model's random numbers begin again, from this seed, now and at every reset."""
+        if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
+            raise Error(f"a seed is a whole number from 0 to 2**64 - 1, not {seed!r}")
+        if GENERATOR in self.metadata["state"]:
+            self._seed(int(seed))
+
+    @abstractmethod
+    def _seed(self, seed: int) -> None: ...
 
     @abstractmethod
     def new_session(self) -> Self:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from aitbuild.formats.dtypes import MAX_RANK
-from aitbuild.formats.metadata import has_functions, memory_of
+from aitbuild.formats.metadata import functions_of, has_functions, memory_of
+from aitbuild.formats.signature import GENERATOR
 from aitbuild.loader.elf import model_name
 from aitbuild.loader.image import Image
 from aitbuild.loader.overwriting import OverwriteWatch
@@ -83,6 +84,10 @@ class Library:
                 self.metadata: dict[str, Any] = json.loads(self.functions["metadata"]())
                 if has_functions(self.metadata):
                     self.functions |= _declared(image, name, _STATE_FUNCTIONS | _entry_points(self.metadata))
+                if any(function.signature.has_bounded_outputs for function in functions_of(self.metadata)):
+                    self.functions |= _declared(image, name, {"result_shapes": (c_int32, c_void_p, *_TENSORS)})
+                if GENERATOR in self.metadata["state"]:
+                    self.functions |= _declared(image, name, {"session_seed": (c_int32, c_void_p, ctypes.c_uint64)})
                 if "task" in self.metadata:
                     self.functions |= _declared(image, name, {"task_api": (c_void_p,)})
                 self.watch = OverwriteWatch(path, file.fileno())

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import sys
 import weakref
 from collections.abc import Iterator
@@ -77,9 +78,13 @@ class Model(BaseModel):
             self._library.call(
                 f"{prefix}run", self._session, inputs, len(inputs), outputs, len(outputs), buffers.stream
             )
-            if buffers.is_synchronous:
+            if buffers.is_synchronous or signature.has_bounded_outputs:
                 self._library.call("session_check", self._session, buffers.stream)
-            return buffers.results()
+            if not signature.has_bounded_outputs:
+                return buffers.results()
+            self._library.call("result_shapes", self._session, outputs, len(outputs))
+            shapes = (tensor.shape[: tensor.rank] for tensor in outputs)
+            return [x.reshape(-1)[: math.prod(to)].reshape(to) for x, to in zip(buffers.results(), shapes, strict=True)]
 
     def check(self) -> None:
         """Wait for the calls so far, and raise what the device found, such as an index out of range."""
@@ -90,6 +95,10 @@ class Model(BaseModel):
     def reset(self) -> None:
         with self._turn():
             self._library.call("session_reset", self._session)
+
+    def _seed(self, seed: int) -> None:
+        with self._turn():
+            self._library.call("session_seed", self._session, seed)
 
     def new_session(self) -> Self:
         return type(self)(self._weights, self._threads)

@@ -76,6 +76,10 @@ class RemoteModel(BaseModel):
         with self._lock:
             self._channel.ask("reset")
 
+    def _seed(self, seed: int) -> None:
+        with self._lock:
+            self._channel.ask("seed", seed.to_bytes(8, "little"))
+
     def new_session(self) -> Self:
         """It starts another runner."""
         return type(self)(self._start)

@@ -51,7 +51,7 @@ def contradictions(data: Any) -> Iterator[Problem]:
                 hint = suggestion(size.dim, dims) or f"; add `dims: {{{size.dim}: {{max: ...}}}}`"
                 if _has_no_misspelling(data):
                     yield key, f"'{size.dim}' is not declared under dims{hint}"
-            elif size.dim in least and size.size(least) < 1:
+            elif size.dim in least and size.size(least) < min(least[size.dim], 1):
                 yield key, f"{size} is {size.size(least)} when {size.dim} is at its min"
         with contextlib.suppress(ValueError, KeyError):
             yield from _too_large(at, InputSpec.model_validate(spec), least, most)
@@ -75,6 +75,9 @@ def missing_files(data: Any, folder: Path) -> Iterator[Problem]:
     for at, section in _function_sections(data).items():
         samples = listed(_mapping(section, "verify").get("inputs"))
         named |= {(*at, "verify", "inputs", n): text for n, text in enumerate(samples)}
+    for name, sources in _mapping(data, "operators").items():
+        for kind in ("cpu", "cuda", "rocm") if isinstance(sources, dict) else ():
+            named |= {("operators", name, kind, n): text for n, text in enumerate(listed(sources.get(kind)))}
     for key, text in named.items():
         if isinstance(text, str) and not foreign_format(text) and not os.path.exists(path := resolve(folder, text)):
             neighbours = (

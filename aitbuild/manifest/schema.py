@@ -9,7 +9,18 @@ from aitbuild.formats import dtypes
 from aitbuild.formats.signature import DimRange
 from aitbuild.manifest.document import Schema
 from aitbuild.manifest.reading import Key
-from aitbuild.manifest.values import ONE_OR_MORE, Axis, Identifier, Real, Size, Texts, TypeName, choice, number
+from aitbuild.manifest.values import (
+    MAX_SIZE,
+    ONE_OR_MORE,
+    Axis,
+    Identifier,
+    Real,
+    Size,
+    Texts,
+    TypeName,
+    choice,
+    number,
+)
 
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -82,7 +93,7 @@ class InputSpec(_Section):
 
 
 class DimSpec(_Section):
-    min: Size = 1
+    min: Annotated[int, Field(ge=0, le=MAX_SIZE), BeforeValidator(number)] = 1
     max: Size
     typical: Annotated[list[Size], *ONE_OR_MORE, Field(description="The sizes to optimise for", max_length=64)] = []
     multiple_of: Size = 1
@@ -151,6 +162,7 @@ class Options(_Section):
         "shared"
     ]
     weights: Annotated[str, *choice(("embedded", "external"), "place")] = "embedded"
+    max_loop_steps: Size | None = Field(default=None, description="The most steps of a while_loop; a GPU needs it")
     cutlass: bool = Field(default=False, description="Whether tuning tries CUTLASS's matmuls too")
     cxx_flags: Texts = []
     gpu_flags: Texts = []
@@ -238,6 +250,19 @@ class FunctionSpec(_Section):
         return {} if data is None else data
 
 
+class OperatorSpec(_Section):
+    cpu: Texts = Field(default=[], description="C++ sources")
+    cuda: Texts = Field(default=[], description="CUDA sources")
+    rocm: Texts = Field(default=[], description="HIP sources")
+    scratch_bytes: Annotated[int, Field(ge=0, le=1 << 40), BeforeValidator(number)] = 1 << 20
+
+
+def _operator_name(name: str) -> str:
+    if not re.fullmatch(r"\w+::\w+(\.\w+)?", name, re.ASCII):
+        raise ValueError(f"expected a namespace and a name, such as acme::snake, not '{name:.80}'")
+    return name
+
+
 class Manifest(_Section):
     format: Annotated[Literal[1], BeforeValidator(number)] = 1
     name: Annotated[Identifier, AfterValidator(_not_reserved)] = Field(
@@ -256,6 +281,9 @@ class Manifest(_Section):
     )
     tokenizer: Annotated[bool | str, BeforeValidator(_switch_or_path)] | None = Field(
         default=None, description="true for the checkpoint's own, or a tokenizer.json; by default a task has the first"
+    )
+    operators: dict[Annotated[str, AfterValidator(_operator_name)], OperatorSpec] = Field(
+        default={}, description="The sources of custom operators; any other is traced through"
     )
     target: Annotated[list[str], Field(min_length=1), *ONE_OR_MORE] = Field(
         default=["auto"], description="Such as auto, cpu, cuda:sm_90 or rocm:gfx908, or a target file"

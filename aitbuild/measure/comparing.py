@@ -23,6 +23,8 @@ class Difference:
 
 def compare(result: Array, expected: Array, is_float: bool, slack: Array | None = None) -> Difference:
     """`slack` is how far each element may move for no other reason than a float's rounding. Infinity frees it."""
+    if result.shape != expected.shape and slack is not None and np.isinf(slack).all():
+        return Difference(0.0, "(a near tie decides its size)", has_content=False)
     if result.shape != expected.shape:
         return Difference(math.inf, f"(shape {list(result.shape)}, not {list(expected.shape)})")
     if not is_float:

@@ -29,6 +29,12 @@ def check_graph(
     module: Module, weights: Path, recorded: Mapping[str, Array], tolerance: float, rounding: float = 0.0
 ) -> GraphCheck:
     """`rounding` is the noise of a library that rounds its activations, for which the slack must allow."""
+    if module.linked_operators:
+        cases, remark = cases_in(recorded, module.functions), "(only the library can run its custom operators)"
+        rows = [
+            Comparison(x.title, y.name, 0, tolerance, remark, "nothing compared") for x in cases for y in x.expected
+        ]
+        return GraphCheck(rows, {})
     finder = SlackFinder(module, weights, max(tolerance, rounding))
     found = _check(module, weights, recorded, tolerance, finder, noisy=set())
     if suspects := {row.output for row in found.comparisons if row.verdict == "mismatch"}:
@@ -55,10 +61,17 @@ def _check(
                 slacks[number] = np.asarray(
                     np.full(results[number].shape, level) + (0 if own is None else own), np.float32
                 )
-        expected = [replace(x, slack=own) for x, own in zip(case.expected, slacks, strict=True)]
+        expected = [replace(x, slack=_fitted(own, x.value)) for x, own in zip(case.expected, slacks, strict=True)]
         slack |= {f"{x.key}/slack": x.slack for x in expected if x.slack is not None}
         comparisons += compare_case(replace(case, expected=expected), results, tolerance)
     return GraphCheck(comparisons, slack)
+
+
+def _fitted(slack: Array | None, expected: Array) -> Array | None:
+    """A result that is wholly free may have another size in eager than in the graph."""
+    if slack is None or slack.shape == expected.shape:
+        return slack
+    return np.full(expected.shape, np.inf, np.float32) if np.isinf(slack).all() else None
 
 
 def _cases_to_run(cases: Sequence[Case], module: Module, is_moved: Sequence[bool]) -> list[Case]:
@@ -81,8 +94,8 @@ def quick_cases(cases: Sequence[Case], module: Module) -> list[Case]:
 
     def cost_of(case: Case) -> int:
         function = module.functions[case.function]
-        work = work_of(function.graph, function.atoms_for(array.shape for array in case.inputs))
-        return work.operations + reading[case.function]
+        dims = function.atoms_for(array.shape for array in case.inputs)
+        return work_of(function.graph_at(dims), dims).operations + reading[case.function]
 
     for chain in (chain for chain in chains if chain[0].number not in chosen):
         if (cost := sum(map(cost_of, chain))) <= left:

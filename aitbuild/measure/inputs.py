@@ -74,7 +74,7 @@ def sizes_text(sizes: Mapping[str, int]) -> str:
 
 
 def _middle(dim: DimRange) -> int:
-    return max(math.isqrt(dim.min * dim.max) // dim.multiple_of * dim.multiple_of, dim.min)
+    return max(math.isqrt(max(dim.min, 1) * dim.max) // dim.multiple_of * dim.multiple_of, dim.min)
 
 
 def _parsed(text: str, dims: Mapping[str, DimRange], owner: str) -> dict[str, int]:

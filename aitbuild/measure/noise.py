@@ -33,6 +33,8 @@ class NoiseFinder:
 
 
 def _slack(plain: Array, others: list[Array]) -> float:
+    if any(other.shape != plain.shape for other in others):
+        return np.inf
     wide = plain.astype(np.float64)
     with np.errstate(all="ignore"):
         moves = np.abs(np.array([other.astype(np.float64) - wide for other in others]))

@@ -30,7 +30,7 @@ class SlackFinder:
     def __init__(self, module: Module, weights: Path, tolerance: float) -> None:
         graph = module.graph
         self.edges, self._tolerance = edges_of(graph), tolerance
-        self.is_moved = meets_edges([function.graph for function in module.functions], graph)
+        self.is_moved = meets_edges([function.joined_graph for function in module.functions], graph)
         self._plain = Interpreted(module, weights)
         self._runs = [
             (Interpreted(module, weights), partial(self._moved, uses, direction))
@@ -61,7 +61,7 @@ class SlackFinder:
                 continue
             with contextlib.suppress(Error):  # an index that has moved out of range
                 outcomes.append(model.run(case, move, known))
-        by_result = zip(self._plain.results[case.function], *outcomes, strict=True)
+        by_result = zip(self._plain.results_of(case), *outcomes, strict=True)
         return outcomes[0], [self._slack(node, values) for node, *values in by_result]
 
     def _moved(self, uses: Mapping[Node, Use], direction: int, node: Node, value: Array) -> Array:
@@ -79,6 +79,8 @@ class SlackFinder:
         kinds = {kind for kind, nodes in self._after.items() if node in nodes}
         if not kinds:
             return None
+        if any(value.shape != outcomes[0].shape for value in outcomes):  # a near tie decides how many there are
+            return np.full(outcomes[0].shape, np.inf, np.float32)
         plain, *others = (value.astype(np.float64) for value in outcomes)
         with np.errstate(all="ignore"):
             moves = [np.where((x == plain) | np.isnan(x) & np.isnan(plain), 0, np.abs(x - plain)) for x in others]

@@ -10,6 +10,7 @@ from aitbuild.ir.graph import (
     LEAVES,
     Assign,
     Attention,
+    Custom,
     Dequantise,
     Final,
     Graph,
@@ -75,6 +76,8 @@ def apply_precision(graph: Graph, precision: Precision) -> Graph:
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
         if isinstance(node.op, Assign) or _overwrites(node):
             return Node(node.op, node.args, node.shape, node.args[0].dtype)
+        if isinstance(node.op, Custom):
+            return node
         if isinstance(node.op, Loop | Final):
             return loops.final(node.args[0], node.op.number) if isinstance(node.op, Final) else node
         is_wide = stays_wide(old) or old in wide or _is_term(old, graph)

@@ -22,10 +22,11 @@ from aitbuild.ir.graph import (
     Scatter,
     Sort,
     State,
+    Suppress,
     Weight,
     ancestors,
 )
-from aitbuild.ir.scalar import Apply, Cast, Const, Expr, Operand, walk
+from aitbuild.ir.scalar import Apply, Bits, Cast, Const, Expr, Operand, walk
 from aitbuild.ir.sensitivity import ROUNDINGS
 
 _PERIODIC = ("sin", "cos", "tan", *ROUNDINGS)
@@ -66,10 +67,12 @@ def _angles(graph: Graph, static: Container[Node]) -> set[Node]:
 
 def _periodic_operands(node: Node) -> list[Node]:
     def is_periodic(expr: Expr) -> bool:
-        if isinstance(expr, Cast):
+        if isinstance(expr, Cast | Bits):
             return expr.target.kind == "int" and expr.value.dtype.kind == "float"
         return isinstance(expr, Apply) and expr.primitive in _PERIODIC
 
+    if isinstance(node.op, Suppress):
+        return [node.operand("boxes"), node.operand("threshold")]
     parts = filter(is_periodic, walk(node.op.expr)) if isinstance(node.op, Map) else ()
     return [node.args[leaf.number] for leaf in walk(*parts) if isinstance(leaf, Operand)]
 

@@ -32,6 +32,9 @@ def export_step(job: Job) -> Step:
         keys["options"] = {"quantize": wanted, "keep_float32": options.keep_float32}
     if project.manifest.task:  # the type in which the checkpoint is loaded follows from it
         keys.setdefault("options", {})["precision"] = options.precision
+    if options.max_loop_steps:
+        keys.setdefault("options", {})["max_loop_steps"] = options.max_loop_steps
+    keys["operators"] = {name: spec.scratch_bytes for name, spec in project.manifest.operators.items()}
     order = [*keys["model"]["args"], *keys["inputs"], *keys["dims"], *functions]
     facts = manifest_facts(keys) | {
         "the order of the manifest's keys": json.dumps(order),

@@ -58,7 +58,7 @@ def build_probe(runner: StageRunner, part: TargetJob, program: Program, candidat
     shared = "".join(ledger.digests.of(step.outputs[0]) for step in _main_loops(tools, program.main_loops))
     sites = [
         Site(
-            program.module.functions.index(function.source),
+            [x.name for x in program.module.functions].index(function.source.name),
             x.kernel,
             list(map(function.schedule.home, x.tensors)),
             len(x.generated.symbols.reads),
@@ -116,6 +116,7 @@ def _link_stage(
         tools.compile_generated("host.cpp", files["host.cpp"], is_kernel=False, header=f"{name}.h"),
         tools.compile_generated("runner.cpp", files["runner.cpp"], is_kernel=False),
         pack_steps.pack_into_object(job, part.target, embed, own_code(digests)),
+        *stages.operators(job, tools),
     ]
     objects = [*(step.outputs[0] for step in (*parts, *_fixed_parts(tools, main_loops))), *kernels]
     sources = (text_step(tools.folder / "sources" / file, text, tools.target) for file, text in files.items())

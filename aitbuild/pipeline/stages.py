@@ -90,6 +90,17 @@ def main_loops(tools: Tools) -> list[Step]:
     return [tools.compile_runtime(name, is_kernel=True) for name in sources_for(tools.toolchain.target).main_loops]
 
 
+def operators(job: Job, tools: Tools) -> list[Step]:
+    """The sources of the manifest's custom operators."""
+    project, kind = job.project, tools.toolchain.target.kind
+    files: list[Path] = []
+    for name, spec in project.manifest.operators.items():
+        if not getattr(spec, kind):
+            raise project.error(("operators", name), f"it has no source for {kind}; add one, as in `{kind}: FILE`")
+        files += map(project.path, getattr(spec, kind))
+    return [tools.compile_users(file, number) for number, file in enumerate(dict.fromkeys(files))]
+
+
 def _from_plan(job: Job, part: TargetJob, tools: Tools, code: dict[str, str], publishes: bool = True) -> Iterator[Step]:
     manifest, target, folder = job.project.manifest, part.target, tools.folder
     name, plan = manifest.name, Plan.read(folder / plan_step.PLAN)
@@ -145,6 +156,7 @@ def _kernels(job: Job, part: TargetJob, tools: Tools, plan: Plan, objects: list[
             )
     for number, (variant, steps) in enumerate(zip(variants, compiled, strict=True)):
         steps += [variant.compile_runtime(name, is_kernel=True) for name in plan.main_loops]
+        steps += operators(job, variant)
         if variant.tag:
             file = f"{launcher_name(number)}.cpp"
             steps.append(variant.compile_generated(file, plan.files[file], is_kernel=False))

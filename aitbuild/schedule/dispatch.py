@@ -109,6 +109,6 @@ def _doublings(dims: Sequence[Dim]) -> Iterator[Sizes]:
     sizes: dict[Atom, int] = {dim: dim.low for dim in dims}
     yield dict(sizes)
     while growing := [dim for dim in dims if sizes[dim] < dim.high]:
-        dim = max(growing, key=lambda dim: dim.high / sizes[dim])
+        dim = max(growing, key=lambda dim: dim.high / max(sizes[dim], 1))
         sizes[dim] = min(1 << sizes[dim].bit_length(), dim.high)
         yield dict(sizes)

@@ -76,7 +76,7 @@ class _Fusion:
     def _add_anchor(self, node: Node, kind: type[Spec]) -> None:
         self._owner[node] = group = self._start(node.shape, f"{node.op.noun} has a main loop of its own", kind)
         group.anchor = node
-        for name in (name for name in node.op.operands if name not in kind.in_memory):
+        for name in (name for name in node.op.operands if name not in kind.stored_names(node)):
             group.prologues[name] = self._read(node.operand(name), coords(node.operand(name).shape))
         if kind.has_epilogue:
             group.points[node] = coords(node.shape)
@@ -211,7 +211,7 @@ class _Fusion:
                 value = parts.collected[result.op.number]
                 fused.destinations[self._stored(ops.copy(value, result.dtype))] = result, step * value.size
             elif isinstance(result.op, ir.Final):
-                fused.aliases[result], fused.slots[result] = parts.carried[result.op.number], parts.region.steps % 2
+                fused.aliases[result], fused.slots[result] = parts.carried[result.op.number], parts.region.steps_run % 2
         self._owner |= dict.fromkeys(results, fused.groups[-1])
         self._region = outer
 

@@ -25,7 +25,9 @@ def to_text(schedule: Schedule, arena: Arena) -> str:
     def lines(steps: Iterable[Step]) -> Iterator[str]:
         for step in steps:
             if isinstance(step, Repeat):
-                yield f"for {step.region} in range({step.region.steps}):"
+                is_conditional = step.region.is_conditional
+                while_true = f" while {name_of(schedule.condition_of(step.region))}" if is_conditional else ""
+                yield f"for {step.region} in range({step.region.steps}){while_true}:"
                 yield from (f"  {line}" for line in lines(step.body))
             else:
                 yield f"{listed(step.spec.written)} = {step.spec.words()[0]}({listed(step.spec.read)})"

@@ -44,6 +44,10 @@ class Schedule:
     def kernels(self) -> tuple[Kernel, ...]:
         return tuple(self.nesting)
 
+    def condition_of(self, region: Region) -> Node:
+        """The carried value that says whether a conditional loop goes on."""
+        return next(node for node in self.slots if node.op is Carried(region, 0))
+
     def home(self, node: Node) -> Node:
         """The tensor in whose memory a node lies."""
         return self.aliases.get(node, node)

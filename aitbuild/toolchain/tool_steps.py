@@ -61,6 +61,15 @@ class Tools:
         inputs = {name: self.folder / "sources" / name} | ({header: self.folder / "sources" / header} if header else {})
         return self._compile(f"sources/{name}", text, is_kernel, inputs, layers)
 
+    def compile_users(self, source: Path, number: int) -> Step:
+        """As a kernel. The compiler reports the headers that it reads."""
+        flags = ["-fexceptions"] if self.toolchain.gpu_compiler is None else []
+        command = self.commands[str(source)] = (*self.toolchain.kernel_command(str(source)), *flags)
+        output = self.folder / "objects" / f"operator{number}{self.tag}.o"
+        inputs = {source.name: source}
+        run = partial(self._run_compiler, (*launcher(), *command), output, inputs, source.suffix == ".cu")
+        return replace(self._step("compile", output, command, inputs, run), subject=source.name)
+
     def embed(self) -> Step:
         """Makes the object that the pack step puts the weights in."""
         output = self.folder / "objects" / "no-weights.o"

@@ -31,7 +31,7 @@ struct Device {
   const char* weights;
 };
 
-// Its memory holds each thread's scratch space, the arena, and the flags of the faults.
+// Its memory holds each thread's scratch space, the arena, the flags of the faults, and the results' sizes.
 struct Workspace {
   const Device& device;
   char* arena;
@@ -74,7 +74,7 @@ void name_device(int, char* name, size_t capacity) {
 int thread_count(int wanted) { return wanted ? wanted : cores::available(); }
 
 size_t workspace_bytes(const Program& program, int threads) {
-  return scratch_bytes(threads) + program.arena_bytes + program.faults.count * sizeof(int32_t);
+  return scratch_bytes(threads) + program.arena_bytes + (program.first_size() + program.size_count) * sizeof(int32_t);
 }
 
 ait_status create(Device& device, int threads, char* memory, bool, Workspace** result) {
@@ -98,10 +98,17 @@ ait_status run(Workspace& workspace, const Call& call, void*) {
   const Device& device = workspace.device;
   const Context context{&workspace.pool, workspace.pool.threads()};
   void* const* outputs = call.buffers + device.program.functions[call.function].info.input_count;
-  Frame frame{&context, call.function, call.dims, call.buffers, outputs, device.weights, workspace.arena, faults(workspace), 0};
+  Frame frame{&context, call.function, call.dims, call.buffers, outputs, device.weights, workspace.arena, faults(workspace),
+              faults(workspace) + device.program.first_size()};
+  frame.is_host = true;
   frame.known_faults = device.program.faults.count;
   device.variant.launch(frame);
   workspace.has_changed_state = frame.has_changed_state;
+  return AIT_OK;
+}
+
+ait_status write_state(Workspace& workspace, int64_t offset, const void* from, size_t bytes) {
+  memcpy(workspace.arena + offset, from, bytes);
   return AIT_OK;
 }
 

@@ -94,9 +94,11 @@ struct Workspace {
     Context context = device.context;
     context.stream = stream;
     void* const* outputs = buffers.data() + program.functions[call.function].info.input_count;
-    Frame frame{&context, call.function, call.dims, buffers.data(), outputs, device.weights.get(), arena, faults.get(), 0};
+    Frame frame{&context, call.function, call.dims, buffers.data(), outputs, device.weights.get(), arena, faults.get(),
+                faults.get() + device.program.first_size()};
     frame.shared_memory_bytes = device.shared_memory_bytes;
     device.variant.launch(frame);
+    if (frame.error == kOperatorFailed) return fail(AIT_CHECK_FAILED, "a custom operator failed; session_check says which");
     return check(frame.error, "launching a kernel");
   }
 
@@ -192,7 +194,7 @@ ait_status create(Device& device, int, char* memory, bool is_borrowed, Workspace
     AIT_TRY(check(AIT_GPU(EventCreateWithFlags)(&event, AIT_GPU(EventDisableTiming)), "creating an event"));
     workspace->last_call.reset(event);
   }
-  const int flags = device.program.faults.count + 1;
+  const int flags = device.program.first_size() + device.program.size_count + 1;
   void* faults = nullptr;
   AIT_TRY(check(vendor::allocate_pinned(&faults, flags * sizeof(int32_t)), "allocating the workspace"));
   workspace->faults.reset(static_cast<int32_t*>(faults));
@@ -225,6 +227,15 @@ ait_status reset(Workspace& workspace) {
   if (zeros) AIT_TRY(check(AIT_GPU(MemsetAsync)(workspace.arena + stored, 0, zeros, stream), "resetting the state"));
   if (stored) AIT_TRY(copy_on(stream, workspace.arena, workspace.device.weights.get() + program.info.weight_bytes - stored, stored));
   return check(AIT_GPU(StreamSynchronize)(stream), "resetting the state");
+}
+
+ait_status write_state(Workspace& workspace, int64_t offset, const void* from, size_t bytes) {
+  const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
+  const Stream stream = workspace.own_stream.get();
+  AIT_TRY(check(AIT_GPU(EventSynchronize)(workspace.last_call.get()), "waiting for the last call"));
+  AIT_TRY(copy_on(stream, workspace.arena + offset, from, bytes));
+  return check(AIT_GPU(StreamSynchronize)(stream), "writing the state");
 }
 
 // A buffer that is not aligned for the kernels goes through an aligned copy. That is made once, for the

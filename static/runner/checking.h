@@ -42,7 +42,12 @@ inline Difference difference_of(const Tensor& result, const Expected& expected) 
   const int32_t type = result.form.dtype;
   const size_t count = count_of(result);
   const bool is_comparable = is_float(type) ? is_float(expected.values.form.dtype) : type == expected.values.form.dtype;
-  if (!is_comparable || shape_text(result.form, ",") != shape_text(expected.values.form, ",")) return {INFINITY, true};
+  if (!is_comparable) return {INFINITY, true};
+  if (shape_text(result.form, ",") != shape_text(expected.values.form, ",")) {
+    bool is_free = expected.slack;  // as when a near tie decides its size
+    for (size_t i = 0; is_free && i < count_of(*expected.slack); ++i) is_free = isinf(number_at(*expected.slack, i));
+    return is_free ? Difference{0, false} : Difference{INFINITY, true};
+  }
   if (expected.slack && count_of(*expected.slack) != count) throw damaged_results();
   bool has_content = false, has_other_specials = false;
   const auto for_each = [&](const auto& visit) {  // in long double, in which no square of a double overflows

@@ -21,9 +21,10 @@ constexpr char kUsage[] = R"(usage: %s-run COMMAND [OPTION VALUE]...
 
   --device N   --threads N   --weights FILE   --calls N (bench)   --tolerance X (check)
   --function NAME (run, bench)   --state FILE (run, bench: start from it)   --save-state FILE (run)
+  --seed N (run: of the model's random numbers)
 )";
 
-const std::map<std::string, Command> kCommands = {{"describe", {0, 0, {}}}, {"run", {2, 2, {"--function", "--state", "--save-state"}}},
+const std::map<std::string, Command> kCommands = {{"describe", {0, 0, {}}}, {"run", {2, 2, {"--function", "--state", "--save-state", "--seed"}}},
                                                   {"bench", {0, 1, {"--function", "--state"}}}, {"check", {0, 1, {}}}, {"serve", {0, 0, {}}}};
 
 void require_different_files(const char* option, const char* path, const std::string& other) {
@@ -104,6 +105,7 @@ bool perform(const Extension& extension, const ait_api* api, const CommandLine& 
     for (const std::string& file : line.words) require_different_files("--save-state", to, file);
   };
   require_own_files();
+  if (line.text("--seed")) service.seed(uint64_t(line.number("--seed", 0, true, 9e15)));
   write_file(line.words[1], write_tensors(service.run(function, tensors)));
   require_own_files();  // again, since the results' file may be new
   if (to) replace_file(to, service.save());

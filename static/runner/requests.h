@@ -56,6 +56,10 @@ void serve_model(FILE* from, FILE* to, uint64_t most_bytes, Service& service, co
   serve(from, to, most_bytes, [&](const Message& request) -> std::string {
     if (request.word == "describe") return service.metadata();
     if (request.word == "reset") return service.reset(), "";
+    if (request.word == "seed") {
+      if (request.body.size() != 8) throw std::runtime_error("a seed has 8 bytes");
+      return service.seed(read_length(request.body)), "";
+    }
     if (request.word == "save") return service.save();
     if (request.word == "restore") return service.restore(request.body), "";
     if (request.word == "run") return write_tensors(service.run(0, read_tensors(request.body)));

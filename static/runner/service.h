@@ -48,6 +48,7 @@ class Service {
   const char* last_error() const { return api_->last_error(); }
   const char* metadata() const { return api_->metadata(); }
   void reset() { session_.reset(); }
+  void seed(uint64_t seed) { session_.seed(seed); }
   std::string save() { return session_.save_state(); }
   void restore(const std::string& saved) { session_.restore_state(saved); }
 
@@ -62,7 +63,8 @@ class Service {
     const Call call = prepare(model_, function, given);
     run_and_wait(call);
     Tensors results;
-    for (int i = 0; i < info.output_count; ++i) results[info.outputs[i].name] = fetch(model_, call.outputs[i]);
+    const std::vector<ait_tensor> outputs = session_.result_shapes(call.outputs);
+    for (int i = 0; i < info.output_count; ++i) results[info.outputs[i].name] = fetch(model_, outputs[i]);
     for (int i = 0; i < info.input_count; ++i) {
       if (info.inputs[i].is_written) results[std::string("changed/") + info.inputs[i].name] = fetch(model_, call.inputs[i]);
     }

@@ -106,6 +106,7 @@ typedef struct ait_function_info {
   const ait_dim_info* dims; /* those that its inputs have */
   const ait_tensor_info* inputs;
   const ait_tensor_info* outputs;
+  const int32_t* is_bounded; /* for each output: whether its shape depends on the data, so that output_shapes gives a bound */
 } ait_function_info;
 
 /* Fields are only ever added, at the end. The dims, inputs and outputs are the first function's. */
@@ -153,6 +154,8 @@ typedef struct ait_api {
   ait_status (*session_copy)(ait_session*, ait_session*, void*);
   ait_status (*session_save)(ait_session*, void*, size_t, void*);
   ait_status (*session_restore)(ait_session*, const void*, size_t, void*);
+  ait_status (*result_shapes)(ait_session*, ait_tensor*, int32_t);
+  ait_status (*session_seed)(ait_session*, uint64_t);
 } ait_api;
 
 #endif /* AIT_ABI_VERSION */

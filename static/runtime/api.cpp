@@ -86,6 +86,9 @@ struct ait_session {
   std::unique_ptr<ait::TaskWorker> worker;
   ait::Allocator::Block memory = {};
   ait::backend::Workspace* workspace = nullptr;
+  const ait::Function* called = nullptr;  // in the last call, unless that failed
+  uint64_t seed = 0;
+  bool is_checked = false;                // whether the last call is known to have ended
   const ait::Fault* unreported = nullptr;
   const ait::Fault* spoiler = nullptr;  // of the state, until a reset
   std::atomic<bool> is_busy{false};     // during a call that writes the workspace
@@ -126,6 +129,8 @@ struct ait_session {
   ait_status take_faults() {
     collect_faults();
     const ait::Fault* fault = std::exchange(unreported, nullptr);
+    is_checked = true;
+    if (fault) called = nullptr;
     return fault ? ait::fail(fault->status, "%s", fault->message) : check_state();
   }
 
@@ -150,6 +155,12 @@ struct ait_session {
     memcpy(record.get(), its_record, program.record_bytes);
     spoiler = nullptr;
     return AIT_OK;
+  }
+
+  ait_status restart_draws() {
+    if (program.generator_offset < 0) return AIT_OK;
+    const uint64_t first[2] = {seed, 0};
+    return ait::backend::write_state(*workspace, program.generator_offset, first, sizeof first);
   }
 
   ait_status check_state() const {
@@ -265,7 +276,14 @@ ait_status session_reset(Session* session) {
   AIT_TRY(backend::reset(*session->workspace));
   session->collect_faults();  // which the next check still reports
   session->spoiler = nullptr;
-  return AIT_OK;
+  return session->seed ? session->restart_draws() : AIT_OK;
+}
+
+ait_status session_seed(Session* session, uint64_t seed) {
+  AIT_TRY(require(session, "session"));
+  AIT_TRY(session->prepare());
+  session->seed = seed;
+  return session->restart_draws();
 }
 
 ait_status session_copy(Session* destination, Session* source, void* stream) {
@@ -323,6 +341,7 @@ ait_status run(Session* session, int32_t number, const ait_tensor* inputs, int32
 ait_status run_for_task(Session* session, int32_t number, const ait_tensor* inputs, int32_t input_count,
                         const ait_tensor* outputs, int32_t output_count, void* stream) {
   AIT_TRY(session->prepare());
+  session->called = nullptr;
   const Function* function = nullptr;
   AIT_TRY(find_function(session->program, number, &function));
   AIT_TRY(infer(*function, {inputs, input_count}, session->dims.get(), session->expected.get()));
@@ -337,7 +356,25 @@ ait_status run_for_task(Session* session, int32_t number, const ait_tensor* inpu
   AIT_TRY(session->check_state());
   const Busy busy(session->is_busy);
   AIT_TRY(backend::run(*session->workspace, call, stream));
+  session->called = function, session->is_checked = false;
   return backend::kIsHost ? session->take_faults() : AIT_OK;
+}
+
+ait_status result_shapes(Session* session, ait_tensor* outputs, int32_t output_count) {
+  AIT_TRY(require(session, "session"));
+  AIT_TRY(session->prepare());
+  const Function* function = session->called;
+  if (!function) return fail(AIT_BAD_OPTION, "there are no results: the session's last call failed, or it has made none");
+  if (!session->is_checked) return fail(AIT_BAD_OPTION, "the results' shapes are known only after session_check");
+  AIT_TRY(check_count(*function, "outputs", outputs, output_count, function->info.output_count));
+  const volatile int32_t* sizes = backend::faults(*session->workspace) + session->program.first_size();
+  for (int i = 0; i < output_count; ++i) {
+    void* const data = outputs[i].data;
+    outputs[i] = session->expected[i];
+    outputs[i].data = data;
+    for (int axis = 0; function->info.is_bounded[i] && axis < outputs[i].rank; ++axis) outputs[i].shape[axis] = *sizes++;
+  }
+  return AIT_OK;
 }
 
 ait_status first_output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,

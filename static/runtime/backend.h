@@ -43,6 +43,7 @@ bool may_have_changed_state(const Workspace& workspace);  // in the last call of
 char* state(Workspace& workspace);
 ait_status settle(Workspace& workspace, void* stream);  // waits for the stream, and for the last call on any other
 ait_status copy_state(Workspace& workspace, void* to, const void* from);  // as many bytes as the state has; it waits
+ait_status write_state(Workspace& workspace, int64_t offset, const void* from, size_t bytes);  // after the last call; it waits
 
 void* allocate(int device, size_t bytes);  // null if there is not that much
 void release(int device, void* data);

@@ -26,11 +26,15 @@ struct Frame {
   const char* weights;
   char* arena;
   int32_t* faults;
-  int error;
+  int32_t* result_sizes;  // where a kernel leaves the true sizes of the outputs that are allocated at a bound
+  int error = 0;
+  bool is_host = false;
   int known_faults = 0;  // how many of the flags can be read between launches: none on a GPU
   int shared_memory_bytes = 0;  // that a block can have on this GPU
   bool is_stopped = false, has_changed_state = false;
 
+  // Only a CPU can read a loop's condition between launches. On a GPU the further steps run, and change nothing.
+  bool goes_on(const void* condition) const { return !error && !is_stopped && (!is_host || *static_cast<const bool*>(condition)); }
   void begin_changing_state();  // stops the call if it has failed already
   void launch(Kernel* kernel, std::initializer_list<const void*> pointers, std::initializer_list<int64_t> sizes);
 };
@@ -78,6 +82,11 @@ struct Program {
   int64_t stored_state_bytes;  // the state whose first value ends the weights; the rest starts at zero
   const char* state_layout;    // a digest of the states' names, types and shapes
   int64_t record_bytes;        // in which a task notes, in the host's memory, what the state holds
+  int size_count;              // of the true sizes that a call leaves, which follow the faults' flags
+  int64_t generator_offset;    // in the arena, of the seed and the count of draws; negative if the model draws nothing
+
+  // Where those sizes begin, counted in flags. A GPU's kernels need 16 bytes of alignment.
+  int first_size() const { return (faults.count + 3) / 4 * 4; }
 
   // The largest of these counts among the functions.
   int most(int32_t ait_function_info::*count) const {
@@ -100,6 +109,7 @@ ait_status session_create(Model* model, const ait_session_options* options, Sess
 void session_destroy(Session* session);
 ait_status session_check(Session* session, void* stream);
 ait_status session_reset(Session* session);
+ait_status session_seed(Session* session, uint64_t seed);
 ait_status session_copy(Session* destination, Session* source, void* stream);
 ait_status session_save(Session* session, void* data, size_t bytes, void* stream);
 ait_status session_restore(Session* session, const void* data, size_t bytes, void* stream);
@@ -107,6 +117,7 @@ ait_status output_shapes(const Model* model, int32_t function, const ait_tensor*
                          ait_tensor* outputs, int32_t output_count);
 ait_status run(Session* session, int32_t function, const ait_tensor* inputs, int32_t input_count,
                const ait_tensor* outputs, int32_t output_count, void* stream);
+ait_status result_shapes(Session* session, ait_tensor* outputs, int32_t output_count);
 ait_status first_output_shapes(const Model* model, const ait_tensor* inputs, int32_t input_count, ait_tensor* outputs,
                                int32_t output_count);
 ait_status run_first(Session* session, const ait_tensor* inputs, int32_t input_count, const ait_tensor* outputs,

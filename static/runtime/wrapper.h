@@ -113,6 +113,13 @@ class Session {
                                            Model::count(outputs), stream));
   }
 
+  /* After `check`: the outputs of the last call, with their true shapes. */
+  std::vector<ait_tensor> result_shapes(std::vector<ait_tensor> outputs) {
+    if (model_.api_->struct_size > offsetof(ait_api, result_shapes))
+      model_.check(model_.api_->result_shapes(session_.get(), outputs.data(), Model::count(outputs)));
+    return outputs;
+  }
+
   void copy_state(Session& source, void* stream = nullptr) {
     model_.require_functions();
     if (source.model_.api_ != model_.api_) throw Error(AIT_BAD_STATE, "the sessions belong to two libraries");
@@ -135,6 +142,9 @@ class Session {
   ait_session* get() const { return session_.get(); }
 
   void check(void* stream = nullptr) { model_.check(model_.api_->session_check(session_.get(), stream)); }
+  void seed(uint64_t seed) {
+    if (model_.api_->struct_size > offsetof(ait_api, session_seed)) model_.check(model_.api_->session_seed(session_.get(), seed));
+  }
   void reset() { model_.check(model_.api_->session_reset(session_.get())); }
 
  private:

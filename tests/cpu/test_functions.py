@@ -237,7 +237,7 @@ class Forgetful(nn.Module):
         return x + (self.own if self.empty is None else self.empty)
 
     def transform(self, x):
-        return torch.fft.rfft(x).real
+        return torch.special.airy_ai(x)
 
 
 @pytest.mark.parametrize(
@@ -256,7 +256,7 @@ class Forgetful(nn.Module):
         ({"nothing": X}, "returns no tensor, and changes no buffer or input"),
         (
             {"transform": X},
-            r"(?s)Fourier.*in the model's transform, .*py:\d+: return torch.fft.*function 'transform'",
+            r"(?s)no kernel.*in the model's transform, .*py:\d+: return torch.special.*function 'transform'",
         ),
         ({"kep": X}, r"build.yaml:\d+:\d+: functions.kep.method: Forgetful has no .* 'kep'; did you mean 'keep'"),
         ({"f": X | {"method": "layers"}}, "'layers' is a ModuleList, which is no method and has no forward"),

@@ -11,8 +11,12 @@ pytestmark = pytest.mark.slow
 PASSING, PARTLY, REFUSED = opinfo.documented()
 SLICE = random.Random(0).sample(PASSING, 80)
 REFUSED_SLICE = random.Random(0).sample(REFUSED, 15)
-# The error for `narrow` names no sample, so each is tried alone.
-PARTLY_SLICE = ["nn.functional.embedding", "narrow", *in_thorough_runs("nn.functional.scaled_dot_product_attention")]
+# One error of `tensor_split` names no sample, so each is tried alone.
+PARTLY_SLICE = [
+    "nn.functional.embedding",
+    "tensor_split",
+    *in_thorough_runs("nn.functional.scaled_dot_product_attention"),
+]
 
 
 @pytest.mark.parametrize("name", [*SLICE[:24], *in_thorough_runs(*SLICE[24:])])

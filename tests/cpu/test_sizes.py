@@ -21,13 +21,12 @@ IMAGE = [spec("float32", "h", "w")]
 )
 def test_a_condition_with_too_many_sizes_to_try_is_checked_in_run(is_special, tmp_path):
     module = Function(lambda w, x: x + 1 if is_special(*x.shape) else x - 1)
-    try:
-        built = build(tmp_path, module, IMAGE, {"h": 2160, "w": 3840})
-    except aitbuild.Error as error:
-        assert "which is false when" in str(error)  # the sample met such a size
-        return
+    built = build(tmp_path, module, IMAGE, {"h": 2160, "w": 3840})
     with built.session() as session:
         assert (session.run([torch.zeros(224, 225)])[0] == -1).all()
+        if built.plan.metadata["functions"][0]["paths"] > 1:  # the sample met such a size
+            assert (session.run([torch.zeros(224, 224)])[0] == 1).all()
+            return
         with failing(UNSUPPORTED_SIZE, "the model as traced needs .*h.*, which is false at these sizes"):
             session.run([torch.zeros(224, 224)])
 
@@ -43,10 +42,11 @@ def test_a_condition_with_too_many_sizes_to_try_is_checked_in_run(is_special, tm
         lambda h, w: h * w == 1,
     ],
 )
-def test_a_branch_that_only_a_size_of_one_leads_to_is_refused(is_special, tmp_path):
+def test_a_branch_that_only_a_size_of_one_leads_to_is_built(is_special, tmp_path):
     module = Function(lambda w, x: x + 1 if is_special(*x.shape) else x - 1)
-    with pytest.raises(aitbuild.Error, match=r"takes another path when [hw] is 1|which is false when"):
-        export(tmp_path, module, IMAGE, {"h": 8, "w": 64})
+    library = build(tmp_path, module, IMAGE, {"h": 8, "w": 64}, as_one_file=True).load()
+    for x in (torch.zeros(h, w) for h in range(1, 9) for w in range(1, 65)):
+        assert torch.equal(library(x), module(x)), x.shape
 
 
 def test_another_way_to_the_same_result_at_a_size_of_one_is_built(tmp_path):

@@ -58,23 +58,19 @@ def test_a_dim_that_the_model_freezes_or_limits_is_refused(tmp_path):
     "function",
     [lambda w, x: x * 2 if x.shape[0] == 1 else x, lambda w, x: x - x.mean(1, True) if x.shape[1] > 1 else x],
 )
-def test_a_branch_on_a_size_of_one_is_refused_before_anything_runs(function, has_samples, tmp_path):
+def test_a_branch_on_a_size_of_one_gets_a_path(function, has_samples, tmp_path):
     safetensors.torch.save_file({"x0": torch.rand(6, 6)}, tmp_path / "sample.safetensors")
     verify = {"inputs": ["sample.safetensors"] * has_samples}
     inputs = [spec("float32", "a", "b")]
-    with pytest.raises(aitbuild.Error, match=r"dims\.[ab]: the model takes another path when [ab] is 1"):
-        export(tmp_path, Function(function), inputs, {"a": 9, "b": 9}, verify=verify)
-    export(tmp_path, Function(function), inputs, {name: {"min": 2, "max": 9} for name in "ab"}, verify=verify)
+    model = build(tmp_path, Function(function), inputs, {"a": 9, "b": 9}, as_one_file=True, verify=verify).load()
+    for x in map(torch.rand, [(1, 1), (1, 9), (9, 1), (2, 2)]):
+        torch.testing.assert_close(model(x), function(None, x))
 
 
 @pytest.mark.parametrize(("function", "most"), [(lambda w, x: x[:2].sum(0), 9), (lambda w, x: x[1:].sum(0), 2)])
-def test_a_slice_whose_length_tracing_fixes_is_right_or_refused(function, most, tmp_path):
-    try:
-        model = build(tmp_path, Function(function), [spec("float32", "n", 3)], {"n": most}).load()
-    except aitbuild.Error as error:
-        assert "takes another path when n is 1" in str(error)
-    else:
-        x = torch.ones(2, 3)[:1]
+def test_a_slice_whose_length_tracing_fixes_is_right(function, most, tmp_path):
+    model = build(tmp_path, Function(function), [spec("float32", "n", 3)], {"n": most}).load()
+    for x in (torch.ones(2, 3)[:1], torch.ones(most, 3)):
         assert torch.equal(model(x), function(None, x))
 
 

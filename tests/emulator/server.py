@@ -37,6 +37,8 @@ def run(library, model, session, given, misaligned, repeats):
                 ctypes.memset(tensor.data, 0xFF, size_of(tensor))
             library.call("run", session, inputs, len(inputs), outputs, len(outputs), None)
         library.call("session_check", session, None)
+        if "result_shapes" in library.functions:
+            library.call("result_shapes", session, outputs, len(outputs))
         return [(x.dtype, x.shape[: x.rank], ctypes.string_at(x.data, size_of(x))) for x in (*inputs, *outputs)]
 
 

@@ -3,6 +3,7 @@
 struct Echo {
   const char* metadata() { return "{}"; }
   void reset() {}
+  void seed(uint64_t) {}
   std::string save() { return {}; }
   void restore(const std::string&) {}
   runner::Tensors run(int32_t, const runner::Tensors& given) { return given; }

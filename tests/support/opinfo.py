@@ -27,6 +27,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 import aitbuild
+from aitbuild.frontend.model.drawing import drawing
 from aitbuild.frontend.tensors import type_name
 from aitbuild.frontend.trace import importer, refusals
 from aitbuild.support.cores import available_cores
@@ -47,9 +48,11 @@ class Outcome:
 
 @functools.cache
 def operators():
-    from torch.testing._internal.common_methods_invocations import op_db  # takes seconds
+    from torch.testing._internal import common_methods_invocations as database  # takes seconds
 
-    return {op.full_name: op for op in op_db if torch.float32 in op.supported_dtypes("cpu")}
+    # It seeds PyTorch's generator before each random operator, only so that two calls can be compared.
+    database.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
+    return {op.full_name: op for op in database.op_db if torch.float32 in op.supported_dtypes("cpu")}
 
 
 def documented():
@@ -133,7 +136,10 @@ def _as_model(op, samples):
     inputs = [leaves[number].detach().clone(memory_format=torch.contiguous_format) for number in places]
 
     def call(_, first, args, kwargs):
-        return op.op(first, *args, **kwargs)
+        results = op.op(first, *args, **kwargs)
+        return pytree.tree_map_only(
+            torch.Tensor, lambda x: torch.view_as_real(x.resolve_conj()) if x.is_complex() else x, results
+        )
 
     modules = torch.nn.ModuleList(Function(call) for _ in samples)
 
@@ -164,7 +170,7 @@ def _build_and_compare(op, samples, folder, target):
     model, inputs = _as_model(op, samples)
     built = _through(build, op, model, inputs, folder, target=target, as_one_file=True)
     after = [x.clone() for x in inputs]
-    with torch.no_grad():
+    with torch.no_grad(), drawing(model):  # so that eager has the library's draws
         expected = [x for x in model(*after) if x is not None]
     with built.session() as session:
         results = session.run(inputs)
@@ -238,9 +244,9 @@ def _reasons(outcomes):
 
 
 _GROUPS = {
-    "Random numbers": ("random numbers", "dropout that stays on"),
-    "Complex numbers and Fourier transforms": ("complex", "Fourier"),
-    "Shapes that depend on data": ("depends on the", "data-dependent"),
+    "Random numbers": ("random numbers", "dropout that stays on", "seeds PyTorch"),
+    "Complex or sparse inputs": ("complex",),
+    "Shapes that depend on data": ("depends on the", "data-dependent", "has no bound", "as a Python number"),
     "No kernel": ("it has no kernel",),
     "Results that are not tensors": ("not a tensor", "returns no tensor"),
     "Not traceable by torch.export": ("tracing the model failed",),
@@ -252,7 +258,8 @@ _PAGE = """\
 # Operator table
 
 `python -m tests.support.opinfo` writes this page. It builds every float32 sample of torch {version}'s
-OpInfo database for the CPU, and compares each element with eager's. A sample either passes or is refused when it is
+OpInfo database for the CPU, and compares each element with eager's. A complex result goes through `view_as_real`, and
+eager draws its random numbers from the library's generator. A sample either passes or is refused when it is
 built. None gives a wrong result.
 
 | Section | Operators | Samples that pass | Samples refused |

@@ -69,6 +69,10 @@ class Session:
             if port["is_mutated"]:
                 before.copy_(after)
             torch.testing.assert_close(after.cpu(), before, rtol=0, atol=0, equal_nan=True, msg="an input was changed")
+        if "result_shapes" in self.library.functions:
+            self.library.call("result_shapes", self.session, true := describe(results), len(results))
+            shapes = (x.shape[: x.rank] for x in true)
+            results = [x.flatten()[: math.prod(to)].view(to) for x, to in zip(results, shapes, strict=True)]
         return [result.cpu() for result in results]
 
 

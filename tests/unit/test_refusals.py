@@ -1,11 +1,13 @@
 """Models that cannot be built are refused with the cause and the place."""
 
+import re
+
 import pytest
 import torch
 from torch import nn
 
 import aitbuild
-from aitbuild.frontend.lowering import lowering_of
+from aitbuild.frontend.lowering import is_lowered
 from aitbuild.frontend.trace.decompositions import decompositions
 from aitbuild.frontend.trace.refusals import reason_against
 from tests.support.building import Function, export, plan, spec
@@ -15,7 +17,7 @@ X = [spec("float32", "n", 8)]
 
 class Spectrum(nn.Module):
     def forward(self, x):
-        return torch.fft.rfft(x).abs()
+        return torch.special.airy_ai(x)
 
 
 class Noisy(nn.Module):
@@ -24,16 +26,8 @@ class Noisy(nn.Module):
         self.blocks = nn.ModuleList([nn.Linear(8, 8), Spectrum()])
 
     def forward(self, x):
-        x = self.blocks[0](x) + torch.rand_like(x)
-        return self.blocks[1](x), x.nonzero()
-
-
-@torch.library.custom_op("tests::doubled", mutates_args=())
-def _doubled(x: torch.Tensor) -> torch.Tensor:
-    return x * 2
-
-
-_doubled.register_fake(torch.empty_like)
+        x = self.blocks[0](x) + torch.poisson(x)
+        return self.blocks[1](x), x[0].long().bincount()
 
 
 def refusal(folder, module, dims=None, inputs=X, **keys):
@@ -46,29 +40,25 @@ def test_all_unsupported_operators_are_listed_with_module_and_line(tmp_path):
     message = refusal(tmp_path, Noisy())
     spectrum, noisy = Spectrum.forward.__code__.co_firstlineno, Noisy.forward.__code__.co_firstlineno
     assert (
-        f"_fft_r2c: a Fourier transform\n    in blocks.1, {__file__}:{spectrum + 1}: return torch.fft.rfft(x).abs()"
+        f"airy_ai: it has no kernel\n    in blocks.1, {__file__}:{spectrum + 1}: return torch.special.airy_ai(x)"
         in message
     )
-    assert f"as an input\n    in the model's forward, {__file__}:{noisy + 1}: x = self.blocks[0](x)" in message
-    assert (
-        f"nonzero: its result's shape depends on the data\n    in the model's forward, {__file__}:{noisy + 2}"
-        in message
-    )
+    assert f"pass them in\n    in the model's forward, {__file__}:{noisy + 1}: x = self.blocks[0](x)" in message
+    assert f"on the data, and has no bound\n    in the model's forward, {__file__}:{noisy + 2}" in message
 
 
 @pytest.mark.parametrize(
     ("function", "expected"),
     [
         (lambda w, x: x + w.table[: x.shape[0]], "needs n <= 12, which is false when n is 13"),
-        (lambda w, x: x * 2 if x.shape[0] < 10 else x, "needs n < 10, which is false when n is 10"),
-        (lambda w, x: x * 2 if x.shape[0] == 17 else x, "needs n != 17, which is false when n is 17"),
-        (lambda w, x: x * 2 if x.shape[0] % 2 else x, "which is false when n is 2"),
-        (lambda w, x: x * int(x.shape[0]), "needs n == 3, which is false when n is 2"),
+        (lambda w, x: sum(row * 2 for row in x), r"Python loop over the dynamic size n.*\n  at .*for row in x"),
+        (lambda w, x: x * list(range(99))[x.shape[0]], "n as a Python number"),
+        (lambda w, x: x if x.shape[0] > 4 else x[0], "another rank, type or structure when n is 5 than when n is 1"),
     ],
 )
 def test_a_condition_on_a_dim_is_never_dropped(function, expected, tmp_path):
     message = refusal(tmp_path, Function(function, table=torch.zeros(12, 8)))
-    assert expected in message and "build.yaml:" in message
+    assert re.search(expected, message) and "build.yaml:" in message
 
 
 @pytest.mark.parametrize(
@@ -76,17 +66,14 @@ def test_a_condition_on_a_dim_is_never_dropped(function, expected, tmp_path):
     [
         (lambda w, x: (x, "label"), "result '1' is a str, not a tensor"),
         (lambda w, x: None, "returns no tensor"),
-        (lambda w, x: torch.nn.functional.dropout(x), "dropout that stays on"),
-        (lambda w, x: x[: x.argmax().item()], "depends on the values in a tensor"),
-        (lambda w, x: torch.arange(x.argmax().item()), "depends on the values in a tensor"),
-        (lambda w, x: _doubled(x), "tests.doubled: a custom operator"),
+        (lambda w, x: torch.arange(x.argmax().item()), "has no bound; state one, as in torch._check"),
         (lambda w, x: torch.quantize_per_tensor(x, 0.1, 0, torch.quint8).dequantize(), "quantised tensors"),
         (lambda w, x: torch.linalg.inv(x.T @ x), "linalg_inv_ex: it has no kernel"),
         (lambda w, x: setattr(w, "count", torch.cat([w.count, x[:, 0]])) or x, "shape or type of weights.count"),
-        (lambda w, x: x[x > 0], "depends on the"),
-        (lambda w, x: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)), "cond: control flow"),
-        (lambda w, x: x if x.sum() > 0 else -x, "tracing the model failed"),
-        (lambda w, x: x.to(torch.complex64), "tensors of type complex64"),
+        (lambda w, x: x if x.sum() > 0 else x[0], "differ in number, rank or type"),
+        (lambda w, x: [x * 2 if x[0, n] > 0 else x for n in range(4)], "can go more than 8 ways"),
+        (lambda w, x: [x + n for n in range(x.argmax())], "a value in a tensor is needed as a Python number"),
+        (lambda w, x: x.to(torch.complex64), "a complex tensor; return its view_as_real"),
     ],
 )
 def test_other_refusals(function, expected, tmp_path):
@@ -135,7 +122,7 @@ def test_every_forward_operator_of_core_aten_is_built_or_has_a_reason():
     overloads = {getattr(packet, name) for packet in packets if packet for name in packet.overloads()}
     core = {x for x in overloads if torch.Tag.core in x.tags and "backward" not in x.name()}
     table = decompositions(set())
-    missing = [x for x in core if not lowering_of(x) and x not in table and reason_against(x) == "it has no kernel"]
+    missing = [x for x in core if not is_lowered(x) and x not in table and reason_against(x) == "it has no kernel"]
     # These give numbers, or are replaced by their functional forms while the model is traced.
     others = {x for x in missing if x._schema.is_mutable or str(x._schema.returns[0].type) != "Tensor"}
     assert len(core) > 180 and set(missing) == others

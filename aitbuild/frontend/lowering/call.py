@@ -2,12 +2,15 @@
 
 A lowering takes a `Call` and then the operator's arguments in the order of its schema. A tensor
 arrives as a `Node`, a symbolic size as an `Index`, and a number computed from sizes as an `Expr`.
-A number taken from a tensor with `item` is a `Node` with no axes.
+A number taken from a tensor with `item` is a `Node` with no axes; or, where the schema has a size, an `Index`.
 The importer converts the result to the type that torch gives it.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import torch
 
 from aitbuild.formats.dtypes import BOOL, DType
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError
@@ -23,6 +26,10 @@ Size = Index | int
 Lowering = Callable[..., Node | Sequence[Node]]
 
 
+def _no_constant(tensor: torch.Tensor) -> Node:
+    raise TypeError("this call is no operator's")
+
+
 @dataclass(frozen=True)
 class Call:
     """The shape and type of the operator's (first) result."""
@@ -32,6 +39,13 @@ class Call:
     name: str = ""  # no other call has it
     storage: Callable[[], tuple[Node, Index]] | None = None  # under the first argument in eager, and where that starts
     requirements: list[tuple[Node, str]] = field(default_factory=list)
+    constant: Callable[[torch.Tensor], Node] = _no_constant  # makes a table one of the library's weights
+    memo: dict[object, Any] = field(default_factory=dict)  # of the work that other calls may share
+
+    def require_true(self, condition: Expr, message: str) -> None:
+        """Of sizes, some of which may depend on the data."""
+        if condition is not scalar.TRUE:
+            self.require(ops.generate((), condition, BOOL), message)
 
     def require(self, condition: Node, message: str) -> None:
         """Where eager raises on its data: the library fails with AIT_CHECK_FAILED unless every element is true."""
@@ -40,8 +54,8 @@ class Call:
     def require_divisor(self, divisor: Value, message: str = "an integer is divided by zero") -> None:
         if isinstance(divisor, Node):
             self.require(ops.pointwise(lambda value: scalar.cast(value, BOOL), divisor), message)
-        elif (is_nonzero := _is_nonzero(divisor)) is not scalar.constant(True, BOOL):
-            self.require(ops.generate((), is_nonzero, BOOL), message)
+        else:
+            self.require_true(_is_nonzero(divisor), message)
 
     def converted(self, x: Node) -> Node:
         return x if x.dtype == self.dtype else ops.pointwise(lambda v: scalar.cast(v, self.dtype), x, dtype=self.dtype)

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from aitbuild.frontend.lowering.call import Call, Lowering, Size, with_axis
-from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE
@@ -33,8 +32,6 @@ def indexed(x: Node, indices: Sequence[Node | None]) -> tuple[Shape, list[int | 
     NumPy's rule: the indexed axes' result stays in their place if they are neighbours, and else comes first.
     """
     chosen = {axis: tensor for axis, tensor in enumerate(indices) if tensor is not None}
-    if any(map(is_mask, chosen.values())):
-        raise UnsupportedError("indexing with a mask, whose result's size depends on the data")
     first = min(chosen) if max(chosen) - min(chosen) < len(chosen) else 0
     common = broadcast_shape([tensor.shape for tensor in chosen.values()])
     kept = [size for axis, size in enumerate(x.shape) if axis not in chosen]

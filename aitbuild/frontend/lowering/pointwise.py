@@ -1,6 +1,7 @@
 """Arithmetic, comparisons, conversions and activations."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -172,6 +173,7 @@ _FORMULAS: dict[str, Formula] = {
     "sub": lambda a, b, alpha: a - b * alpha,
     "rsub": lambda a, b, alpha: b - a * alpha,
     "pow": power,
+    "_neg_view": operator.neg,
     "square": lambda x: x * x,
     "reciprocal": _reciprocal,
     "log2": powers.log2,

@@ -9,8 +9,9 @@ from aitbuild.formats.dtypes import BOOL, FLOAT64, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, axes_of, fixed, with_axis
 from aitbuild.frontend.lowering.pointwise import power
 from aitbuild.ir import composites, ops, views
+from aitbuild.ir.counted import counts_in
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import ONE
+from aitbuild.ir.index import ONE, Dim, product
 from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 from aitbuild.ir.shapes import coords
 
@@ -22,12 +23,19 @@ def widened(call: Call, x: Node) -> Node:
     return x if x.dtype.arithmetic == call.dtype else call.converted(x)
 
 
+def _reduced(call: Call, kind: str, x: Node, axes: Sequence[int]) -> Node:
+    count = product(x.shape[axis] for axis in axes)
+    if kind in ("max", "min") and (counts_in(count) or any(isinstance(x, Dim) and x.low == 0 for x in count.atoms)):
+        call.require_true(apply("less", 0, from_index(count)), f"an empty tensor has no {kind}")
+    return ops.reduce(kind, x, axes)
+
+
 def _over_dims(kind: str) -> Lowering:
-    return lambda call, x, dims, *_: ops.reduce(kind, widened(call, x), axes_of(x, dims))
+    return lambda call, x, dims, *_: _reduced(call, kind, widened(call, x), axes_of(x, dims))
 
 
 def _over_all(kind: str) -> Lowering:
-    return lambda call, x, *_: ops.reduce(kind, widened(call, x), range(x.rank))
+    return lambda call, x, *_: _reduced(call, kind, widened(call, x), range(x.rank))
 
 
 def _truth(kind: str) -> Lowering:
@@ -42,7 +50,7 @@ def _extreme(kind: str, call: Call, x: Node, axis: int | None, *_: Any) -> list[
     """The largest or the least value along an axis, and its position."""
     if axis is None or x.rank == 0:
         x, axis = views.reshape(x, [x.size]), 0
-    best = ops.reduce(kind, x, [axis % x.rank])
+    best = _reduced(call, kind, x, [axis % x.rank])
     return [best, composites.first_position(x, best, axis % x.rank)]
 
 

@@ -77,7 +77,7 @@ def _max_unpool(call: Call, x: Node, indices: Node, size: Sequence[Any], *_: Any
     return ops.scatter("set", zeros, values, [*range(len(kept)), places], wraps=False)
 
 
-def _index_put(call: Call, x: Node, indices: Sequence[Node | None], values: Node, adds: bool) -> Node:
+def index_put(call: Call, x: Node, indices: Sequence[Node | None], values: Node, adds: bool) -> Node:
     given = [(axis, tensor) for axis, tensor in enumerate(indices) if tensor is not None]
     if len(given) == 1 and is_mask(given[0][1]):
         return _put_where(call, x, *given[0], values, adds)
@@ -124,7 +124,7 @@ def _masked_scatter(call: Call, x: Node, mask: Node, source: Node) -> Node:
 
 def _put(call: Call, x: Node, indices: Node, source: Node, adds: bool) -> Node:
     flat = [views.reshape(part, [part.size]) for part in (x, indices, source)]
-    return _index_put(call, flat[0], [flat[1]], flat[2], adds)
+    return index_put(call, flat[0], [flat[1]], flat[2], adds)
 
 
 def _embedding_bag(
@@ -215,7 +215,7 @@ TABLE: dict[str, Lowering] = {
     "index_add": _index_add,
     **dict.fromkeys(("index_fill.int_Scalar", "index_fill.int_Tensor"), _index_fill),
     **dict.fromkeys(("max_unpool2d", "max_unpool3d"), _max_unpool),
-    **dict.fromkeys(("index_put", "_unsafe_index_put"), _index_put),
+    **dict.fromkeys(("index_put", "_unsafe_index_put"), index_put),
     "masked_scatter": _masked_scatter,
     "put": _put,
     **dict.fromkeys(_BAGS, _embedding_bag),

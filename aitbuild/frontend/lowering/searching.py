@@ -14,7 +14,7 @@ from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 _MOST_UNROLLED = 24  # a search among so few edges is one expression, which vectorises
 
 
-def _search(
+def search(
     call: Call, edges: Node, values: Value, _is_int32: bool, right: bool, side: str = "", order: Node | None = None
 ) -> Node:
     """Eager's bisection, step for step, so that edges which hold a NaN or are out of order give its result too."""
@@ -82,11 +82,11 @@ def _is_in(call: Call, values: Value, others: Value, _are_unique: bool, inverts:
 
 
 def _bucketize(call: Call, values: Value, edges: Node, *how: Any) -> Node:
-    return _search(call, edges, values, *how)
+    return search(call, edges, values, *how)
 
 
 TABLE: dict[str, Lowering] = {
-    "searchsorted": _search,
+    "searchsorted": search,
     "bucketize": _bucketize,
     **dict.fromkeys(("isin", "isin.Scalar_Tensor"), _is_in),
 }

@@ -5,18 +5,41 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from aitbuild.formats.dtypes import BOOL, INT64
+from aitbuild.formats.dtypes import BOOL, BY_NAME, INT64, DType
 from aitbuild.frontend.lowering.call import Call, Lowering, Size, axes_of, fixed
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ZERO, Index, combine, index, is_nonnegative, is_within, product, total
-from aitbuild.ir.scalar import from_index
+from aitbuild.ir.scalar import Bits, Expr, apply, cast, from_index
 from aitbuild.ir.shapes import Point, Shape, coords
+
+_INTEGERS = {size: BY_NAME[f"int{8 * size}"] for size in (1, 2, 4, 8)}
 
 
 def _reshape(call: Call, x: Node, *_: Any) -> Node:
     return views.reshape(x, call.shape)
+
+
+def reinterpreted(x: Node, shape: Shape, dtype: DType) -> Node:
+    """The same bytes as another type, with each element's least significant first."""
+    source, target = _INTEGERS[x.dtype.size], _INTEGERS[dtype.size]
+    bits = ops.pointwise(lambda v: cast(v if x.dtype == BOOL else Bits(source, x.dtype, source, v), INT64), x)
+    if target.size > source.size:
+        parts = views.reshape(bits, (*shape, target.size // source.size))
+        mask, shift = 256**source.size - 1, from_index(coords(parts.shape)[-1] * (8 * source.size))
+        placed = ops.pointwise(lambda part: apply("left_shift", apply("bit_and", part, mask), shift), parts)
+        bits = ops.reduce("sum", placed, [len(shape)])
+    elif target.size < source.size:
+        copies = views.broadcast(views.reshape(bits, (*x.shape, 1)), (*x.shape, index(source.size // target.size)))
+        shift = from_index(coords(copies.shape)[-1] * (8 * target.size))
+        bits = ops.pointwise(lambda whole: apply("right_shift", whole, shift), copies)
+
+    def converted(value: Expr) -> Expr:
+        value = cast(value, target)
+        return cast(value, BOOL) if dtype == BOOL else Bits(dtype.arithmetic, target, dtype, value)
+
+    return views.reshape(ops.pointwise(converted, bits, dtype=dtype), shape)
 
 
 def _expand(call: Call, x: Node, *_: Any) -> Node:
@@ -160,11 +183,13 @@ _RESHAPES = (
     *("view", "_unsafe_view", "reshape", "flatten.using_ints", "unflatten", "view_as", "reshape_as"),
     *("unsqueeze", "squeeze", "squeeze.dim", "squeeze.dims"),
     *("clone", "contiguous", "alias", "detach", "lift_fresh_copy"),
+    *("real", "_conj", "conj_physical", "_conj_physical"),  # of a real tensor
 )
 
 TABLE: dict[str, Lowering] = {
     **dict.fromkeys(_RESHAPES, _reshape),
     **dict.fromkeys(("expand", "expand_as"), _expand),
+    "view.dtype": lambda call, x, _: reinterpreted(x, call.shape, call.dtype),
     "permute": lambda call, x, order: views.permute(x, axes_of(x, order)),
     "transpose": lambda call, x, first, second: views.transpose(x, first, second) if x.rank else x,
     "t": lambda call, x: views.transpose(x) if x.rank == 2 else x,

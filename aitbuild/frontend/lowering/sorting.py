@@ -2,11 +2,12 @@
 
 from typing import Any
 
+from aitbuild.formats.dtypes import INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, Size, with_axis
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import index
-from aitbuild.ir.scalar import apply, where
+from aitbuild.ir.scalar import apply, cast, where
 
 
 def _sort(call: Call, x: Node, dim: int, descending: bool, count: Size | None = None) -> list[Node]:
@@ -35,11 +36,21 @@ def _median(call: Call, x: Node, dim: int, *_: Any) -> list[Node]:
     ]
 
 
+def _median_of_numbers(call: Call, x: Node, dim: int, *_: Any) -> list[Node]:
+    """NaN is sorted last, and does not count."""
+    x, axis = with_axis(x, dim)
+    count = ops.reduce("sum", ops.pointwise(lambda value: cast(apply("equal", value, value), INT64), x), [axis])
+    middle = ops.pointwise(lambda n: apply("div_floor", apply("maximum", n - 1, 0), 2), count)
+    return [ops.take_along(part, middle, axis) for part in _sort(call, x, axis, False)]
+
+
 TABLE: dict[str, Lowering] = {
     "sort": _sort,
     "sort.stable": lambda call, x, _is_stable, dim, descending: _sort(call, x, dim, descending),
     "topk": _top,
     "kthvalue": _kth,
+    "nanmedian.dim": _median_of_numbers,
+    "nanmedian": lambda call, x: _median_of_numbers(call, views.reshape(x, [x.size]), 0)[0],
     "median.dim": _median,
     "median": lambda call, x: _median(call, views.reshape(x, [x.size]), 0)[0],
 }

@@ -11,7 +11,10 @@ import torch
 from aitbuild.formats.signature import FORWARD
 from aitbuild.frontend.model.arguments import Arguments
 from aitbuild.frontend.model.buffers import slots_of, write_back
+from aitbuild.frontend.model.drawing import drawing
 from aitbuild.frontend.model.loading import LoadedModel
+from aitbuild.frontend.trace.conversions import Conversions
+from aitbuild.frontend.trace.forking import every_way
 from aitbuild.manifest.document import suggestion
 from aitbuild.manifest.functions import DeclaredFunction, declared_functions
 from aitbuild.manifest.project import Project
@@ -36,14 +39,22 @@ class FlatModel(torch.nn.Module):
         self.model = loaded.module
         self.declared = declared
         self._project = project
+        self.linked_operators = project.manifest.operators
         self.arguments = Arguments(_function_of(self._callee(), project, declared), project, declared)
         self._adapt = loaded.task.realistic if loaded.task else dict
         self.on_traced: Callable[[Observed], None] | None = None
+        self.branches_on_data, self.conversions = False, Conversions()  # which tracing finds out
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        if self.on_traced and self.branches_on_data:
+            return every_way(lambda: self._call(inputs), [*inputs, *self.buffers()])
+        return self._call(inputs)
+
+    def _call(self, inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
         args, kwargs = self.arguments.for_call(inputs)
         slots = slots_of(self) if self.on_traced else []
-        result = self._callee()(*args, **kwargs)
+        with drawing(self.model):
+            result = self._callee()(*args, **kwargs)
         tensors: dict[str, torch.Tensor] = {}
         structure = _flatten(result, (), tensors, self._kept(result))
         results, resized = write_back(slots, list(tensors.values()))

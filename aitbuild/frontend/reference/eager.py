@@ -111,11 +111,15 @@ class Eager:
         except RuntimeError:
             if not self.is_widened or not self.meets_halves(inputs):
                 raise
-        self.is_widened = False  # the model casts to a half type itself, and then needs weights of that type
+        self.narrow()  # the model casts to a half type itself, and then needs weights of that type
+        return self.first_call(function, inputs)
+
+    def narrow(self) -> None:
+        """Gives the model its own types again."""
+        self.is_widened = False
         _replace_parameters(self._model, {stand_in: tensor for tensor, stand_in in self._stand_ins.items()})
         for tensor, data in self._narrow.items():
             tensor.data = data
-        return self.first_call(function, inputs)
 
     def next_call(self, function: FlatModel, inputs: Sequence[torch.Tensor]) -> Results:
         if not has_fast_path(self._model) or self.has_changed:

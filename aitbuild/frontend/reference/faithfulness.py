@@ -14,26 +14,29 @@ from aitbuild.frontend import samples
 from aitbuild.frontend.reference import search
 from aitbuild.frontend.reference.eager import Eager
 from aitbuild.frontend.reference.replay import Replay
-from aitbuild.frontend.trace.sizes_of_one import dims_that_give_a_one
-from aitbuild.frontend.trace.tracing import Trace
+from aitbuild.frontend.trace.sizes_of_one import InexactError
+from aitbuild.frontend.trace.tracing import Trace, dims_with_a_one
+from aitbuild.ir.module import Function
 from aitbuild.manifest.project import Project
 
 
 def require_faithful(
-    trace: Trace,
+    traces: Sequence[Trace],
+    function: Function,
     eager: Eager,
     project: Project,
     doubtful: Sequence[samples.Sizes],
     further: Sequence[samples.Sizes],
 ) -> None:
     """`further` has larger sizes, at which the model is known to take another path than the trace did."""
-    declared = trace.model.declared
-    ones = dims_that_give_a_one(declared)
+    declared = traces[0].model.declared
+    varying = [dim.name for dim in declared.dim_ranges() if dim.min < dim.max]
     for sizes in search.distinct([*reversed(search.small_sizes(declared, doubtful)), *further]):
-        suspects = [name for name, size in ones.items() if sizes[name] == size]
+        suspects = [name for name in dims_with_a_one(declared, sizes) if name in varying]
         suspects += [name for doubt in doubtful if doubt.items() <= sizes.items() for name in doubt]
-        if not suspects:
+        if not suspects or not search.is_supported(function, sizes):
             continue
+        trace = traces[function.path_number(function.atoms_at(sizes))]
         try:
             inputs = samples.inputs_at(project, declared, sizes)
             expected = eager.first_call(trace.model, inputs).outputs
@@ -46,9 +49,7 @@ def require_faithful(
         except Exception:
             error, place = math.inf, f"\n  {trace.origin_of(replay.current)}"
         if error > replay_tolerance(eager, inputs):
-            where = " and ".join(f"{name} is {sizes[name]}" for name in dict.fromkeys(suspects))
-            message = f"the model takes another path when {where}, which tracing cannot follow"
-            raise project.error(("dims", suspects[0]), f"{message}; raise min, and build that size on its own{place}")
+            raise InexactError(declared, {name: sizes[name] for name in suspects}, place)
 
 
 def replay_tolerance(eager: Eager, inputs: Sequence[torch.Tensor]) -> float:

@@ -33,7 +33,7 @@ class Doubts:
 
     sizes: Sequence[samples.Sizes]
     pins: Sequence[samples.Sizes] = ()  # dims at which the model is known to decide otherwise
-    trace: Trace | None = None  # if it is fresh, and so must be compared with eager
+    traces: Sequence[Trace] = ()  # of its paths, if they are fresh and so must be compared with eager
 
 
 def record_for_build(
@@ -84,7 +84,8 @@ def record_all_sizes(models: Sequence[FlatModel], eager: Eager, project: Project
     recorders = _recorders(models, eager, project, module)
     for recorder in recorders:
         declared = recorder.declared
-        small, large = search.small_sizes(declared), search.named_sizes(declared)
+        each_path = [dict(path.least) for path in recorder.function.paths] if recorder.function else []
+        small, large = search.small_sizes(declared, each_path), search.named_sizes(declared)
         if module and recorder.function:
             budget = search.budgets_for(module, search.FULL)[recorder.number]
             large += search.larger_sizes(declared, recorder.function, budget)
@@ -115,13 +116,15 @@ def _all_calls(recorders: Sequence[Recorder], eager: Eager) -> list[Call]:
 def _require_buildable(
     recorder: Recorder, eager: Eager, project: Project, doubts: Doubts, unused: dict[str, str]
 ) -> None:
-    inputs = recorder.inputs(is_large=False)
+    inputs, function = recorder.inputs(is_large=False), recorder.function
+    assert function is not None
     with running_user_code("running the model in PyTorch again"):
         require_no_hidden_state(recorder.model, eager, inputs[0], inputs[-1])
-        if doubts.trace is not None:
-            require_no_first_impression(doubts.trace, eager, unused, inputs[-1])
-    if doubts.trace is not None:
-        require_faithful(doubts.trace, eager, project, doubts.sizes, _sizes_along(doubts.pins, recorder))
+        if doubts.traces:
+            trace = doubts.traces[function.path_number(function.atoms_for(x.shape for x in inputs[-1]))]
+            require_no_first_impression(trace, eager, unused, inputs[-1])
+    if doubts.traces:
+        require_faithful(doubts.traces, function, eager, project, doubts.sizes, _sizes_along(doubts.pins, recorder))
 
 
 def _sizes_along(pins: Sequence[samples.Sizes], recorder: Recorder) -> list[samples.Sizes]:

@@ -8,7 +8,7 @@ from aitbuild.formats import dtypes
 from aitbuild.frontend.samples import Ranges, Sizes, tracing_sizes
 from aitbuild.ir.graph import Concat, Gather, Input, Map, Node, Scatter, View
 from aitbuild.ir.interpreter import evaluate_at_sizes
-from aitbuild.ir.module import Function, Module, dim_atom
+from aitbuild.ir.module import Function, Module
 from aitbuild.ir.sensitivity import meets_edges
 from aitbuild.ir.work import Work, work_of
 from aitbuild.manifest.functions import DeclaredFunction, typical_sizes
@@ -39,7 +39,7 @@ _INTERPRETED = 20  # what a model with edges costs beyond that, since the interp
 
 def budgets_for(module: Module, usual: Budget) -> list[Budget]:
     """Each function's."""
-    are_moved = meets_edges([function.graph for function in module.functions], module.graph)
+    are_moved = meets_edges([function.joined_graph for function in module.functions], module.graph)
     return [replace(usual, operations=usual.operations / _INTERPRETED) if is_moved else usual for is_moved in are_moved]
 
 
@@ -48,7 +48,10 @@ def small_sizes(declared: DeclaredFunction, doubtful: Sequence[Sizes] = ()) -> l
     least, odd = {dim.name: dim.min for dim in declared.dim_ranges()}, tracing_sizes(declared)
     one_odd = (least | {name: size} for name, size in odd.items())
     one_least = (odd | {name: size} for name, size in least.items())
-    return distinct([least, *one_odd, *one_least, *(least | doubt for doubt in doubtful), odd])
+    empty = [dim for dim in declared.dim_ranges() if dim.min == 0 < dim.max]
+    full = least | {dim.name: dim.multiple_of for dim in empty}  # the least at which there is something to compare
+    one_full = (odd | {dim.name: dim.multiple_of} for dim in empty)
+    return distinct([least, full, *one_odd, *one_least, *one_full, *(full | doubt for doubt in doubtful), odd])
 
 
 def larger_sizes(declared: DeclaredFunction, function: Function, budget: Budget) -> list[Sizes]:
@@ -93,8 +96,7 @@ def largest_towards(function: Function, start: Sizes, end: Sizes, budget: Budget
 
 
 def is_supported(function: Function, sizes: Sizes) -> bool:
-    dims = {dim_atom(dim): sizes[dim.name] // dim.multiple_of for dim in function.signature.dims}
-    return all(evaluate_at_sizes(condition.holds, dims) for condition in function.conditions)
+    return all(evaluate_at_sizes(condition.holds, function.atoms_at(sizes)) for condition in function.conditions)
 
 
 def index_ranges(function: Function, sizes: Sizes) -> Ranges:
@@ -102,7 +104,7 @@ def index_ranges(function: Function, sizes: Sizes) -> Ranges:
     ports, dims = function.signature.inputs, function.atoms_at(sizes)
     rows: dict[str, int] = {}
     sources: dict[Node, set[int]] = {}  # the inputs that a node's elements are computed from
-    for node in function.graph.nodes:
+    for node in function.graph_at(dims).nodes:
         if isinstance(node.op, Gather | Scatter):
             table, indices = node.args[0], node.args[1 if isinstance(node.op, Gather) else 2 :]
             extents = (size for size, axis in zip(table.shape, node.op.axes, strict=True) if axis is None)
@@ -123,13 +125,15 @@ def _between(function: Function, start: Sizes, end: Sizes, fraction: float) -> S
     """In equal ratios, so that all dims grow together."""
     sizes = {}
     for dim in function.signature.dims:
-        size = round(start[dim.name] * (end[dim.name] / start[dim.name]) ** fraction / dim.multiple_of)
+        first, last = (max(ends[dim.name], 1) for ends in (start, end))
+        size = round(first * (last / first) ** fraction / dim.multiple_of)
         sizes[dim.name] = min(max(size * dim.multiple_of, dim.min), dim.max)
     return sizes
 
 
 def _work(function: Function, sizes: Sizes) -> Work:
-    return work_of(function.graph, function.atoms_at(sizes))
+    dims = function.atoms_at(sizes)
+    return work_of(function.graph_at(dims), dims)
 
 
 def distinct(cases: Iterable[Sizes]) -> list[Sizes]:

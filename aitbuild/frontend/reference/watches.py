@@ -13,9 +13,19 @@ from aitbuild.frontend.reference.replay import Replay
 from aitbuild.frontend.tensors import type_name
 from aitbuild.frontend.trace.tracing import Trace, is_view, needed_for
 from aitbuild.frontend.user_errors import running_user_code
+from aitbuild.ir.module import Module
 
 
-def choose_watches(trace: Trace, state: Container[str]) -> dict[torch.fx.Node, Watch]:
+def choose_watches(traces: Sequence[Trace], state: Container[str]) -> dict[torch.fx.Node, Watch]:
+    """Those of a function's paths, one after another."""
+    watches: dict[torch.fx.Node, Watch] = {}
+    for trace in traces:
+        start, own = len(watches), _watches_in(trace, state)
+        watches |= {node: replace(x, sources=[start + number for number in x.sources]) for node, x in own.items()}
+    return watches
+
+
+def _watches_in(trace: Trace, state: Container[str]) -> dict[torch.fx.Node, Watch]:
     """In the order in which the model runs. A view has no values of its own, and a constant none worth seeing."""
     graph, results = trace.program.graph, trace.program.graph.output_node().all_input_nodes
     inputs = [node for node in graph.nodes if node.name in trace.program.graph_signature.user_inputs]
@@ -44,17 +54,27 @@ def choose_watches(trace: Trace, state: Container[str]) -> dict[torch.fx.Node, W
 
 
 def with_watched_values(
-    calls: Sequence[Call], traces: Sequence[Trace], watched: Sequence[Collection[torch.fx.Node]], eager: Eager
+    calls: Sequence[Call],
+    module: Module,
+    traces: Sequence[Sequence[Trace]],
+    watched: Sequence[Collection[torch.fx.Node]],
+    eager: Eager,
 ) -> list[Call]:
     """The calls, with the watched operators' results after their own. Of a large case, only the first call stays."""
     extended = []
     for call in (call for call in calls if not (call.is_large and call.continues)):
-        trace = traces[call.function]
+        function = module.functions[call.function]
+        trace = traces[call.function][function.path_number(function.atoms_for(x.shape for x in call.inputs))]
         replay = Replay(trace, eager, keeps_values=True)
         with running_user_code("running the traced model in PyTorch"):
             replay.results(call.inputs, call.continues)
-            values = [widened(replay.env[node]).clone() for node in watched[call.function]]
+            values = [widened(replay.env.get(node, _absent(node))).clone() for node in watched[call.function]]
             if trace.mutated:
                 eager.next_call(trace.model, call.inputs)  # for the state that the next call finds
         extended.append(replace(call, results=replace(call.results, outputs=[*call.results.outputs, *values])))
     return extended
+
+
+def _absent(node: torch.fx.Node) -> torch.Tensor:
+    """What a library gives for an operator of another path."""
+    return torch.zeros([0] * node.meta["val"].dim(), dtype=node.meta["val"].dtype)

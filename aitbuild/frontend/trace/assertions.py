@@ -9,15 +9,12 @@ from aitbuild.frontend.trace.sizes import Sizes
 from aitbuild.frontend.trace.tracing import needed_for
 
 _ON_TENSORS = ("aten::_assert_async", "aten::_functional_assert_async")
+_LAYOUTS = ("aten::sym_storage_offset", "aten::sym_stride")
 _ON_NUMBERS = ("aten::_assert_scalar", "aten::_functional_assert_scalar")
 
 
 def assertions_in(graph: torch.fx.Graph, sizes: Sizes) -> list[torch.fx.Node]:
     """Each one's first argument is its condition."""
-
-    def has_unknown_size(node: torch.fx.Node) -> bool:
-        example = node.meta.get("val")
-        return isinstance(example, torch.Tensor) and any(map(sizes.depends_on_data, example.shape))
 
     def is_about_data(node: torch.fx.Node) -> bool:
         name, condition = _name(node), node.args[0] if node.args else None
@@ -25,9 +22,10 @@ def assertions_in(graph: torch.fx.Graph, sizes: Sizes) -> list[torch.fx.Node]:
             return False
         if name in _ON_TENSORS:
             return True
-        # Torch makes such assertions itself, of every size that depends on the data.
-        is_about_a_size = any(map(has_unknown_size, needed_for(graph, [condition])))
-        return sizes.depends_on_data(condition.meta.get("val")) and not is_about_a_size
+        is_about_layout = any(
+            _name(x) in _LAYOUTS for x in needed_for(graph, [condition])
+        )  # which is torch's own affair
+        return sizes.depends_on_data(condition.meta.get("val")) and not is_about_layout
 
     return list(filter(is_about_data, graph.nodes))
 

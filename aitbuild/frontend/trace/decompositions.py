@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from aitbuild.frontend.lowering import lowering_of
+from aitbuild.frontend.lowering import is_lowered
 from aitbuild.frontend.lowering.resizing import nearest
 
 _PT2E = (
@@ -22,7 +22,7 @@ def decompositions(even_if_lowered: Container[object]) -> Any:
     for quantile in (torch.ops.aten.quantile.default, torch.ops.aten.nanquantile.default):
         table[quantile] = partial(_checked_quantile, table[quantile])
     table.update({overload: partial(_by_own_kernel, overload) for overload in _pt2e_operators()})
-    for overload in [x for x in table if lowering_of(x) is not None and x not in even_if_lowered]:
+    for overload in [x for x in table if is_lowered(x) and x not in even_if_lowered]:
         del table[overload]
     return table
 

@@ -1,36 +1,43 @@
 """An exported program to the IR, one ATen call at a time."""
 
-import json
+import functools
 import operator
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree as pytree
 
-from aitbuild.formats.dtypes import BOOL, BY_NAME, MAX_RANK
+from aitbuild.formats.dtypes import BOOL, INT64
 from aitbuild.formats.origins import Origin
-from aitbuild.formats.signature import OutputPort, Signature
-from aitbuild.frontend.lowering import complex_numbers, lowering_of
+from aitbuild.frontend.lowering import complex_numbers, name_of
 from aitbuild.frontend.lowering.call import Call
+from aitbuild.frontend.lowering.complex_numbers import Complex
 from aitbuild.frontend.lowering.numbers import NUMBER_TYPES, lower_number
-from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large
+from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large, tensors_in
+from aitbuild.frontend.trace import control_flow, forking, operators
 from aitbuild.frontend.trace.assertions import assertions_in, message_of, with_place
-from aitbuild.frontend.trace.conditions import Conditions, Trial
+from aitbuild.frontend.trace.control_flow import Scope
+from aitbuild.frontend.trace.data_sizes import DataSizes
+from aitbuild.frontend.trace.folding import Folder
 from aitbuild.frontend.trace.leaves import Leaves
+from aitbuild.frontend.trace.operators import each_node
 from aitbuild.frontend.trace.refusals import reason_against, report
 from aitbuild.frontend.trace.sizes import Sizes
 from aitbuild.frontend.trace.tracing import Trace, inputs_of, is_view, needed_for
-from aitbuild.ir import ops, verifier, views
-from aitbuild.ir.graph import Graph, Input, Node, State, Weight, ancestors
+from aitbuild.ir import ops, views
+from aitbuild.ir.counted import counts_in
+from aitbuild.ir.graph import Graph, Input, Loop, Map, Node, State, Weight, ancestors
 from aitbuild.ir.index import ONE, ZERO, Index, product
 from aitbuild.ir.module import Function, Module, Notes
-from aitbuild.manifest.project import Project
+from aitbuild.ir.scalar import TRUE
+from aitbuild.manifest.schema import Manifest
 from aitbuild.support.errors import Error
+
+_ITEMS = ("item", "_local_scalar_dense")
 
 
 @dataclass
@@ -44,7 +51,9 @@ class Shared:
 
     def module(self, functions: Sequence[Function]) -> tuple[Module, dict[str, torch.Tensor]]:
         """Also gives the weights that it needs, with the first value of each state that does not start at zero."""
-        leaves = [x.op for function in functions for x in function.graph.nodes if isinstance(x.op, Weight | State)]
+        leaves = [
+            x.op for function in functions for x in function.joined_graph.nodes if isinstance(x.op, Weight | State)
+        ]
         weights = {
             op.name: self.leaves.tensors[op.name] for op in leaves if isinstance(op, Weight) or not op.starts_at_zero
         }
@@ -53,79 +62,88 @@ class Shared:
 
 
 def import_trace(
-    trace: Trace, project: Project, shared: Shared, watched: Sequence[torch.fx.Node] = ()
-) -> tuple[Function, list[Trial]]:
-    """Also gives the sizes at which verification must show that the trace holds. `watched` become further outputs."""
-    program, declared, mutated = trace.program, trace.model.declared, trace.mutated
-    inputs = inputs_of(program)
-    sizes = Sizes(declared.dim_ranges(), declared.input_ports(), [node.meta["val"] for node in inputs])
-    returned = zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True)
-    results = [node for node, spec in returned if spec.kind != OutputKind.TOKEN]  # tokens only order side effects
-    if not trace.output_names and not (declared.key and mutated):
-        raise Error("the model returns no tensor" + (", and changes no buffer or input" if declared.key else ""))
-    try:
-        (conditions := Conditions(sizes, project)).require_all()
-    except UnsupportedError as error:
-        raise project.error(("dims",), f"the model ties its inputs' sizes together with {error}") from None
+    trace: Trace, sizes: Sizes, manifest: Manifest, shared: Shared, watched: Sequence[torch.fx.Node] = ()
+) -> Graph:
+    """`watched` become further results; empty ones, if they are another trace's."""
+    mutated, results = trace.mutated, trace.results
     outputs = [*results[len(mutated) :][: len(trace.output_names)], *watched]
-    graph = _Importer(trace, sizes, shared).run(outputs, dict(zip(mutated, results, strict=False)))
-    verifier.verify(graph, "import")
-
-    names = [*trace.output_names, *(f"watch/{number}" for number in range(len(watched)))]
-    for name, output in zip(names, graph.results, strict=True):
-        if output.dtype.name not in BY_NAME:
-            raise Error(f"the model's result '{name}' has type {output.dtype}; convert it to a wider one")
-        if output.rank > MAX_RANK:
-            raise Error(f"the model's result '{name}' has rank {output.rank}, and the limit is {MAX_RANK}")
-    ports = tuple(OutputPort(name, x.dtype.name) for name, x in zip(names, graph.results, strict=True))
-    in_ports = (replace(port, is_mutated=x in mutated) for port, x in zip(declared.input_ports(), inputs, strict=True))
-    signature = Signature(declared.dim_ranges(), tuple(in_ports), ports, trace.structure)
-    constants = {name: json.dumps(value) for name, value in declared.constants.items()}
-    left_to_run, parameters = tuple(dict.fromkeys(conditions.left_to_run)), trace.model.arguments.in_calling_order()
-    function = Function(declared.name, graph, signature, left_to_run, constants, parameters)
-    return function, conditions.doubtful
+    return _Importer(trace, sizes, manifest, shared).run(outputs, dict(zip(mutated, results, strict=False)))
 
 
 class _Importer:
-    def __init__(self, trace: Trace, sizes: Sizes, shared: Shared) -> None:
-        self._trace, self._sizes, self._shared = trace, sizes, shared
-        self._function = trace.model.declared.name
+    def __init__(self, trace: Trace, sizes: Sizes, manifest: Manifest, shared: Shared) -> None:
+        self._trace, self._sizes, self._manifest, self._shared = trace, sizes, manifest, shared
+        self._data, self._folder = DataSizes(sizes), Folder(trace, shared.leaves)
         self._inputs = inputs_of(trace.program)
         self._values: dict[torch.fx.Node, Any] = {}
-        self._assertions = assertions_in(trace.program.graph, sizes)
-        self._requirements: list[tuple[Node, str]] = []  # of the operator that is being lowered
+        self._refused: dict[str, list[Origin]] = defaultdict(list)
+        self._memo: dict[object, Any] = {}
 
     def run(self, results: list[Any], changes: dict[torch.fx.Node, Any]) -> Graph:
-        shared = self._shared
-        refused: dict[str, list[Origin]] = defaultdict(list)
-        checks: list[Node] = []
-        for node in needed_for(self._trace.program.graph, [*results, *changes, *changes.values(), *self._assertions]):
-            origin = self._trace.origin_of(node)
+        graph, scope = self._trace.program.graph, Scope()
+        self._lower(graph, [*results, *changes, *changes.values()], scope)
+        for node in (node for node in results if node.graph is not graph):
+            example = node.meta["val"]
+            self._values[node] = Call((), from_torch(example.dtype)).full((ZERO,) * example.dim(), 0)
+        for node in (*results, *changes.values()):
+            if isinstance(self._values[node], Complex):
+                self._refused[f"a result: {complex_numbers.REFUSAL}"].append(self._trace.origin_of(node))
+        if self._refused:
+            raise Error(report(self._refused))
+        numbers, checks = self._shared.origin_numbers, []
+        for condition, message in scope.checks:
+            checks.append(ops.check(condition, message))
+            known = numbers[condition if condition in numbers else condition.args[0]]
+            numbers.update(dict.fromkeys(ancestors(checks[-1:], numbers), known))
+        assignments = (self._assignment(self._values[old], self._values[new]) for old, new in changes.items())
+        return Graph((*(self._values[result] for result in results), *checks, *assignments), numbers)
+
+    def _lower(self, graph: torch.fx.Graph, results: list[Any], scope: Scope) -> None:
+        """All that the results and the graph's assertions need."""
+        shared, assertions = self._shared, assertions_in(graph, self._sizes)
+        for node in needed_for(graph, [*results, *assertions]):
+            if node.op == "placeholder" and graph is not self._trace.program.graph:
+                continue
+            origin, start = self._trace.origin_of(node), len(scope.checks)
+            call = Call((), BOOL, node.name, functools.partial(self._storage, node), [], self._constant, self._memo)
             try:
-                self._values[node] = self._value(node)
+                value = None
+                if node in assertions:
+                    self._assert(node, call, scope)
+                else:
+                    value = self._value_or_folded(node, call, scope)
+                if not isinstance(node.target, torch._ops.HigherOrderOperator):
+                    value = each_node(lambda x: scope.with_safe_indices(x, shared.origin_numbers), value)
             except UnsupportedError as error:
-                refused[f"{origin.operator}: {error}"].append(origin)
-                self._values[node] = self._stand_in(node.meta.get("val"))
+                self._refused[f"{origin.operator}: {error}"].append(origin)
+                value = self._stand_in(node.meta.get("val"))
             except _UnknownOperandError:
-                self._values[node] = self._stand_in(node.meta.get("val"))
-            value = self._values[node]
-            made = [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, Node)]
-            own_checks = [ops.check(holds, with_place(message, origin)) for holds, message in self._requirements]
-            self._requirements.clear()
-            checks += own_checks
+                value = self._stand_in(node.meta.get("val"))
+            self._values[node] = value
+            for condition, message in call.requirements:
+                scope.add_check(condition, with_place(message, origin))
+            made = [condition for condition, _ in scope.checks[start:]]
+            each_node(made.append, value)
             is_weight = node.op == "placeholder" and node not in self._inputs  # which takes its first reader's origin
-            if not is_weight and (fresh := ancestors(made + own_checks, shared.origin_numbers)):
+            if not is_weight and (fresh := ancestors(made, shared.origin_numbers)):
                 shared.origin_numbers.update(dict.fromkeys(fresh, len(shared.origins)))
-                if node.meta.get("stack_trace", "") in self._trace.float32_places:
+                if node.meta.get("stack_trace", "") in self._trace.float32_places or operators.meets_complex(node):
                     shared.float32_origins.append(len(shared.origins))
                 shared.origins.append(origin)
-        for node in (*results, *changes.values()):
-            if isinstance(self._values[node], complex_numbers.Complex):
-                refused[f"a result: {complex_numbers.REFUSAL}"].append(self._trace.origin_of(node))
-        if refused:
-            raise Error(report(refused))
-        assignments = (self._assignment(self._values[old], self._values[new]) for old, new in changes.items())
-        return Graph((*(self._values[result] for result in results), *checks, *assignments), shared.origin_numbers)
+
+    def _subgraph(self, module: torch.fx.GraphModule, arguments: Sequence[Any], scope: Scope) -> list[Node]:
+        """It is a `control_flow.Lower`."""
+        graph, results = module.graph, pytree.tree_leaves(module.graph.output_node().args[0])
+        with self._data.forgetting():
+            for node, value in zip(graph.find_nodes(op="placeholder"), arguments, strict=True):
+                self._values[node] = value
+                if isinstance(value, Node):
+                    self._data.add_number(Call((), BOOL), node.meta.get("val"), value)
+            self._lower(graph, results, scope)
+        values = self._argument(results)
+        if any(isinstance(value, Complex) for value in values):
+            raise UnsupportedError("a complex result of a branch or a loop; pass on its view_as_real")
+        return [value if isinstance(value, Node) else Call((), INT64).full((), value) for value in values]
 
     def _assignment(self, target: Node, value: Node) -> Node:
         if value.shape != target.shape:
@@ -133,10 +151,41 @@ class _Importer:
             raise Error(f"the model changes the shape of {name}; give it its largest size, and write into it")
         return ops.assign(target, value)
 
-    def _value(self, node: torch.fx.Node) -> Any:
+    def _assert(self, node: torch.fx.Node, call: Call, scope: Scope) -> None:
+        holds = self._argument(node.args[0])
+        if node.args[1:2] == (forking.ONLY_WHERE,):
+            scope.is_meant = holds
+            return
+        if node.args[1:2] == (forking.EVERYWHERE,):
+            return scope.end_way(holds)
+        condition = call.converted(holds) if isinstance(holds, Node) else call.full((), holds)
+        if self._data.is_assumed(node.all_input_nodes[0].meta["val"]):
+            return
+        if not (isinstance(condition.op, Map) and condition.op.expr is TRUE):
+            call.require(condition, message_of(node))
+
+    def _value_or_folded(self, node: torch.fx.Node, call: Call, scope: Scope) -> Any:
+        try:
+            return self._value(node, call, scope)
+        except UnsupportedError:
+            if not tensors_in(node.meta.get("val")) or (value := self._folder.value_of(node)) is None:
+                raise
+        if node.op == "placeholder" and not value.is_complex():
+            return self._value(node, call, scope)  # which says why not
+        return pytree.tree_map_only(torch.Tensor, lambda x: self._folded(x, node), value)
+
+    def _folded(self, tensor: torch.Tensor, node: torch.fx.Node) -> Node | Complex:
+        parts = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+        weight = self._shared.leaves.node_for(node.name, parts.detach().clone())
+        return complex_numbers.from_pairs(weight) if tensor.is_complex() else weight
+
+    def _constant(self, tensor: torch.Tensor) -> Node:
+        return self._shared.leaves.node_for("table", tensor)
+
+    def _value(self, node: torch.fx.Node, call: Call, scope: Scope) -> Any:
         example: Any = node.meta.get("val")
         if node in self._inputs:
-            op = Input(self._inputs.index(node), self._function)
+            op = Input(self._inputs.index(node), self._trace.model.declared.name)
             return Node(op, (), self._sizes.shape(example), from_torch(example.dtype))
         if node.op == "placeholder":
             return self._shared.leaves.node_for(*self._trace.tensors[node]) if node in self._trace.tensors else None
@@ -145,56 +194,62 @@ class _Importer:
             if position >= len(results):
                 raise UnsupportedError("a result that is only meant for training")
             return results[position]
-        if node in self._assertions:
-            condition = Call((), BOOL).converted(self._argument(node.args[0]))
-            return self._requirements.append((condition, message_of(node)))
-        if self._sizes.depends_on_data(example):
-            call = Call((), NUMBER_TYPES[type(example)], requirements=self._requirements)
-            return lower_number(call, node.target, self._argument(node.args))
-        if isinstance(example, torch.SymInt):
-            return self._sizes.size(example)
-        if isinstance(example, torch.SymFloat):
-            return self._sizes.real(example)
+        if isinstance(example, (*NUMBER_TYPES, int, float)):
+            return self._number(node, call)
+        if isinstance(node.target, torch._ops.HigherOrderOperator) and node.target.name() in control_flow.TABLE:
+            return self._control_flow(node, call, scope)
+        if not isinstance(node.target, torch._ops.OpOverload):
+            raise UnsupportedError(reason_against(node.target))
+        if (spec := self._manifest.operators.get(node.target.name())) is not None:
+            results = operators.linked(node, self._arguments(node), self._data, spec.scratch_bytes)
+        else:
+            lowering = operators.lowering_for(node)
+            results = operators.lowered(node, lowering, call, self._arguments(node), self._data)
+            _refuse_counted_steps(results, self._shared.origin_numbers)
+        return results if isinstance(example, tuple | list) else results[0]
+
+    def _number(self, node: torch.fx.Node, call: Call) -> Any:
+        example, name = node.meta["val"], name_of(node.target)
+        if name in ("sym_size", "sym_numel") and not self._data.resolves([example]):
+            raise _UnknownOperandError
         if isinstance(example, int | float):
             return example
-        if self._meets_complex(node):
-            call = Call(self._sizes.shape(example), from_torch(example.dtype.to_real()))
-            return complex_numbers.lower(getattr(node.target, "__name__", ""), call, self._arguments(node))
-        if (lowering := lowering_of(node.target)) is None:
-            return self._constant(node)
-        examples = example if isinstance(example, tuple | list) else [example]
-        arguments = self._arguments(node)
-        shape, dtype = self._sizes.shape(examples[0]), from_torch(examples[0].dtype)
-        call = Call(shape, dtype, node.name, lambda: self._storage(node), self._requirements)
-        made = lowering(call, *arguments)
-        results = list(map(self._conformed, [made] if isinstance(made, Node) else made, examples))
-        return results if examples is example else results[0]
+        if name not in _ITEMS and not isinstance(example, torch.SymBool) and not self._sizes.depends_on_data(example):
+            return self._sizes.size(example) if isinstance(example, torch.SymInt) else self._sizes.real(example)
+        value = lower_number(replace(call, dtype=NUMBER_TYPES[type(example)]), node.target, self._argument(node.args))
+        if name in _ITEMS or (isinstance(example, torch.SymInt) and example.node.expr.is_Symbol):
+            self._data.add_number(call, example, value)
+        return value
 
-    def _meets_complex(self, node: torch.fx.Node) -> bool:
-        is_made = node.target is torch.ops.aten.complex.default
-        is_taken = any(isinstance(self._values.get(x), complex_numbers.Complex) for x in node.all_input_nodes)
-        if is_taken and not isinstance(node.meta.get("val"), torch.Tensor):
-            raise UnsupportedError(complex_numbers.REFUSAL)
-        return is_made or is_taken
-
-    def _constant(self, node: Any) -> Node:
-        """An operator that needs no tensor and no dim, such as `triu_indices`, needs no kernel either."""
-        is_plain = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
-        is_fixed = is_plain and not node.all_input_nodes and torch.Tag.nondeterministic_seeded not in node.target.tags
-        if not is_fixed or not isinstance(node.meta.get("val"), torch.Tensor):
-            raise UnsupportedError(reason_against(node.target))
-        return self._shared.leaves.node_for(node.name, node.target(*node.args, **node.kwargs))
+    def _control_flow(self, node: Any, call: Call, scope: Scope) -> list[Node]:
+        name = f"{node.name}.{len(self._shared.origins)}"
+        context = control_flow.Context(call, scope, self._subgraph, name, self._manifest.options.max_loop_steps)
+        results = control_flow.TABLE[node.target.name()](context, *self._argument(node.args))
+        for number, example in enumerate(node.meta["val"]):
+            if isinstance(example, torch.Tensor):
+                results[number] = self._data.fitted(call, results[number], example)
+                self._data.add_choice(example)
+            else:
+                self._data.add_number(call, example, results[number])
+        return results
 
     def _arguments(self, node: torch.fx.Node) -> list[Any]:
         """Every argument of the operator's schema, in order, with defaults filled in."""
+
+        def as_size(value: torch.fx.Node) -> Any:
+            example, lowered = value.meta.get("val"), self._argument(value)
+            if not isinstance(lowered, Node):
+                return lowered
+            if not isinstance(example, torch.SymInt) or not self._data.resolves([example]):
+                raise UnsupportedError(DATA_DEPENDENT)
+            return self._sizes.size(example)
+
         schema = node.target._schema.arguments  # type: ignore[union-attr]
         rest = (node.kwargs.get(argument.name, argument.default_value) for argument in schema[len(node.args) :])
-        given = [*node.args, *rest]
-        for argument, value in zip(schema, given, strict=True):
-            examples = [x.meta.get("val") for x in pytree.tree_leaves(value) if isinstance(x, torch.fx.Node)]
-            if not re.search("Tensor|number", str(argument.type)) and any(map(self._sizes.depends_on_data, examples)):
-                raise UnsupportedError(DATA_DEPENDENT)
-        return [self._argument(value) for value in given]
+        return [
+            self._argument(value, self._argument if re.search("Tensor|number", str(argument.type)) else as_size)
+            for argument, value in zip(schema, [*node.args, *rest], strict=True)
+        ]
 
     def _storage(self, node: Any) -> tuple[Node, Index]:
         """The memory under an operator's first argument, as a vector, from a tensor that fills it."""
@@ -211,16 +266,16 @@ class _Importer:
                 return views.reshape(x, [x.size]), start
         raise UnsupportedError("strides into a tensor that is not dense")
 
-    def _argument(self, value: Any) -> Any:
-        if isinstance(value, torch.fx.Node):
-            if self._values.get(value) is None:
-                raise _UnknownOperandError
-            return self._values[value]
-        return [self._argument(item) for item in value] if isinstance(value, list | tuple) else value
-
-    def _conformed(self, result: Node, example: torch.Tensor) -> Node:
-        """Equal sizes can be spelt differently, so every value takes torch's spelling."""
-        return ops.stored_as(views.reshape(result, self._sizes.shape(example)), from_torch(example.dtype))
+    def _argument(self, value: Any, convert: Callable[[torch.fx.Node], Any] | None = None) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._argument(item, convert) for item in value]
+        if not isinstance(value, torch.fx.Node):
+            return value
+        if value.op == "get_attr":
+            return getattr(value.graph.owning_module, str(value.target))
+        if self._values.get(value) is None:
+            raise _UnknownOperandError
+        return convert(value) if convert else self._values[value]
 
     def _stand_in(self, example: Any) -> Any:
         """Lets the import go on after a refusal, so that one report has them all."""
@@ -231,6 +286,12 @@ class _Importer:
             return Node(Weight(""), (), self._sizes.shape(example), from_torch(example.dtype)) if is_tensor else None
         except UnsupportedError:
             return None
+
+
+def _refuse_counted_steps(results: list[Any], known: Container[Node]) -> None:
+    fresh = ancestors((x for x in results if isinstance(x, Node)), known)
+    if any(isinstance(node.op, Loop) and counts_in(node.op.region.steps) for node in fresh):
+        raise UnsupportedError("a number of steps that depends on the data; pad the sequence, or use while_loop")
 
 
 class _UnknownOperandError(Exception):

@@ -20,6 +20,7 @@ class Leaves:
     def __init__(self, traces: Sequence[Trace]) -> None:
         self.tensors: dict[str, torch.Tensor] = {}  # by the names that their nodes have
         self.changed = changed_tensors(traces)
+        self.folded: dict[str, torch.Tensor] = {}  # the weights from which PyTorch has computed constants
         self._registered = state_of(traces[0].model).keys()
         self._nodes: dict[object, Node] = {}
 
@@ -34,6 +35,13 @@ class Leaves:
         while name in self.tensors and name not in self._registered:  # each trace numbers its own constants
             name += "'"
         return self._add(identity(tensor), Weight(name), tensor)
+
+    def is_state(self, name: str, tensor: torch.Tensor) -> bool:
+        return is_plain(tensor) and self._state_in(name, tensor) is not None
+
+    def add_folded(self, name: str, tensor: torch.Tensor) -> None:
+        if name in self._registered:
+            self.folded[name] = tensor
 
     def _state_in(self, name: str, tensor: torch.Tensor) -> str | None:
         """The name under which a function changes this tensor, if one does."""

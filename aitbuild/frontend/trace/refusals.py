@@ -12,21 +12,21 @@ def reason_against(target: object) -> str:
     if isinstance(target, torch._ops.HigherOrderOperator):
         is_wrapper = target.name().startswith(("auto_functionalized", "with_effects"))
         return (
-            "an operator with side effects"
-            if is_wrapper
-            else "control flow; compute both sides and choose with torch.where"
+            "an operator with side effects" if is_wrapper else "control flow other than cond, while_loop, scan and map"
         )
     if not isinstance(target, torch._ops.OpOverload):
         return "it has no kernel"
     if "quantize" in target.name():
         return "quantised tensors"
     if target.namespace not in ("aten", "prims"):
-        return "a custom operator"
+        return "a custom operator with no body in Python; give its source under `operators`"
     if torch.Tag.nondeterministic_seeded in target.tags:
-        return "random numbers; pass them in as an input"
+        return (
+            "random numbers of this kind, from a generator of the model's own, or in a branch or a loop; pass them in"
+        )
     if torch.Tag.dynamic_output_shape in target.tags:
-        return "its result's shape depends on the data"
-    return "a Fourier transform" if "fft" in target.name() else "it has no kernel"
+        return "its result's shape depends on the data, and has no bound"
+    return "it has no kernel"
 
 
 def report(refused: dict[str, list[Origin]]) -> str:

@@ -1,24 +1,32 @@
 """The paths that a model takes where an axis of an input is 1, which tracing cannot see.
 
-Where one of the model's decisions may change at such a size, the model is traced again with that dim pinned. It must
-then take one path for all sizes of the other dims, so that comparing the first trace with eager at a few of them is
-enough: see reference/faithfulness.py.
+Most models compute the same there, if sometimes in another way, and one trace then serves for all sizes. Where one of
+the model's decisions may change at such a size, the model is traced again with that dim pinned. If it then takes one
+path for all sizes of the other dims, comparing the first trace with eager at a few of them is enough: see
+reference/faithfulness.py. In any other case `InexactError` makes the export give that size paths of its own.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from torch.export import ExportedProgram
-
-from aitbuild.frontend.trace.conditions import Conditions, Trial
+from aitbuild.frontend.samples import tracing_sizes
+from aitbuild.frontend.trace.conditions import Conditions
 from aitbuild.frontend.trace.decisions import Decisions
-from aitbuild.frontend.trace.sizes import Sizes
-from aitbuild.frontend.trace.tracing import Trace, export, inputs_of
+from aitbuild.frontend.trace.paths import Paths
+from aitbuild.frontend.trace.tracing import export, sizes_of
+from aitbuild.frontend.trace.trials import Trial, in_words
 from aitbuild.frontend.user_errors import running_user_code
 from aitbuild.ir.module import SizeCondition
 from aitbuild.manifest.functions import DeclaredFunction
 from aitbuild.manifest.project import Project
+
+
+class InexactError(Exception):
+    """A function's traces do not hold at these sizes, at which an axis or a computed size is 1."""
+
+    def __init__(self, declared: DeclaredFunction, sizes: Trial, place: str = "") -> None:
+        self.declared, self.sizes, self.place = declared, sizes, place
 
 
 @dataclass
@@ -28,40 +36,45 @@ class OtherPaths:
 
 
 def dims_that_give_a_one(declared: DeclaredFunction) -> Trial:
-    """Each with its least size."""
-    least = {dim.name: dim.min for dim in declared.dim_ranges() if dim.min < dim.max}
-    extents = (extent for spec in declared.inputs.values() for extent in spec.shape)
-    return {x.dim: least[x.dim] for x in extents if x.dim is not None and x.dim in least and x.size(least) == 1}
+    """Each with its least size that does, other than one that leaves an input empty."""
+    found = {}
+    for dim in (dim for dim in declared.dim_ranges() if dim.min < dim.max):
+        extents = [x for spec in declared.inputs.values() for x in spec.shape if x.dim == dim.name]
+        for size in (dim.min + dim.multiple_of, dim.min):
+            if any(extent.size({dim.name: size}) == 1 for extent in extents):
+                found[dim.name] = size
+    return found
 
 
-def find_other_paths(trace: Trace, project: Project) -> OtherPaths:
-    declared = trace.model.declared
-    found, ones = OtherPaths(), dims_that_give_a_one(declared)
-
-    def conditions_of(program: ExportedProgram, pinned: Mapping[str, int]) -> Conditions:
-        examples = [node.meta["val"] for node in inputs_of(program)]
-        return Conditions(Sizes(declared.dim_ranges(), declared.input_ports(), examples), project, pinned)
+def find_other_paths(paths: Paths, project: Project, exact: Collection[str]) -> OtherPaths:
+    model = paths.traces[0].model
+    declared, found = model.declared, OtherPaths()
+    ones = {name: size for name, size in dims_that_give_a_one(declared).items() if name not in exact}
 
     def follow(conditions: Conditions, decisions: Decisions, pinned: Trial) -> None:
         for decision in decisions:
             for names in _subsets([name for name in conditions.dims_in(decision) if name in ones]):
                 further = pinned | {name: ones[name] for name in names}
                 if further not in found.pins and conditions.may_fail(decision, further):
+                    if len(paths.paths) > 1:
+                        raise InexactError(declared, further)
                     found.pins.append(further)
                     if any(dim.min < dim.max and dim.name not in further for dim in declared.dim_ranges()):
                         trace_again(further)
 
     def trace_again(pinned: Trial) -> None:
-        where = " and ".join(f"{name} is {size}" for name, size in pinned.items())
-        with running_user_code(f"tracing the path that the model takes when {where}"):
-            exported = export(trace.model, pinned)
-        conditions = conditions_of(exported.program, pinned)
+        with running_user_code(f"tracing the path that the model takes when {in_words(pinned)}"):
+            exported = export(model, tracing_sizes(declared) | pinned)
+        conditions = Conditions(sizes_of(exported.program, declared), project, pinned)
         for decision, place in exported.decisions.items():
-            conditions.require(decision, place)
-        found.left_to_run += conditions.left_to_run
+            conditions.add(decision, place)
+        if conditions.broken:
+            raise InexactError(declared, pinned)
+        found.left_to_run += (condition.checked_in_run for condition in conditions.unproved)
         follow(conditions, exported.decisions, pinned)
 
-    follow(conditions_of(trace.program, {}), trace.decisions, {})
+    for trace in paths.traces:
+        follow(Conditions(trace.sizes(), project), trace.decisions, {})
     return found
 
 

@@ -1,9 +1,9 @@
 """Equivalents that tracing sees in place of operators that would fix a dynamic size, or that have no kernel."""
 
 import contextlib
-import math
 import operator
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 from unittest import mock
 
@@ -11,23 +11,77 @@ import torch
 from torch.nn import functional
 
 from aitbuild.frontend.lowering import recurrent
+from aitbuild.frontend.trace import spectrograms
+from aitbuild.frontend.trace.custom_operators import body_of
+from aitbuild.frontend.user_errors import running_user_code
+
+_OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 
 
 @contextlib.contextmanager
-def substituting() -> Iterator[None]:
+def substituting(linked: Container[str]) -> Iterator[None]:
     # Torch 2.11 divides a pool's size in a way that ties it to being odd or even.
-    with mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True), _Substitutes():
+    dividing = mock.patch.object(torch._meta_registrations, "div_rtn", operator.floordiv, create=True)
+    suppressing = _one_batched_nms() if "torchvision.ops.boxes" in sys.modules else contextlib.nullcontext()
+    with dividing, suppressing, _Substitutes(linked):
         yield
 
 
+def _one_batched_nms() -> contextlib.AbstractContextManager[Any]:
+    """The function's code is replaced, since a model may have imported the function itself."""
+
+    def batched_nms(boxes: Any, scores: Any, idxs: Any, iou_threshold: float) -> Any:
+        return torch.ops.aitbuild.batched_nms(boxes, scores, idxs, iou_threshold)
+
+    return _with_code(sys.modules["torchvision.ops.boxes"].batched_nms, batched_nms)
+
+
+@contextlib.contextmanager
+def _with_code(function: Any, other: Any) -> Iterator[None]:
+    own, function.__code__ = function.__code__, other.__code__
+    try:
+        yield
+    finally:
+        function.__code__ = own
+
+
 class _Substitutes(torch.overrides.TorchFunctionMode):
+    def __init__(self, linked: Container[str]) -> None:
+        super().__init__()
+        self._linked = linked
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, _OPERATORS) and str(func).startswith(
+            "torchvision.nms"
+        ):  # which says that 2 or more are kept
+            boxes, scores, threshold = args
+            return torch.ops.aitbuild.batched_nms(boxes, scores, torch.zeros_like(scores, dtype=torch.int64), threshold)
+        if isinstance(func, _OPERATORS) and (body := body_of(func, self._linked)):
+            advice = "give its source under `operators`, if its body is not ordinary PyTorch"
+            with self, running_user_code(f"tracing through the custom operator {func}", advice=advice):
+                return body(*args, **kwargs or {})
         name = getattr(func, "__name__", "").split(".")[0]
         if name in recurrent.CELLS and len(args) == 9 and isinstance(args[3], bool):  # not a packed sequence
             return _recurrent(func, name, *args)
-        if func is torch.stft and not (args[0] if args else kwargs["input"]).is_complex():
-            return _stft(*args, **kwargs or {})
-        return (_max_pool1d if name == "max_pool1d" else func)(*args, **kwargs or {})
+        if name == "narrow" and len(args) == 4 and _is_from_data(args[2]):
+            return _narrow(*args)
+        if name == "masked_select" and len(args) == 2:  # whose bound torch takes from the first alone
+            return func(*torch.broadcast_tensors(*args))
+        substitutes: dict[str, Callable[..., Any]] = {
+            "max_pool1d": _max_pool1d,
+            "stft": spectrograms.stft,
+            "istft": spectrograms.istft,
+        }
+        return substitutes.get(name, func)(*args, **kwargs or {})
+
+
+def _is_from_data(start: Any) -> bool:
+    return isinstance(start, torch.Tensor) or (isinstance(start, torch.SymInt) and not start.node.has_hint())
+
+
+def _narrow(x: torch.Tensor, axis: int, start: Any, length: int) -> torch.Tensor:
+    first = start if isinstance(start, torch.Tensor) else torch.full((), start)
+    return x.index_select(axis, torch.where(first < 0, first + x.shape[axis], first) + torch.arange(length))
 
 
 def _recurrent(original: Callable[..., Any], cell: str, x: torch.Tensor, first: Any, weights: Any, *how: Any) -> Any:
@@ -53,36 +107,3 @@ def _max_pool1d(
 
     window = pair(1, kernel_size), pair(1, stride or kernel_size), pair(0, padding), pair(1, dilation)
     return functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
-
-
-def _stft(
-    input: torch.Tensor,
-    n_fft: int,
-    hop_length: int | None = None,
-    win_length: int | None = None,
-    window: torch.Tensor | None = None,
-    center: bool = True,
-    pad_mode: str = "reflect",
-    normalized: bool = False,
-    onesided: bool | None = None,
-    return_complex: bool | None = None,
-    align_to_window: bool | None = None,
-) -> torch.Tensor:
-    """As a product of the frames with a table of windowed waves. That stays in float32 at any `precision`."""
-    length = win_length or n_fft
-    margin = (n_fft - length) // 2
-    if center:
-        input = functional.pad(input.unsqueeze(-2), [n_fft // 2] * 2, pad_mode).squeeze(-2)
-    elif align_to_window:
-        input = functional.pad(input, [margin] * 2)
-    with torch.autocast("cpu", enabled=False):
-        weights = torch.ones(length) if window is None else window
-        weights = functional.pad(weights.double(), [margin, n_fft - length - margin]) / (
-            n_fft**0.5 if normalized else 1
-        )
-        count = n_fft if onesided is False else n_fft // 2 + 1
-        angles = (torch.arange(n_fft)[:, None] * torch.arange(count) % n_fft).double() * (-2 * math.pi / n_fft)
-        waves = (torch.cat([angles.cos(), angles.sin()], 1) * weights[:, None]).to(input.dtype)
-        parts = (input.unfold(-1, n_fft, hop_length or n_fft // 4) @ waves).transpose(-1, -2)
-    real, imag = parts[..., :count, :], parts[..., count:, :]
-    return torch.complex(real, imag) if return_complex else torch.stack([real, imag], -1)

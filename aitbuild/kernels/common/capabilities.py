@@ -71,5 +71,5 @@ class Capabilities:
     def stored_operands(self, node: Node) -> list[Node]:
         """The tensors that must be in memory for a node's kernel."""
         kind = self.kind_for(node)
-        named = [node.operand(name).base for name in node.op.operands if kind and name in kind.in_memory]
+        named = [node.operand(name).base for name in node.op.operands if kind and name in kind.stored_names(node)]
         return [*named, node.choices.base] if node.choices else named

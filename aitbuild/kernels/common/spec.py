@@ -107,6 +107,10 @@ class Spec(ABC):
         return isinstance(anchor.op, cls.ops)
 
     @classmethod
+    def stored_names(cls, anchor: Node) -> tuple[str, ...]:
+        return cls.in_memory
+
+    @classmethod
     def legalise(cls, anchor: Node, stored_as: DType, machine: Capabilities) -> Node:
         """The anchor, or the same in other nodes where this kind cannot compute it well."""
         return anchor
