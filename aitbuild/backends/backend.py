@@ -26,3 +26,8 @@ class Backend:
     passes: Mapping[str, Pass] = field(default_factory=dict)  # its own, which run before anchors are legalised
     # What every GPU offers a block, where kernels ask for more when they are launched. None where they do not.
     static_shared_bytes: int | None = None
+
+    @property
+    def enqueues_kernels(self) -> bool:
+        """Whether a call only enqueues its kernels, and so cannot act on what they compute."""
+        return self.device != "cpu"

@@ -21,9 +21,8 @@ class Region(Dim):
 
     steps: Index
     parent: Region | None  # the region that holds the loop
-    is_conditional: (
-        bool  # whether its first carried value says if it goes on. A step changes nothing once that is false
-    )
+    # Whether its first carried value says if it goes on. A step changes nothing once that is false.
+    is_conditional: bool
 
     @cached_property
     def steps_run(self) -> Index:

@@ -31,6 +31,7 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
     names = [x.name for x in variants] if len(variants) > 1 else [program.request.target_name]
     stored = [x for x in program.states if isinstance(x.op, State) and not x.op.starts_at_zero]
     offsets = program.largest_function.arena.offsets
+    generator = program.module.generator
     return render(
         "host.cpp",
         name=name,
@@ -43,7 +44,7 @@ def description(program: Program, metadata: Mapping[str, Any], embeds_weights: b
         shared_memory={launcher_name(number): least_shared_bytes(program, number) for number in range(len(variants))},
         embeds_weights=embeds_weights,
         program=program,
-        generator_offset=next((offsets[x] for x in program.states if x.op is program.module.generator), -1),
+        generator_offset=next((offsets[x] for x in program.states if x.op is generator), -1),
         size_count=max(size_count(function) for function in program.functions),
         task=metadata.get("task"),
         record_bytes=metadata.get("task", {}).get("record_bytes", 0),

@@ -173,7 +173,7 @@ def lower(module: Module, request: Request) -> Program:
     if request.precision:
         wide_origins = request.wide_origins.union(module.notes.float32_origins)
         precision = Precision(dtypes.BY_NAME[request.precision], wide_origins, module.notes.large_weights)
-    if backend.device != "cpu":
+    if backend.enqueues_kernels:
         _require_bounded_loops(module)
     optimised = optimise(module.graph, Context(backend.capabilities, precision), backend.passes)
     state, graphs = states(optimised.graph), iter([path.graph for path in module.with_graph(optimised.graph).paths])
@@ -212,7 +212,9 @@ def _schedules(
         least = function.atoms_at({dim.name: dim.min for dim in signature.dims} | dict(function.least))
         samples = samples.divided(lambda sizes: bool(evaluate_at_sizes(function.is_taken, sizes)))[0]
         samples = dispatch.Samples(samples.typical, samples.spread or [least])
-    types = [dtypes.BY_NAME[port.dtype] for port in signature.outputs] + [dtypes.INT32] * signature.has_bounded_outputs
+    types = [dtypes.BY_NAME[port.dtype] for port in signature.outputs]
+    if signature.has_bounded_outputs:
+        types.append(dtypes.INT32)  # their true sizes
 
     def scheduled(served: dispatch.Samples, few_rows: Index | None) -> ScheduledFunction:
         own = round_activations(for_few_rows(graph, machine, few_rows), machine, request.activations)

@@ -256,6 +256,10 @@ class OperatorSpec(_Section):
     rocm: Texts = Field(default=[], description="HIP sources")
     scratch_bytes: Annotated[int, Field(ge=0, le=1 << 40), BeforeValidator(number)] = 1 << 20
 
+    def sources(self, kind: str) -> list[str]:
+        """Its files for that kind of target."""
+        return {"cpu": self.cpu, "cuda": self.cuda, "rocm": self.rocm}[kind]
+
 
 def _operator_name(name: str) -> str:
     if not re.fullmatch(r"\w+::\w+(\.\w+)?", name, re.ASCII):

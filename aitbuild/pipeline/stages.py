@@ -95,9 +95,9 @@ def operators(job: Job, tools: Tools) -> list[Step]:
     project, kind = job.project, tools.toolchain.target.kind
     files: list[Path] = []
     for name, spec in project.manifest.operators.items():
-        if not getattr(spec, kind):
+        if not (sources := spec.sources(kind)):
             raise project.error(("operators", name), f"it has no source for {kind}; add one, as in `{kind}: FILE`")
-        files += map(project.path, getattr(spec, kind))
+        files += map(project.path, sources)
     return [tools.compile_users(file, number) for number, file in enumerate(dict.fromkeys(files))]
 
 

@@ -22,10 +22,10 @@ def assertions_in(graph: torch.fx.Graph, sizes: Sizes) -> list[torch.fx.Node]:
             return False
         if name in _ON_TENSORS:
             return True
-        is_about_layout = any(
-            _name(x) in _LAYOUTS for x in needed_for(graph, [condition])
-        )  # which is torch's own affair
-        return sizes.depends_on_data(condition.meta.get("val")) and not is_about_layout
+        if not sizes.depends_on_data(condition.meta.get("val")):
+            return False
+        # An assertion about a layout is torch's own affair.
+        return not any(_name(x) in _LAYOUTS for x in needed_for(graph, [condition]))
 
     return list(filter(is_about_data, graph.nodes))
 

@@ -66,7 +66,7 @@ class _Search:
             return Paths([Path(last, TRUE, {})], left_to_run, first.doubtful)
         left = self._where(negated(self._covered))
         while left:
-            if len(self._paths) >= MOST_PATHS + 1 or len(self._traced) == _MOST_TRACES:
+            if len(self._paths) > MOST_PATHS or len(self._traced) == _MOST_TRACES:
                 raise self._too_many(left)
             fixed = self._fixed_by(last, left)
             last, sizes = self._trace_among(left, is_small=bool(fixed))
