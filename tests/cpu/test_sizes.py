@@ -55,6 +55,25 @@ def test_another_way_to_the_same_result_at_a_size_of_one_is_built(tmp_path):
     assert torch.equal(build(tmp_path, module, IMAGE, {"h": 8, "w": 64}).load()(x), module(x))
 
 
+def with_equal_sizes(w, x):
+    height, width = x.shape
+    if height * width == 36 and height == width:
+        return x.flatten() + w.table
+    if height * width == 24:
+        return torch.cat([x.reshape(1, -1), w.table[None, :24]]) @ x.flatten()
+    if height // 2 == width // 2:
+        rows, columns = x[: height // 2, 0], x[0, : width // 2]
+        return torch.stack([rows, columns]).flatten() * (rows @ columns) + torch.where(rows > 0, rows, columns).sum()
+    return x[0]
+
+
+def test_sizes_that_only_a_branch_makes_equal_fit_each_other(tmp_path):
+    module, sizes = Function(with_equal_sizes, table=torch.randn(36)), {"min": 4, "max": 9}
+    library = build(tmp_path, module, IMAGE, {"h": sizes, "w": sizes}, as_one_file=True).load()
+    for x in (torch.randn(h, w) for h in range(4, 10) for w in range(4, 10)):
+        torch.testing.assert_close(library(x), module(x))
+
+
 class Remembering(nn.Module):
     def __init__(self, step):
         super().__init__()

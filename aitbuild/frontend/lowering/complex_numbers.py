@@ -207,3 +207,12 @@ def _by_formula(formula: Callable[..., Any], call: Call, values: Sequence[Any], 
         return call.map(element, *parts, types=[dtype] * len(parts))
 
     return Complex(mapped(lambda z: z.real), mapped(lambda z: z.imag)) if is_complex else mapped(lambda x: x)
+
+
+def each_node(function: Callable[[Node], Any], value: Any) -> Any:
+    """The value, with what the function makes of each node in it."""
+    if isinstance(value, Complex):
+        return value.map(function)
+    if isinstance(value, list | tuple):
+        return [each_node(function, item) for item in value]
+    return function(value) if isinstance(value, Node) else value

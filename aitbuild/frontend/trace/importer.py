@@ -15,16 +15,16 @@ from aitbuild.formats.dtypes import BOOL, INT64
 from aitbuild.formats.origins import Origin
 from aitbuild.frontend.lowering import complex_numbers, name_of
 from aitbuild.frontend.lowering.call import Call
-from aitbuild.frontend.lowering.complex_numbers import Complex
+from aitbuild.frontend.lowering.complex_numbers import Complex, each_node
 from aitbuild.frontend.lowering.numbers import NUMBER_TYPES, lower_number
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError, from_torch, is_large, tensors_in
 from aitbuild.frontend.trace import control_flow, forking, operators
 from aitbuild.frontend.trace.assertions import assertions_in, message_of, with_place
 from aitbuild.frontend.trace.control_flow import Scope
 from aitbuild.frontend.trace.data_sizes import DataSizes
+from aitbuild.frontend.trace.equal_sizes import EqualSizes
 from aitbuild.frontend.trace.folding import Folder
 from aitbuild.frontend.trace.leaves import Leaves
-from aitbuild.frontend.trace.operators import each_node
 from aitbuild.frontend.trace.refusals import reason_against, report
 from aitbuild.frontend.trace.sizes import Sizes
 from aitbuild.frontend.trace.tracing import Trace, inputs_of, is_view, needed_for
@@ -74,7 +74,7 @@ class _Importer:
     def __init__(self, trace: Trace, sizes: Sizes, manifest: Manifest, shared: Shared) -> None:
         self._trace, self._sizes, self._manifest, self._shared = trace, sizes, manifest, shared
         self._data, self._folder = DataSizes(sizes), Folder(trace, shared.leaves)
-        self._inputs = inputs_of(trace.program)
+        self._equal, self._inputs = EqualSizes(sizes), inputs_of(trace.program)
         self._values: dict[torch.fx.Node, Any] = {}
         self._refused: dict[str, list[Origin]] = defaultdict(list)
         self._memo: dict[object, Any] = {}
@@ -146,6 +146,7 @@ class _Importer:
         return [value if isinstance(value, Node) else Call((), INT64).full((), value) for value in values]
 
     def _assignment(self, target: Node, value: Node) -> Node:
+        [value] = self._equal.spelt_alike([value], target.shape)
         if value.shape != target.shape:
             name = target.op.name.removeprefix("model.") if isinstance(target.op, State) else "an input"
             raise Error(f"the model changes the shape of {name}; give it its largest size, and write into it")
@@ -204,7 +205,7 @@ class _Importer:
             results = operators.linked(node, self._arguments(node), self._data, spec.scratch_bytes)
         else:
             lowering = operators.lowering_for(node)
-            results = operators.lowered(node, lowering, call, self._arguments(node), self._data)
+            results = operators.lowered(node, lowering, call, self._arguments(node), self._data, self._equal)
             _refuse_counted_steps(results, self._shared.origin_numbers)
         return results if isinstance(example, tuple | list) else results[0]
 

@@ -1,7 +1,7 @@
 """One operator of a trace as nodes, with the shapes and types that torch gives its results."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,9 +9,10 @@ import torch
 
 from aitbuild.frontend.lowering import boxes, complex_numbers, custom, fourier, lowering_of, name_of, selections
 from aitbuild.frontend.lowering.call import Call, Lowering
-from aitbuild.frontend.lowering.complex_numbers import Complex
+from aitbuild.frontend.lowering.complex_numbers import each_node
 from aitbuild.frontend.tensors import UnsupportedError, from_torch, tensors_in
 from aitbuild.frontend.trace.data_sizes import DataSizes
+from aitbuild.frontend.trace.equal_sizes import EqualSizes
 from aitbuild.frontend.trace.refusals import reason_against
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
@@ -26,7 +27,7 @@ def lowering_for(node: torch.fx.Node) -> Lowering | None:
 
 
 def lowered(
-    node: torch.fx.Node, lowering: Lowering | None, call: Call, arguments: list[Any], data: DataSizes
+    node: torch.fx.Node, lowering: Lowering | None, call: Call, arguments: list[Any], data: DataSizes, equal: EqualSizes
 ) -> list[Any]:
     name, examples = name_of(node.target), _examples_of(node)
     is_known = data.resolves(examples[0].shape)
@@ -35,6 +36,7 @@ def lowered(
     has_own_sizes = not is_known or lowering in (*selections.WITH_OWN_SIZES, *boxes.WITH_OWN_SIZES)
     shape = () if has_own_sizes else data.shape(examples[0])
     call = replace(call, shape=shape, dtype=from_torch(examples[0].dtype.to_real()))
+    arguments = equal.spelt_alike(arguments, shape)
     made: Any
     if name in fourier.TABLE:
         made = fourier.TABLE[name](call, *arguments)
@@ -63,15 +65,6 @@ def linked(node: Any, arguments: list[Any], data: DataSizes, scratch_bytes: int)
 
 def meets_complex(node: torch.fx.Node) -> bool:
     return any(x.is_complex() for each in (node, *node.all_input_nodes) for x in tensors_in(each.meta.get("val")))
-
-
-def each_node(function: Callable[[Node], Any], value: Any) -> Any:
-    """The value, with what the function makes of each node in it."""
-    if isinstance(value, Complex):
-        return value.map(function)
-    if isinstance(value, list | tuple):
-        return [each_node(function, item) for item in value]
-    return function(value) if isinstance(value, Node) else value
 
 
 def _examples_of(node: torch.fx.Node) -> list[Any]:

@@ -14,7 +14,7 @@ from aitbuild.frontend.lowering.powers import log2
 from aitbuild.frontend.tensors import DATA_DEPENDENT, UnsupportedError
 from aitbuild.frontend.trace.scaled_sizes import scaled_size
 from aitbuild.frontend.trace.spelling import as_python
-from aitbuild.frontend.trace.trials import Trials, combination_count, dims_in
+from aitbuild.frontend.trace.trials import MOST_COMBINATIONS, Trials, combination_count, dims_in
 from aitbuild.ir import index, scalar
 from aitbuild.ir.computed import Computed
 from aitbuild.ir.counted import counts_in
@@ -43,7 +43,6 @@ _REAL_PRIMITIVES = {
     "RoundToInt": "round",
     **{f"OpaqueUnaryFn_{name}": name for name in ("sqrt", "log", "exp")},
 }
-_MOST_COMBINATIONS = 1 << 27  # of the dims that one computed size depends on
 
 
 class Sizes:
@@ -56,7 +55,7 @@ class Sizes:
         traced: Sequence[torch.Tensor],
         within: scalar.Expr = scalar.TRUE,
     ) -> None:
-        self.dims, self._within = dims, within
+        self.dims, self.within = dims, within
         self.symbols: dict[sympy.Symbol, Index] = {}
         self.axes: list[tuple[sympy.Expr, Index]] = []  # each input size, as traced and as declared
         self.environment: Any = None
@@ -93,7 +92,7 @@ class Sizes:
         value = scalar.cast(self._by_primitive(expr), INT64) if exact is None else scalar.from_index(exact)
         if any(counts_in(size) for part in scalar.walk(value) for size in part.indices):
             return exact or _refuse(f"float arithmetic on {DATA_DEPENDENT}")
-        bounds = _bounds(value, self._within, self.dims)
+        bounds = _bounds(value, self.within, self.dims)
         if exact is not None and (bounds is None or 2 * bounds[1] > exact.high):
             return exact  # otherwise its own bounds are too loose, as those of h * 64 // max(h, w) are
         if bounds is None:
@@ -165,9 +164,9 @@ def _divides_by_a_dim(size: Index) -> bool:
 @functools.cache
 def _bounds(value: scalar.Expr, within: scalar.Expr, dims: tuple[DimRange, ...]) -> tuple[int, int] | None:
     """By trying every size. None if those are too many."""
-    if combination_count(dims_in(dims, value, within)) > _MOST_COMBINATIONS:
+    if combination_count(dims_in(dims, value, within)) > MOST_COMBINATIONS:
         within = scalar.TRUE
-    if combination_count(used := dims_in(dims, value, within)) > _MOST_COMBINATIONS:
+    if combination_count(used := dims_in(dims, value, within)) > MOST_COMBINATIONS:
         return None
     batches = (trials.where(within).values(value) for trials in Trials.in_batches(used))
     ends = [int(end) for values in batches if values.size for end in (values.min(), values.max())]

@@ -51,9 +51,8 @@ class _Substitutes(torch.overrides.TorchFunctionMode):
         self._linked = linked
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if isinstance(func, _OPERATORS) and str(func).startswith(
-            "torchvision.nms"
-        ):  # which says that 2 or more are kept
+        # The fake kernel of `nms` says that it keeps 2 boxes or more.
+        if isinstance(func, _OPERATORS) and str(func).startswith("torchvision.nms"):
             boxes, scores, threshold = args
             return torch.ops.aitbuild.batched_nms(boxes, scores, torch.zeros_like(scores, dtype=torch.int64), threshold)
         if isinstance(func, _OPERATORS) and (body := body_of(func, self._linked)):
@@ -67,12 +66,7 @@ class _Substitutes(torch.overrides.TorchFunctionMode):
             return _narrow(*args)
         if name == "masked_select" and len(args) == 2:  # whose bound torch takes from the first alone
             return func(*torch.broadcast_tensors(*args))
-        substitutes: dict[str, Callable[..., Any]] = {
-            "max_pool1d": _max_pool1d,
-            "stft": spectrograms.stft,
-            "istft": spectrograms.istft,
-        }
-        return substitutes.get(name, func)(*args, **kwargs or {})
+        return _BY_NAME.get(name, func)(*args, **kwargs or {})
 
 
 def _is_from_data(start: Any) -> bool:
@@ -107,3 +101,10 @@ def _max_pool1d(
 
     window = pair(1, kernel_size), pair(1, stride or kernel_size), pair(0, padding), pair(1, dilation)
     return functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
+
+
+_BY_NAME: dict[str, Callable[..., Any]] = {
+    "max_pool1d": _max_pool1d,
+    "stft": spectrograms.stft,
+    "istft": spectrograms.istft,
+}

@@ -17,6 +17,7 @@ from aitbuild.ir.scalar import Expr, from_index, walk
 Trial = dict[str, int]
 
 MOST_TRIALS = 100_000
+MOST_COMBINATIONS = 1 << 27  # that are ever tried, in batches of that many
 
 
 def dims_in(dims: Sequence[DimRange], *values: Expr) -> list[DimRange]:
