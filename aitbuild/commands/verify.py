@@ -1,5 +1,6 @@
 """`aitbuild verify`: checks what a build left."""
 
+import json
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from aitbuild.commands.build import run_build
 from aitbuild.engine.events import Listener
 from aitbuild.formats import export_files
 from aitbuild.formats.comparisons import Comparison
+from aitbuild.formats.signature import GENERATOR
 from aitbuild.pipeline.check_steps import check_graph_against, verify_library
 from aitbuild.pipeline.export_step import export_step
 from aitbuild.pipeline.facts import own_code
@@ -38,7 +40,7 @@ def verify(settings: Settings, full: bool, remote: Remote, listener: Listener) -
         raise UsageError("a runner serves one target; choose it with -t")
     for target in targets:
         target.require_runnable("verify", remote.via)
-    roles = ("runner", "reference", *project.manifest.options.link)
+    roles = ("runner", "reference", "metadata", *project.manifest.options.link)
     if not all(folders.published(target)[role].exists() for target in targets for role in roles):
         run_build(replace(settings, verify=False), listener)
     has_graph = False  # of the model as it is now
@@ -77,7 +79,8 @@ def _record_again(job: Job, folder: Path, has_graph: bool) -> tuple[Path, Path |
 
     reference, slack = folder / "reference.safetensors", folder / "slack.safetensors"
     graph = job.folders.export / export_files.GRAPH if has_graph else None
-    record = partial(entry.record_full_reference, job.project, reference, graph)
+    metadata = json.loads(job.folders.published(job.targets[0].target)["metadata"].read_bytes())
+    record = partial(entry.record_full_reference, job.project, reference, graph, GENERATOR in metadata["state"])
     call_in_child(record, doing="running the model in PyTorch", folder=job.project.folder)
     if not has_graph:
         return reference, None

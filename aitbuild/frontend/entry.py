@@ -41,10 +41,10 @@ def export(
     return LoadingReport([], random, "\n".join(printed)), is_reused
 
 
-def record_full_reference(project: Project, path: Path, graph: Path | None) -> None:
+def record_full_reference(project: Project, path: Path, graph: Path | None, draws: bool) -> None:
     from aitbuild.frontend.export import export_all_sizes
 
-    export_all_sizes(project, path, graph)
+    export_all_sizes(project, path, graph, draws)
 
 
 def draft(project: Project, picks_task: bool) -> Draft:

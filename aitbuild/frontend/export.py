@@ -184,11 +184,11 @@ def _saving(weights: Mapping[str, torch.Tensor], changing: Collection[str], fold
         written.result()
 
 
-def export_all_sizes(project: Project, path: Path, graph: Path | None) -> None:
-    """Eager's results for `verify --full`."""
+def export_all_sizes(project: Project, path: Path, graph: Path | None, draws: bool) -> None:
+    """Eager's results for `verify --full`. `draws` says whether the library has a generator of random numbers."""
     models = flat_models(load_model(project), project)
     module = Module.read(graph) if graph else None
-    if module and module.generator:
+    if draws:
         add_generator(models[0].model)
     tensors, eager = state_of(models[0]), Eager(models[0], state=None)
     if project.manifest.options.quantize:

@@ -1,6 +1,5 @@
 """Calling a model as its source was called, wherever it runs."""
 
-import numbers
 import os
 import threading
 import weakref
@@ -12,6 +11,7 @@ from typing import Any, Self
 from aitbuild.formats.metadata import functions_of, has_functions
 from aitbuild.formats.signature import GENERATOR, METADATA_FORMAT
 from aitbuild.loader.arguments import flat_inputs
+from aitbuild.loader.task_arguments import as_count
 from aitbuild.loader.tasks import TaskMethods
 from aitbuild.support.errors import Error
 
@@ -48,10 +48,9 @@ class BaseModel(TaskMethods):
 
     def seed(self, seed: int) -> None:
         """The model's random numbers begin again, from this seed, now and at every reset."""
-        if not isinstance(seed, numbers.Integral) or not 0 <= int(seed) < 2**64:
-            raise Error(f"a seed is a whole number from 0 to 2**64 - 1, not {seed!r}")
+        seed = as_count(seed, "seed", 0, 2**64)
         if GENERATOR in self.metadata["state"]:
-            self._seed(int(seed))
+            self._seed(seed)
 
     @abstractmethod
     def _seed(self, seed: int) -> None: ...
