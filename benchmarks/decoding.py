@@ -4,14 +4,16 @@ python -m benchmarks.decoding [--cases 1B 135M] [--no-peers]
 
 Each side first takes 1,024 tokens, and is then timed at the next position in a CUDA graph. The peer has attention as
 two matmuls, and coordinate-descent tuning. Every build is untuned, and verifies itself against eager.
+A `task` is the same model in transformers' own code, timed by the clock as `generate` makes 64 tokens from there.
 """
 
 import argparse
 import multiprocessing
 import tempfile
+import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,7 @@ from benchmarks.common import interleaved_medians, require_close
 from benchmarks.gpu import gpu_peaks, milliseconds
 
 POSITION, ROUNDS, TOLERANCE, QUANTISED_TOLERANCE = 1024, 3, 5e-2, 0.5
+NEW_TOKENS, SAMPLING = 64, {"temperature": 0.8, "top_k": 50, "top_p": 0.9, "seed": 1}
 Step = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
 
@@ -38,30 +41,37 @@ class Case:
     quantize: dict[str, Any] | None = None
     target: str = "cuda"
     beside: str = ""  # the case that its time is compared with
+    is_task: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.size}, {self.detail}".removesuffix(", ")
 
     def build(self, folder: Path) -> Path:
-        tokens = {"dtype": "int64", "shape": [self.sequences, "count" if self.tokens > 1 else 1], "values": [0, 49151]}
-        positions = {"dtype": "int64", "shape": [self.sequences], "values": [0, min(llama.CONTEXT - self.tokens, 3)]}
-        manifest = {
-            "name": "llama",
-            "model": {"source": f"{llama.__file__}:make", "args": {"size": self.size, "sequences": self.sequences}},
-            "inputs": {"tokens": tokens, "positions": positions},
-            "dims": {"count": {"max": self.tokens, "typical": self.tokens}} if self.tokens > 1 else {},
-            "target": self.target,
-            "options": {"weights": "external", "quantize": self.quantize},
-        }
+        options = {"weights": "external", "quantize": self.quantize}
+        manifest = {"name": "llama", **self._model(), "target": self.target, "options": options}
         folder.mkdir()
         (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
         return Path(cases.run(folder, "build")["artifacts"][0]["library"])
 
+    def _model(self) -> dict[str, Any]:
+        if self.is_task:
+            model = {"source": f"{llama.__file__}:in_transformers", "args": {"size": self.size}}
+            return {"model": model, "task": {"kind": "generate", "context": llama.CONTEXT}}
+        tokens = {"dtype": "int64", "shape": [self.sequences, "count" if self.tokens > 1 else 1], "values": [0, 49151]}
+        positions = {"dtype": "int64", "shape": [self.sequences], "values": [0, min(llama.CONTEXT - self.tokens, 3)]}
+        return {
+            "model": {"source": f"{llama.__file__}:make", "args": {"size": self.size, "sequences": self.sequences}},
+            "inputs": {"tokens": tokens, "positions": positions},
+            "dims": {"count": {"max": self.tokens, "typical": self.tokens}} if self.tokens > 1 else {},
+        }
+
 
 CASES = (
     Case("135M", beside="135M, torch.compile"),
+    Case("135M", "task", beside="135M", is_task=True),
     Case("1B", beside="1B, torch.compile"),
+    Case("1B", "task", beside="1B", is_task=True),
     Case("1B", "8 sequences", sequences=8, beside="1B"),
     Case("1B", "int8", quantize={"weights": "int8"}, beside="1B"),
     Case("1B", "int4", quantize={"weights": "int4"}, beside="1B"),
@@ -92,9 +102,30 @@ def compile_peer(size: str) -> None:
     peer(size)
 
 
+def seeded_text(count: int) -> torch.Tensor:
+    return torch.randint(49152, (POSITION + count,), generator=torch.Generator().manual_seed(0))
+
+
+def task_logits(model: aitbuild.Model) -> torch.Tensor:
+    """At the position of the others'."""
+    text = seeded_text(1)
+    model.generate(text[:-1].tolist(), 1)
+    logits: torch.Tensor = model.functions["step"](text[None, -1:].cuda(), torch.tensor([POSITION]).cuda())["logits"]
+    return logits[0].float().cpu()
+
+
+def task_milliseconds(model: aitbuild.Model, **sampling: Any) -> float:
+    """For each token. The session holds all of the prompt but its last token, so the first takes one step too."""
+    prompt = seeded_text(0).tolist()
+    model.generate(prompt, NEW_TOKENS, **sampling)
+    start = time.perf_counter()
+    made = model.generate(prompt, NEW_TOKENS, **sampling)
+    return (time.perf_counter() - start) * 1e3 / len(made.tokens)
+
+
 def captured(step: Step, sequences: int, count: int) -> tuple[Callable[[], Any], torch.Tensor]:
     """What replays a call once the cache has been filled, and the first sequence's logits."""
-    text = torch.randint(49152, (POSITION + count,), generator=torch.Generator().manual_seed(0)).cuda()
+    text = seeded_text(count).cuda()
     tokens, positions = text[:count].repeat(sequences, 1), torch.zeros(sequences, dtype=torch.int64, device="cuda")
     step(tokens, positions)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -121,13 +152,20 @@ def main() -> None:
             libraries = list(threads.map(Case.build, chosen, (Path(folder, str(n)) for n in range(len(chosen)))))
             list(compiled)
         models = {case: aitbuild.load(library) for case, library in zip(chosen, libraries, strict=True)}
-    calls = {case.name: captured(model, case.sequences, case.tokens) for case, model in models.items()}
+    tasks = {case: model for case, model in models.items() if case.is_task}
+    calls = {x.name: captured(model, x.sequences, x.tokens) for x, model in models.items() if not x.is_task}
     calls |= {f"{size}, torch.compile": captured(peer(size), 1, 1) for size in sizes}
+    logits = {name: x for name, (_, x) in calls.items()} | {x.name: task_logits(model) for x, model in tasks.items()}
     for case in chosen:
-        if case.beside in calls:
+        if case.beside in logits:
             tolerance = QUANTISED_TOLERANCE if case.quantize else TOLERANCE
-            require_close(case.name, calls[case.name][1], calls[case.beside][1], tolerance)
-    times = interleaved_medians({name: partial(milliseconds, call) for name, (call, _) in calls.items()}, ROUNDS)
+            require_close(case.name, logits[case.name], logits[case.beside], tolerance)
+    timers = {name: partial(milliseconds, call) for name, (call, _) in calls.items()}
+    for case, model in tasks.items():
+        models[sampled := replace(case, detail="task, top-k and top-p")] = model
+        timers[case.name] = partial(task_milliseconds, model)
+        timers[sampled.name] = partial(task_milliseconds, model, **SAMPLING)
+    times = interleaved_medians(timers, ROUNDS)
     peaks, rows = gpu_peaks(), []
     for case, model in models.items():
         ms, shape = times[case.name], llama.SHAPES[case.size]

@@ -1,12 +1,14 @@
 """A plain Llama with seeded weights and a cache for each sequence, as aitbuild and its peer both take it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+import transformers
 from torch import nn
 from torch.nn import functional
 
-CONTEXT = 2048
+CONTEXT, EPSILON, ROTARY_BASE = 2048, 1e-5, 500_000.0
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Layer(nn.Module):
         super().__init__()
         self.head, self.in_matmuls = shape.width // shape.heads, in_matmuls
         self.widths = [shape.width, *[shape.key_heads * self.head] * 2]
-        self.attention_norm, self.norm = nn.RMSNorm(shape.width, 1e-5), nn.RMSNorm(shape.width, 1e-5)
+        self.attention_norm, self.norm = nn.RMSNorm(shape.width, EPSILON), nn.RMSNorm(shape.width, EPSILON)
         self.qkv, self.out = nn.Linear(shape.width, sum(self.widths), False), nn.Linear(shape.width, shape.width, False)
         self.gate, self.up = nn.Linear(shape.width, shape.inner, False), nn.Linear(shape.width, shape.inner, False)
         self.down = nn.Linear(shape.inner, shape.width, False)
@@ -75,7 +77,7 @@ class Llama(nn.Module):
 
     def __init__(self, shape: Shape, sequences: int, in_matmuls: bool) -> None:
         super().__init__()
-        self.embedding, self.norm = nn.Embedding(shape.vocabulary, shape.width), nn.RMSNorm(shape.width, 1e-5)
+        self.embedding, self.norm = nn.Embedding(shape.vocabulary, shape.width), nn.RMSNorm(shape.width, EPSILON)
         self.layers = nn.ModuleList(Layer(shape, sequences, in_matmuls) for _ in range(shape.layers))
         self.head = nn.Linear(shape.width, shape.vocabulary, False)
 
@@ -107,5 +109,37 @@ def make(size: str, sequences: int = 1, in_matmuls: bool = False) -> Llama:
     for buffer in model.buffers():
         buffer.zero_()
     half = shape.width // shape.heads // 2
-    model.register_buffer("frequencies", 500_000.0 ** -(torch.arange(half) / half))
+    model.register_buffer("frequencies", ROTARY_BASE ** -(torch.arange(half) / half))
+    return model.eval()
+
+
+def in_transformers(size: str) -> Any:
+    """The same model with the same weights, as `task: generate` takes it. It has no end token."""
+    shape, plain = SHAPES[size], make(size)
+    config = transformers.AutoConfig.for_model(
+        "llama",
+        vocab_size=shape.vocabulary,
+        hidden_size=shape.width,
+        intermediate_size=shape.inner,
+        num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads,
+        num_key_value_heads=shape.key_heads,
+        max_position_embeddings=CONTEXT,
+        rms_norm_eps=EPSILON,
+        rope_parameters={"rope_type": "default", "rope_theta": ROTARY_BASE},
+        tie_word_embeddings=shape.is_tied,
+        eos_token_id=None,
+    )
+    weights = {"model.embed_tokens": plain.embedding.weight, "model.norm": plain.norm.weight}
+    weights["lm_head"] = plain.head.weight
+    for number, layer in enumerate(plain.layers):
+        projections = zip("qkvo", (*layer.qkv.weight.split(layer.widths), layer.out.weight), strict=True)
+        own = {f"self_attn.{letter}_proj": weight.clone() for letter, weight in projections}
+        own |= {f"mlp.{name}_proj": getattr(layer, name).weight for name in ("gate", "up", "down")}
+        own |= {"input_layernorm": layer.attention_norm.weight, "post_attention_layernorm": layer.norm.weight}
+        weights |= {f"model.layers.{number}.{name}": weight for name, weight in own.items()}
+    with torch.device("meta"):
+        model: Any = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+    model.load_state_dict({f"{name}.weight": weight for name, weight in weights.items()}, assign=True)
+    model.model.rotary_emb = type(model.model.rotary_emb)(config)
     return model.eval()

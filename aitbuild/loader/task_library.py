@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from ctypes import POINTER, c_char_p, c_float, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_float, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from dataclasses import astuple
 from typing import Any
 
@@ -76,7 +76,7 @@ class _Api(ctypes.Structure):
             "sequence_start",
             _function(c_void_p, POINTER(_Prompt), POINTER(_GenerateOptions), POINTER(c_int32), c_void_p),
         ),
-        ("advance", _function(c_void_p, POINTER(c_int32), c_void_p)),
+        ("advance", c_void_p),
         ("sequence_result", _function(c_void_p, c_int32, POINTER(_Generation))),
         ("sequence_release", _function(c_void_p, c_int32)),
         ("sequence_length", _function(c_void_p, c_int32, POINTER(c_int64))),
@@ -86,6 +86,7 @@ class _Api(ctypes.Structure):
             (name, _function(c_void_p, c_void_p, c_size_t, POINTER(_TranscribeOptions), POINTER(_Generation), c_void_p))
             for name in ("transcribe", "transcribe_wav")
         ),
+        ("advance_for", _function(c_void_p, c_double, POINTER(c_int32), c_void_p)),
     )
 
 
@@ -133,8 +134,8 @@ class LibraryCalls:
         self._in_turn("sequence_start", given, options, sequence, None)
         return sequence.value
 
-    def advance(self) -> int:
-        self._in_turn("advance", running := c_int32(), None)
+    def advance(self, seconds: float) -> int:
+        self._in_turn("advance_for", seconds, running := c_int32(), None)
         return running.value
 
     def result(self, sequence: int) -> Generation:

@@ -32,8 +32,8 @@ class RemoteCalls:
         seed = np.array([sampling.seed], np.uint64).view(np.int64)
         return int(self._ask("start", **given, **asdict(sampling) | {"seed": seed})["sequence"][0])
 
-    def advance(self) -> int:
-        return int(self._ask("advance")["running"][0])
+    def advance(self, seconds: float) -> int:
+        return int(self._ask("advance", seconds=seconds)["running"][0])
 
     def result(self, sequence: int) -> Generation:
         return _generation(self._ask("result", sequence=sequence))

@@ -11,6 +11,7 @@ from aitbuild.loader.task_calls import CONTEXT_FULL, Generation, Listening, Task
 from aitbuild.support.errors import CallError, Error
 
 OnText = Callable[[str], object]
+_SECONDS_IN_ONE_CALL = 0.1  # during which Ctrl-C waits
 
 
 class ContextFullError(CallError):
@@ -83,7 +84,7 @@ class TaskMethods(ABC):
             sequence = self.start(prompt, max_tokens, **options)
             try:
                 while sequence._final is None:
-                    self.advance()
+                    self._advance(0.0 if any(x._on_text for x in self._sequences) else _SECONDS_IN_ONE_CALL)
             finally:
                 sequence.stop()
         if sequence.result.state == "context_full":
@@ -122,11 +123,7 @@ class TaskMethods(ABC):
 
     def advance(self) -> int:
         """Makes one more token of every running sequence. Returns how many still run."""
-        with self._task_lock:
-            running = self._calls("generate").advance()
-            if running < len(self._sequences) or any(x._on_text for x in self._sequences):
-                self._update_sequences()
-            return len(self._sequences)
+        return self._advance(0.0)
 
     def length(self, sequence: int = 0) -> int:
         """How many tokens that sequence's cache holds."""
@@ -158,6 +155,13 @@ class TaskMethods(ABC):
         most = 0 if max_tokens is None else arguments.as_count(max_tokens, "max_tokens", 1)
         listening = Listening(code, bool(translate), bool(timestamps), most)
         return self._calls("transcribe").transcribe(arguments.as_sound(sound), listening)
+
+    def _advance(self, seconds: float) -> int:
+        with self._task_lock:
+            running = self._calls("generate").advance(seconds)
+            if running < len(self._sequences) or any(x._on_text for x in self._sequences):
+                self._update_sequences()
+            return len(self._sequences)
 
     def _tokenized(self, text: Any, pair: Any) -> tuple[list[int], list[int]]:
         second = b"" if pair is None else arguments.as_utf8(pair, "the pair")

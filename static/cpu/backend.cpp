@@ -114,6 +114,12 @@ ait_status write_state(Workspace& workspace, int64_t offset, const void* from, s
 
 ait_status wait(Workspace&, void*) { return AIT_OK; }
 
+ait_status send(Workspace&, void* to, const void* from, size_t bytes, void*) { return copy(0, to, from, bytes); }
+
+ait_status note_progress(Workspace&, void*) { return AIT_OK; }
+
+ait_status fetch(Workspace&, void* to, const void* from, size_t bytes) { return copy(0, to, from, bytes); }
+
 int32_t* faults(Workspace& workspace) {
   return reinterpret_cast<int32_t*>(workspace.arena + workspace.device.program.arena_bytes);
 }

@@ -6,17 +6,24 @@
 
 namespace ait {
 
+template <class Op>
 struct OneThread {
   static constexpr int kLanes = 32;
 
+  const Op& op;
+  const int64_t row;
+
+  AIT_INLINE OneThread(const Op& op, int64_t row) : op(op), row(row) {}
+
   // It passes over the blocks in which no column matters, as is true of most.
   template <class Matters, class Function>
-  static AIT_INLINE void in_lanes(int64_t columns, const Matters& matters, const Function& function) {
+  AIT_INLINE void in_lanes(const Matters& matters, const Function& function) const {
+    const int64_t columns = op.columns();
     int64_t first = 0;
     for (; first + kLanes <= columns; first += kLanes) {
       int any = 0;
 #pragma omp simd reduction(| : any)
-      for (int lane = 0; lane < kLanes; ++lane) any |= matters(first + lane);
+      for (int lane = 0; lane < kLanes; ++lane) any |= matters(op.logit(row, first + lane));
       if (!any) continue;
 #pragma omp simd
       for (int lane = 0; lane < kLanes; ++lane) function(lane, first + lane);
@@ -25,11 +32,11 @@ struct OneThread {
   }
 
   template <class Matters, class Value>
-  __attribute__((flatten)) static Best best(int64_t columns, const Matters& matters, const Value& value_at) {
+  __attribute__((flatten)) Best best(const Matters& matters, const Value& value_at) const {
     float values[kLanes];
     int32_t places[kLanes] = {};
     for (float& value : values) value = -AIT_INFINITY;
-    in_lanes(columns, matters, [&](int lane, int64_t column) {
+    in_lanes(matters, [&](int lane, int64_t column) {
       const float value = value_at(column);
       const bool is_better = value > values[lane];
       places[lane] = is_better ? int32_t(column) : places[lane];
@@ -43,9 +50,9 @@ struct OneThread {
   }
 
   template <class Matters, class Part>
-  __attribute__((flatten)) static Tally tally(int64_t columns, const Matters& matters, const Part& part_at) {
+  __attribute__((flatten)) Tally tally(const Matters& matters, const Part& part_at) const {
     float counts[kLanes] = {}, masses[kLanes] = {};
-    in_lanes(columns, matters, [&](int lane, int64_t column) {
+    in_lanes(matters, [&](int lane, int64_t column) {
       const auto [count, mass] = part_at(column);
       counts[lane] += count, masses[lane] += mass;
     });
@@ -53,12 +60,14 @@ struct OneThread {
     for (int lane = 0; lane < kLanes; ++lane) total.count += counts[lane], total.mass += masses[lane];
     return total;
   }
+
+  float below_first(float, float, float) const { return -AIT_INFINITY; }
 };
 
 template <class Op>
 int sample(const Context& context, const Op& shared) {
   for_row_ranges(context, shared, [](const Op& op, int64_t first, int64_t end) {
-    for (int64_t row = first; row < end; ++row) op.tokens()[row] = Sampler<Op, OneThread>(op, row).draw();
+    for (int64_t row = first; row < end; ++row) op.tokens()[row] = Sampler<Op, OneThread<Op>>(op, row).draw();
   });
   return 0;
 }

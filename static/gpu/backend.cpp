@@ -48,6 +48,15 @@ struct Releaser {
 template <class Handle, auto kRelease>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Releaser<kRelease>>;
 
+using Event = Owned<AIT_GPU(Event_t), AIT_GPU(EventDestroy)>;
+
+ait_status create_event(Event* result) {
+  AIT_GPU(Event_t) event = nullptr;
+  AIT_TRY(check(AIT_GPU(EventCreateWithFlags)(&event, AIT_GPU(EventDisableTiming)), "creating an event"));
+  result->reset(event);
+  return AIT_OK;
+}
+
 void release_flags(void* data) {
   const std::lock_guard<std::mutex> alone(capture_mutex);
   vendor::release_pinned(data);
@@ -83,7 +92,8 @@ struct Workspace {
   const Program& program = device.program;
   Owned<int32_t*, release_flags> faults = nullptr;
   Owned<Stream, AIT_GPU(StreamDestroy)> own_stream = nullptr;
-  Owned<AIT_GPU(Event_t), AIT_GPU(EventDestroy)> last_call = nullptr;  // only where something will wait for it
+  Event last_call = nullptr;  // only where something will wait for it
+  Event progress = nullptr;
   std::vector<void*> buffers = std::vector<void*>(program.most_buffers());
   // For each function's buffers in turn.
   std::vector<Allocator::Block> aligned_copies = std::vector<Allocator::Block>(program.functions.count * buffers.size());
@@ -189,11 +199,7 @@ ait_status create(Device& device, int, char* memory, bool is_borrowed, Workspace
   const OnDevice on(device.number);
   AIT_TRY(on.status());
   std::unique_ptr<Workspace> workspace(new Workspace{device, memory});
-  if (is_borrowed || device.program.info.state_bytes) {
-    AIT_GPU(Event_t) event = nullptr;
-    AIT_TRY(check(AIT_GPU(EventCreateWithFlags)(&event, AIT_GPU(EventDisableTiming)), "creating an event"));
-    workspace->last_call.reset(event);
-  }
+  if (is_borrowed || device.program.info.state_bytes) AIT_TRY(create_event(&workspace->last_call));
   const int flags = device.program.first_size() + device.program.size_count + 1;
   void* faults = nullptr;
   AIT_TRY(check(vendor::allocate_pinned(&faults, flags * sizeof(int32_t)), "allocating the workspace"));
@@ -272,6 +278,27 @@ ait_status wait(Workspace& workspace, void* stream) {
   const OnDevice on(workspace.device.number);
   AIT_TRY(on.status());
   return check(AIT_GPU(StreamSynchronize)(static_cast<Stream>(stream)), "waiting for the stream");
+}
+
+ait_status send(Workspace& workspace, void* to, const void* from, size_t bytes, void* stream) {
+  const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
+  return copy_on(static_cast<Stream>(stream), to, from, bytes);
+}
+
+ait_status note_progress(Workspace& workspace, void* stream) {
+  const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
+  if (!workspace.progress) AIT_TRY(create_event(&workspace.progress));
+  return check(AIT_GPU(EventRecord)(workspace.progress.get(), static_cast<Stream>(stream)), "recording an event");
+}
+
+ait_status fetch(Workspace& workspace, void* to, const void* from, size_t bytes) {
+  const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
+  AIT_TRY(check(AIT_GPU(EventSynchronize)(workspace.progress.get()), "waiting for a result"));
+  AIT_TRY(copy_on(workspace.own_stream.get(), to, from, bytes));
+  return check(AIT_GPU(StreamSynchronize)(workspace.own_stream.get()), "copying a result");
 }
 
 int32_t* faults(Workspace& workspace) { return workspace.faults.get(); }

@@ -6,58 +6,129 @@
 
 namespace ait {
 
-struct OneBlock {
-  static constexpr int kThreads = 1024;
+constexpr int kSamplingThreads = 1024;
 
-  template <class Index, class Matters, class Value>
-  static AIT_INLINE Best best(Index columns, const Matters&, const Value& value_at) {
+template <class Op>
+class OneBlock {
+  using index = typename Op::index;
+
+ public:
+  AIT_INLINE OneBlock(const Op& op, index row) : op_(op), row_(row) {}
+
+  template <class Matters, class Value>
+  AIT_INLINE Best best(const Matters& matters, const Value& value_at) const {
+    const auto better = [](Best a, Best b) { return b.value > a.value || (b.value == a.value && b.column < a.column) ? b : a; };
     Best own{-AIT_INFINITY, 0};
-#pragma unroll 8
-    for (Index column = threadIdx.x; column < columns; column += kThreads) {
-      const float value = value_at(column);
-      if (value > own.value) own = {value, int32_t(column)};
-    }
-    return across_block(own, [](Best a, Best b) { return b.value > a.value || (b.value == a.value && b.column < a.column) ? b : a; });
+    for_own_columns(matters, [&](index column) { own = better(own, {value_at(column), int32_t(column)}); });
+    return across_block(own, better);
   }
 
-  template <class Index, class Matters, class Part>
-  static AIT_INLINE Tally tally(Index columns, const Matters&, const Part& part_at) {
-    const auto add = [](Tally a, Tally b) { return Tally{a.count + b.count, a.mass + b.mass}; };
+  template <class Matters, class Part>
+  AIT_INLINE Tally tally(const Matters& matters, const Part& part_at) const {
     Tally own{0.f, 0.f};
-#pragma unroll 8
-    for (Index column = threadIdx.x; column < columns; column += kThreads) own = add(own, part_at(column));
-    return across_block(own, add);
+    for_own_columns(matters, [&](index column) { own = sum(own, part_at(column)); });
+    return across_block(own, [](Tally a, Tally b) { return sum(a, b); });
+  }
+
+  // Each thread notes its greatest logits. The threads whose first lies above a value are no more than the logits that do.
+  AIT_INLINE float below_first(float count, float low, float high) {
+    if (count > kSamplingThreads / 2) return -AIT_INFINITY;
+    note_greatest();
+    float found = -AIT_INFINITY;
+    for (int step = 0; step < kMostBisections; ++step) {
+      const float middle = low + (high - low) / 2;
+      const Tally own{first_.value > middle ? 1.f : 0.f, 0.f};
+      const float threads = across_block(own, [](Tally a, Tally b) { return sum(a, b); }).count;
+      if (threads < count) high = middle;
+      else found = low = middle;
+      if (threads >= count && threads <= 1.5f * count) break;
+    }
+    return found;
   }
 
  private:
-  template <class Pair, class Combine>
-  static AIT_INLINE Pair across_block(Pair own, const Combine& combine) {
-    __shared__ Pair waves[kThreads / kWave];
+  static constexpr int kMostBisections = 12;
+  static constexpr int kBatch = 8;  // of logits that a thread requests before it uses any
+
+  static AIT_INLINE Tally sum(Tally a, Tally b) { return {a.count + b.count, a.mass + b.mass}; }
+
+  template <class Function>
+  AIT_INLINE void for_own_logits(const Function& function) const {
+    for (index first = threadIdx.x; first < op_.columns(); first += kBatch * kSamplingThreads) {
+      float logits[kBatch];
 #pragma unroll
-    for (int distance = kWave / 2; distance; distance /= 2) {
+      for (int i = 0; i < kBatch; ++i) logits[i] = op_.logit(row_, index_min(first + i * kSamplingThreads, op_.columns() - 1));
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (const index column = first + i * kSamplingThreads; column < op_.columns()) function(column, logits[i]);
+      }
+    }
+  }
+
+  AIT_INLINE void note_greatest() {
+    third_ = -AIT_INFINITY;
+    for_own_logits([&](index column, float logit) {
+      if (!(logit > third_)) return;
+      const Best next{logit, int32_t(column)};
+      third_ = logit > second_.value ? second_.value : logit;
+      if (logit > first_.value) second_ = first_, first_ = next;
+      else if (logit > second_.value) second_ = next;
+    });
+    has_notes_ = true;
+  }
+
+  template <class Matters, class Function>
+  AIT_INLINE void for_own_columns(const Matters& matters, const Function& function) const {
+    if (has_notes_ && !matters(third_)) {
+      if (matters(first_.value)) function(first_.column);
+      if (matters(second_.value)) function(second_.column);
+      return;
+    }
+    for_own_logits([&](index column, float logit) {
+      if (matters(logit)) function(column);
+    });
+  }
+
+  // Among aligned groups of so many lanes.
+  template <int kLanes, class Pair, class Combine>
+  static AIT_INLINE Pair across_lanes(Pair own, const Combine& combine) {
+#pragma unroll
+    for (int distance = kLanes / 2; distance; distance /= 2) {
       const auto [first, second] = own;
       own = combine(own, Pair{shuffle_xor(first, distance), shuffle_xor(second, distance)});
     }
+    return own;
+  }
+
+  template <class Pair, class Combine>
+  static AIT_INLINE Pair across_block(Pair own, const Combine& combine) {
+    constexpr int kWaves = kSamplingThreads / kWave;
+    __shared__ Pair waves[kWaves];
+    own = across_lanes<kWave>(own, combine);
     __syncthreads();
     if (threadIdx.x % kWave == 0) waves[threadIdx.x / kWave] = own;
     __syncthreads();
-    own = waves[0];
-    for (int wave = 1; wave < kThreads / kWave; ++wave) own = combine(own, waves[wave]);
-    return own;
+    return across_lanes<kWaves>(waves[threadIdx.x % kWaves], combine);
   }
+
+  const Op& op_;
+  const index row_;
+  bool has_notes_ = false;
+  Best first_{-AIT_INFINITY, 0}, second_{-AIT_INFINITY, 0};
+  float third_ = 0.f;
 };
 
 template <class Op>
-__global__ __launch_bounds__(OneBlock::kThreads) void sample_kernel(const Op op) {
+__global__ __launch_bounds__(kSamplingThreads) void sample_kernel(const Op op) {
   let_next_kernel_start();
   wait_for_earlier_kernels();
-  const int32_t token = Sampler<Op, OneBlock>(op, blockIdx.x).draw();
+  const int32_t token = Sampler<Op, OneBlock<Op>>(op, blockIdx.x).draw();
   if (threadIdx.x == 0) op.tokens()[blockIdx.x] = token;
 }
 
 template <class Op>
 int sample(const Context& context, const Op& op) {
-  return launch(context, {op.rows(), OneBlock::kThreads}, sample_kernel<Op>, op);
+  return launch(context, {op.rows(), kSamplingThreads}, sample_kernel<Op>, op);
 }
 
 }  // namespace ait

@@ -31,30 +31,31 @@ AIT_INLINE float gumbel_noise(uint64_t key, uint32_t column) {
 }
 
 constexpr float kRangeOfNoise = 20.f;  // it lies between -2.9 and 16.7
+constexpr float kNegligible = 40.f;    // in nats below the peak
 
-// A Team has `best` and `tally`, which reduce a function of the column. All its threads get the same result.
-// They may leave out the columns that they are told do not matter.
+// A Team's `best` and `tally` reduce a function of the column, and all its threads get the same result. They may leave out
+// the columns whose logits do not matter, which are the lowest. `below_first` gives a value in a range that has at least
+// so many logits above it, or minus infinity.
 template <class Op, class Team>
 class Sampler {
   using index = typename Op::index;
 
  public:
-  AIT_INLINE Sampler(const Op& op, index row) : op_(op), row_(row) {}
+  AIT_INLINE Sampler(const Op& op, index row) : op_(op), row_(row), team_(op, row) {}
 
   AIT_INLINE int32_t draw() {
-    const Best top = Team::best(op_.columns(), [](index) { return true; }, [&](index column) { return op_.logit(row_, column); });
+    const Best top = team_.best([](float) { return true; }, [&](index column) { return op_.logit(row_, column); });
     const float temperature = op_.temperature(row_), top_k = op_.top_k(row_), top_p = op_.top_p(row_);
     if (!(temperature > 0.f) || !(abs(top.value) < AIT_INFINITY)) return top.column;
     peak_ = top.value, scale_ = minimum(1.f / temperature, 1e30f);
     const float most = top_k >= 1.f ? floor(top_k) : AIT_INFINITY;
     const bool has_nucleus = top_p > 0.f && top_p < 1.f;
     const uint64_t key = op_.key(row_);
-    for (float excluded = -AIT_INFINITY;;) {
-      const auto may_win = [&](index column) {
-        const float logit = op_.logit(row_, column);
-        return (logit > excluded) & ((logit - peak_) * scale_ > -kRangeOfNoise);
-      };
-      const int32_t drawn = Team::best(op_.columns(), may_win, [&](index column) {
+    const float negligible = peak_ - kNegligible / scale_, outside = team_.below_first(most, negligible, peak_);
+    lowest_ = maximum(negligible, outside);
+    for (float excluded = outside;;) {
+      const auto may_win = [&](float logit) { return (logit > excluded) & ((logit - peak_) * scale_ > -kRangeOfNoise); };
+      const int32_t drawn = team_.best(may_win, [&](index column) {
         const float logit = op_.logit(row_, column), score = (logit - peak_) * scale_ + gumbel_noise(key, column);
         return logit > excluded ? score : -AIT_INFINITY;
       }).column;
@@ -67,8 +68,7 @@ class Sampler {
 
  private:
   AIT_INLINE Tally above(float threshold) const {
-    const auto is_above = [&](index column) { return op_.logit(row_, column) > threshold; };
-    return Team::tally(op_.columns(), is_above, [&](index column) {
+    return team_.tally([&](float logit) { return logit > threshold; }, [&](index column) {
       const float logit = op_.logit(row_, column), mass = exp(maximum((logit - peak_) * scale_, -80.f));
       return Tally{logit > threshold ? 1.f : 0.f, logit > threshold ? mass : 0.f};
     });
@@ -76,8 +76,7 @@ class Sampler {
 
   // Whether the `count` likeliest tokens have more than that mass. It bisects for the last of them until that is clear.
   AIT_INLINE bool first_tokens_outweigh(float count, float mass) const {
-    constexpr float kNegligible = 40.f;  // in nats below the peak
-    float low = peak_ - kNegligible / scale_, high = peak_;
+    float low = lowest_, high = peak_;
     for (Tally outer = above(low); outer.mass > mass;) {
       const float middle = low + (high - low) / 2;
       if (outer.count <= count || !(low < middle && middle < high)) return true;
@@ -91,7 +90,9 @@ class Sampler {
 
   const Op& op_;
   const index row_;
+  Team team_;
   float peak_ = 0.f, scale_ = 1.f;
+  float lowest_ = 0.f;  // no token at or below it adds to the mass of the first top_k
 };
 
 }  // namespace ait

@@ -33,7 +33,7 @@ class TaskRequest {
     else if (word == "messages") put("ids", calls_.tokenize(given_messages()));
     else if (word == "text") put_text("text", calls_.detokenize(values<int64_t>("ids")));
     else if (word == "start") start();
-    else if (word == "advance") calls_.check(api_.advance(session_, &count, nullptr)), put("running", Ids{count});
+    else if (word == "advance") calls_.check(api_.advance_for(session_, number<float>("seconds"), &count, nullptr)), put("running", Ids{count});
     else if (word == "result") calls_.check(api_.sequence_result(session_, sequence, &made)), put_generation(made);
     else if (word == "release") calls_.check(api_.sequence_release(session_, sequence));
     else if (word == "length") calls_.check(api_.sequence_length(session_, sequence, &length)), put("length", Ids{length});

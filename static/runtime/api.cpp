@@ -360,6 +360,18 @@ ait_status run_for_task(Session* session, int32_t number, const ait_tensor* inpu
   return backend::kIsHost ? session->take_faults() : AIT_OK;
 }
 
+ait_status send(Session* session, void* to, const void* from, size_t bytes, void* stream) {
+  AIT_TRY(backend::check_process());
+  return backend::send(*session->workspace, to, from, bytes, stream);
+}
+
+ait_status note_progress(Session* session, void* stream) { return backend::note_progress(*session->workspace, stream); }
+
+ait_status fetch(Session* session, void* to, const void* from, size_t bytes, void* stream) {
+  AIT_TRY(backend::fetch(*session->workspace, to, from, bytes));
+  return session->flagged(false) ? session_check(session, stream) : AIT_OK;
+}
+
 ait_status result_shapes(Session* session, ait_tensor* outputs, int32_t output_count) {
   AIT_TRY(require(session, "session"));
   AIT_TRY(session->prepare());

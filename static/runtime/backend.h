@@ -37,6 +37,11 @@ void destroy(Workspace* workspace);
 ait_status reset(Workspace& workspace);
 ait_status run(Workspace& workspace, const Call& call, void* stream);
 ait_status wait(Workspace& workspace, void* stream);
+// These keep a GPU busy between a task's calls. `send` enqueues a copy from the host, whose source must stay until that has run.
+// `fetch` copies to the host once the stream has reached its last `note_progress`, whatever has been enqueued since.
+ait_status send(Workspace& workspace, void* to, const void* from, size_t bytes, void* stream);
+ait_status note_progress(Workspace& workspace, void* stream);
+ait_status fetch(Workspace& workspace, void* to, const void* from, size_t bytes);
 int32_t* faults(Workspace& workspace);
 bool may_have_changed_state(const Workspace& workspace);  // in the last call of a function that changes it
 

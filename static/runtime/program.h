@@ -141,5 +141,9 @@ std::unique_ptr<TaskWorker>& worker_of(Session* session);
 // As `run`, which also clears the record.
 ait_status run_for_task(Session* session, int32_t function, const ait_tensor* inputs, int32_t input_count,
                         const ait_tensor* outputs, int32_t output_count, void* stream);
+// As the back end's. `fetch` also reports a fault that has been flagged by then.
+ait_status send(Session* session, void* to, const void* from, size_t bytes, void* stream);
+ait_status note_progress(Session* session, void* stream);
+ait_status fetch(Session* session, void* to, const void* from, size_t bytes, void* stream);
 
 }  // namespace ait

@@ -109,6 +109,7 @@ typedef struct ait_task_api {
   ait_status (*embed)(ait_session*, const ait_text*, size_t, const ait_embed_options*, float*, void*);
   ait_status (*transcribe)(ait_session*, const float*, size_t, const ait_transcribe_options*, ait_generation*, void*);
   ait_status (*transcribe_wav)(ait_session*, const void*, size_t, const ait_transcribe_options*, ait_generation*, void*);
+  ait_status (*advance_for)(ait_session*, double, int32_t*, void*);
 } ait_task_api;
 
 #endif /* AIT_TASK_ABI_VERSION */

@@ -26,7 +26,7 @@ class Call {
     }
     for (int i = 0; info_ && i < info_->input_count; ++i) inputs_.push_back(allocated(info_->inputs[i]));
     for (int i = 0; info_ && i < info_->output_count; ++i) outputs_.push_back(allocated(info_->outputs[i]));
-    sent_.resize(inputs_.size());
+    given_.resize(inputs_.size());
   }
 
   bool exists() const { return info_; }
@@ -34,25 +34,30 @@ class Call {
   size_t largest(std::string_view name, int axis) const { return info_->inputs[position_of(name)].largest_shape[axis]; }
   const ait_tensor& output() const { return outputs_[0]; }
 
-  // It does nothing if the function has no such input. Values that are there already are not sent again.
+  // It does nothing if the function has no such input. Values that the device has already are not sent again.
+  // On a GPU, set an input again only when its last values have arrived.
   template <class T>
   void set(std::string_view name, const T* values, Shape shape) {
     const size_t position = position_of(name);
     if (position == inputs_.size()) return;
-    ait_tensor& tensor = inputs_[position];
-    std::copy(shape.begin(), shape.end(), tensor.shape);
-    const std::string_view bytes(reinterpret_cast<const char*>(values), byte_count(tensor));
-    if (bytes == sent_[position]) return;
-    sent_[position].clear();
-    require_ok(memory_copy(model_, tensor.data, bytes.data(), bytes.size()));
-    if (bytes.size() <= kMostRemembered) sent_[position] = bytes;
+    const std::string_view bytes(reinterpret_cast<const char*>(values), byte_count(place(position, memory_[position].get(), shape)));
+    if (Given& given = given_[position]; bytes != given.bytes) given.bytes = bytes, given.is_sent = false;
   }
 
   // The input is another call's result, which stays on the device.
-  void set(std::string_view name, const ait_tensor& tensor) { inputs_[position_of(name)] = tensor; }
+  void take(std::string_view name, const Call& earlier, Shape shape) { place(position_of(name), earlier.output().data, shape); }
 
-  // On a GPU it only enqueues. Wait before setting an input again.
+  // On a GPU these two only enqueue.
+  void send_inputs(void* stream) {
+    for (size_t position = 0; position < given_.size(); ++position) {
+      Given& given = given_[position];
+      if (!given.is_sent) require_ok(send(session_, memory_[position].get(), given.bytes.data(), given.bytes.size(), stream));
+      given.is_sent = true;
+    }
+  }
+
   void start(void* stream) {
+    send_inputs(stream);
     require_ok(output_shapes(model_, number_, inputs_.data(), inputs_.size(), outputs_.data(), outputs_.size()));
     require_ok(run_for_task(session_, number_, inputs_.data(), inputs_.size(), outputs_.data(), outputs_.size(), stream));
   }
@@ -65,7 +70,10 @@ class Call {
   }
 
  private:
-  static constexpr size_t kMostRemembered = 1 << 18;
+  struct Given {
+    std::string bytes;
+    bool is_sent = true;
+  };
 
   struct Release {
     const Model* model;
@@ -76,6 +84,13 @@ class Call {
     size_t position = 0;
     while (position < inputs_.size() && name != info_->inputs[position].name) ++position;
     return position;
+  }
+
+  const ait_tensor& place(size_t position, void* data, Shape shape) {
+    ait_tensor& tensor = inputs_[position];
+    tensor.data = data;
+    std::copy(shape.begin(), shape.end(), tensor.shape);
+    return tensor;
   }
 
   ait_tensor allocated(const ait_tensor_info& port) {
@@ -92,8 +107,8 @@ class Call {
   int32_t number_ = 0;
   const ait_function_info* info_ = nullptr;
   std::vector<ait_tensor> inputs_, outputs_;
-  std::vector<std::string> sent_;
-  std::vector<std::unique_ptr<void, Release>> memory_;
+  std::vector<Given> given_;
+  std::vector<std::unique_ptr<void, Release>> memory_;  // the inputs', then the outputs'
 };
 
 }  // namespace ait

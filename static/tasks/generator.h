@@ -1,6 +1,9 @@
 // The token loop of `task: generate`, for all of a session's sequences.
 #pragma once
 
+#include <chrono>
+
+#include "runtime/backend.h"
 #include "tasks/answer.h"
 #include "tasks/rules.h"
 
@@ -46,7 +49,7 @@ class Generator : public TaskWorker {
     sequence = {false, options, has_source ? Ids(start_.begin(), start_.end()) : prompt, has_source ? prompt : Ids(),
                 Answer(tokenizer_, options.on_text, options.context)};
     sequence.answer.prompt_tokens = prompt.size();
-    keeping_state_whole([&] {
+    keeping_state_whole(stream, [&] {
       const bool knows_source = has_source && !encode(number, stream);
       const size_t kept = reusable(number, sequence.tokens);
       sequence.answer.reused_tokens = knows_source ? prompt.size() : has_source ? 0 : kept;
@@ -62,15 +65,20 @@ class Generator : public TaskWorker {
     const Ids numbers = running();
     for (size_t first = 0; first < numbers.size(); first += steps_.most_rows()) {
       const Ids rows(numbers.begin() + first, numbers.begin() + std::min(first + steps_.most_rows(), numbers.size()));
-      Ids tokens, positions;
-      for (const int64_t number : rows) tokens.push_back(sequences_[number].tokens.back()), positions.push_back(held(number).size());
-      keeping_state_whole([&] {
-        steps_.set_source(sequences_[rows[0]].source);
-        steps_.step(tokens, positions, rows, stream);
-        for (const int64_t number : rows) held(number).extend_to(sequences_[number].tokens);
-        choose(rows, stream);
-      });
+      keeping_state_whole(stream, [&] { step(rows, stream), choose(rows, stream); });
     }
+    return running().size();
+  }
+
+  // Advances at least once, and then until a sequence ends or the time has passed.
+  int32_t advance_for(double seconds, void* stream) {
+    const auto began = std::chrono::steady_clock::now();
+    const auto has_time = [&] { return std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count() < seconds; };
+    const Ids numbers = running();
+    do {
+      if (numbers.size() == 1 && may_run_ahead()) keeping_state_whole(stream, [&] { run_ahead(numbers[0], has_time, stream); });
+      else advance(stream);
+    } while (!numbers.empty() && running() == numbers && has_time());
     return running().size();
   }
 
@@ -86,7 +94,7 @@ class Generator : public TaskWorker {
     if (can_cut_ || size_t(size) == length(number)) return held(number).cut(size);
     Ids tokens = held(number).tokens();
     tokens.resize(size);
-    keeping_state_whole([&] { feed(number, tokens, 0, stream), steps_.wait(stream); });
+    keeping_state_whole(stream, [&] { feed(number, tokens, 0, stream), steps_.wait(stream); });
   }
 
  private:
@@ -171,6 +179,37 @@ class Generator : public TaskWorker {
     held(number).extend_to(tokens);
   }
 
+  void step(const Ids& rows, void* stream) {
+    Ids tokens, positions;
+    for (const int64_t number : rows) tokens.push_back(sequences_[number].tokens.back()), positions.push_back(held(number).size());
+    steps_.set_source(sequences_[rows[0]].source);
+    steps_.step(tokens, positions, rows, stream);
+    for (const int64_t number : rows) held(number).extend_to(sequences_[number].tokens);
+  }
+
+  // A step that is started too early may turn out to be needless. It must then leave no trace, and must not have failed,
+  // as by an overflow.
+  bool may_run_ahead() const {
+    const List<Fault>& faults = program_of(session_).faults;
+    const auto is_harmless = [](const Fault& fault) { return fault.status == AIT_OK || fault.status == AIT_INDEX_OUT_OF_RANGE; };
+    const bool takes_any_token = size_t(prompt_vocabulary_) >= steps_.vocabulary();
+    return !backend::kIsHost && can_cut_ && takes_any_token && std::all_of(faults.items, faults.items + faults.count, is_harmless);
+  }
+
+  // Makes tokens until the text or the time ends, or until the rules overrule one.
+  template <class HasTime>
+  void run_ahead(int64_t number, const HasTime& has_time, void* stream) {
+    const auto& [_, options, tokens, source, answer] = sequences_[number];
+    step({number}, stream);
+    while (int64_t(answer.size()) + 1 != options.max_tokens && tokens.size() < context_ && has_time()) {
+      const int64_t chosen = steps_.choose_and_step(choice_for({number}), tokens.size(), number, stream);
+      add(number, chosen);
+      if (!answer.is_running() || tokens.back() != chosen) return steps_.wait(stream);
+      held(number).extend_to(tokens);
+    }
+    choose({number}, stream);  // the last, which no step follows
+  }
+
   // SplitMix64, so that a token's noise depends on the seed and on its number alone.
   static int64_t key_for(uint64_t seed, size_t made) {
     const auto mixed = [](uint64_t bits) {
@@ -180,7 +219,7 @@ class Generator : public TaskWorker {
     return int64_t(mixed(mixed(seed) + (made + 1) * 0x9E3779B97F4A7C15));
   }
 
-  void choose(const Ids& rows, void* stream) {
+  Choice choice_for(const Ids& rows) {
     std::vector<Draw> draws;
     Ids keys;
     marks_.assign(steps_.takes_marks() ? rows.size() * steps_.vocabulary() : 0, kPlain);
@@ -190,23 +229,30 @@ class Generator : public TaskWorker {
       draws.push_back({options.temperature, float(options.top_k), options.top_p});
       keys.push_back(options.temperature > 0 ? key_for(options.seed, answer.size()) : 0);
     }
-    const Ids chosen = steps_.choose(draws, keys, marks_.data(), stream);
-    for (size_t row = 0; row < rows.size(); ++row) {
-      auto& [_, options, tokens, source, answer] = sequences_[rows[row]];
-      tokens.push_back(rules_.overruled(chosen[row], tokens, answer.size(), options.max_tokens));
-      answer.add(tokens.back());
-      if (rules_.is_end(tokens.back())) answer.end(AIT_ENDED);
-      if (int64_t(answer.size()) == options.max_tokens) answer.end(AIT_AT_MAX_TOKENS);
-      if (tokens.size() > context_) answer.end(AIT_AT_FULL_CONTEXT);
-    }
+    return {draws, keys, marks_.data()};
+  }
+
+  void choose(const Ids& rows, void* stream) {
+    const Ids chosen = steps_.choose(choice_for(rows), stream);
+    for (size_t row = 0; row < rows.size(); ++row) add(rows[row], chosen[row]);
+  }
+
+  void add(int64_t number, int64_t chosen) {
+    auto& [_, options, tokens, source, answer] = sequences_[number];
+    tokens.push_back(rules_.overruled(chosen, tokens, answer.size(), options.max_tokens));
+    answer.add(tokens.back());
+    if (rules_.is_end(tokens.back())) answer.end(AIT_ENDED);
+    if (int64_t(answer.size()) == options.max_tokens) answer.end(AIT_AT_MAX_TOKENS);
+    if (tokens.size() > context_) answer.end(AIT_AT_FULL_CONTEXT);
   }
 
   // After a failure the caches may hold anything, so the session starts afresh.
   template <class Work>
-  void keeping_state_whole(const Work& work) {
+  void keeping_state_whole(void* stream, const Work& work) {
     try {
       work();
     } catch (...) {
+      session_check(session_, stream);  // so that no later call reports the faults of a step that still runs
       session_reset(session_);
       throw;
     }

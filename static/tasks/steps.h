@@ -8,16 +8,23 @@
 
 namespace ait {
 
-// What `sample` does to a token's logit first. aitbuild/frontend/tasks/sampler.py has the same numbers.
+// What `sample` does to a token's logit first. aitbuild/frontend/tasks/decoding.py has the same numbers.
 enum Mark : uint8_t { kPlain, kPenalised, kBanned, kTimestamp };
 
 struct Draw {
   float temperature = 0, top_k = 0, top_p = 0;
 };
 
+// How the next token of each row is chosen.
+struct Choice {
+  std::vector<Draw> draws;
+  Ids keys;
+  const uint8_t* marks;  // a row for each, if the library takes any
+};
+
 class Steps {
  public:
-  explicit Steps(Session* session) : step_(session, "step"), prefill_(session, "prefill"), sample_(session, "sample") {}
+  explicit Steps(Session* session) : session_(session), step_(session, "step"), prefill_(session, "prefill"), sample_(session, "sample") {}
 
   size_t vocabulary() const { return sample_.largest("logits", 1); }
   size_t most_rows() const { return step_.largest("tokens", 0); }
@@ -41,23 +48,46 @@ class Steps {
     }
   }
 
-  // The tokens that follow the last step's. `marks` has a row for each, if the library takes any.
-  Ids choose(const std::vector<Draw>& draws, const Ids& keys, const uint8_t* marks, void* stream) {
-    Ids tokens(draws.size());
-    sample_.set("logits", last_->output());
-    sample_.set("settings", draws.data(), {draws.size(), 3});
-    sample_.set("keys", keys.data(), {draws.size(), 1});
-    sample_.set("marks", marks, {draws.size(), vocabulary()});
-    is_running_ = false;
+  // The tokens that follow the last step's.
+  Ids choose(const Choice& choice, void* stream) {
+    Ids tokens(choice.draws.size());
+    prepare(choice);
+    is_running_ = runs_ahead_ = false;
     sample_.run(stream, tokens.data());
     return tokens;
   }
 
+  // Chooses one sequence's token. The step that takes it is enqueued before the host has it, so a GPU need not wait for the host.
+  int64_t choose_and_step(const Choice& choice, int64_t position, int64_t sequence, void* stream) {
+    if (!runs_ahead_) wait(stream);
+    prepare(choice);
+    step_.take("tokens", sample_, {1, 1});
+    step_.set("positions", &position, {1});
+    step_.set("sequences", &sequence, {1});
+    step_.send_inputs(stream);  // so they have arrived when the token has, and can be set again
+    sample_.start(stream);
+    require_ok(note_progress(session_, stream));
+    step_.start(stream);
+    last_ = &step_, is_running_ = runs_ahead_ = true;
+    int64_t token;
+    require_ok(fetch(session_, &token, sample_.output().data, sizeof token, stream));
+    return token;
+  }
+
   void wait(void* stream) {
+    runs_ahead_ = false;
     if (std::exchange(is_running_, false)) last_->wait(stream);
   }
 
  private:
+  void prepare(const Choice& choice) {
+    const size_t rows = choice.draws.size();
+    sample_.take("logits", *last_, {rows, vocabulary()});
+    sample_.set("settings", choice.draws.data(), {rows, 3});
+    sample_.set("keys", choice.keys.data(), {rows, 1});
+    sample_.set("marks", choice.marks, {rows, vocabulary()});
+  }
+
   void begin(Call* call, const int64_t* tokens, size_t rows, size_t count, const int64_t* positions, const int64_t* sequences, void* stream) {
     wait(stream);
     call->set("tokens", tokens, {rows, count});
@@ -67,9 +97,11 @@ class Steps {
     last_ = call, is_running_ = true;
   }
 
+  Session* session_;
   Call step_, prefill_, sample_;
   Call* last_ = nullptr;
   bool is_running_ = false;
+  bool runs_ahead_ = false;  // whether the step that runs is known to have its inputs
 };
 
 }  // namespace ait

@@ -1,6 +1,8 @@
 // The C API of the tokenizer and the tasks.
 #include "tasks/tasks.h"
 
+#include <math.h>
+
 #include <new>
 
 #include "runtime/options.h"
@@ -136,7 +138,7 @@ ait_status generate(Session* session, const ait_prompt* prompt, const ait_genera
     Generator& generator = generator_for(session);
     const auto end = [&] { generator.release(number), *result = generator.answer(number).result(); };
     try {
-      while (generator.answer(number).is_running()) generator.advance(stream);
+      while (generator.answer(number).is_running()) generator.advance_for(HUGE_VAL, stream);
     } catch (...) {
       end();
       throw;
@@ -154,12 +156,14 @@ ait_status sequence_start(Session* session, const ait_prompt* prompt, const ait_
   });
 }
 
-ait_status advance(Session* session, int32_t* running, void* stream) {
+ait_status advance_for(Session* session, double seconds, int32_t* running, void* stream) {
   return guarded([&] {
     *required(running, "running") = 0;
-    *running = generator_for(session).advance(stream);
+    *running = generator_for(session).advance_for(seconds, stream);
   });
 }
+
+ait_status advance(Session* session, int32_t* running, void* stream) { return advance_for(session, 0, running, stream); }
 
 ait_status sequence_result(Session* session, int32_t sequence, ait_generation* result) {
   return guarded([&] { *required(result, "result") = generator_for(session).answer(sequence).result(); });
@@ -204,6 +208,6 @@ ait_status transcribe_wav(Session* session, const void* file, size_t size, const
 }  // namespace
 
 const ait_task_api kTaskApi{sizeof(ait_task_api), info, tokenize, detokenize, tokenize_messages, generate, sequence_start, advance,
-                            sequence_result, sequence_release, sequence_length, sequence_truncate, embed, transcribe, transcribe_wav};
+                            sequence_result, sequence_release, sequence_length, sequence_truncate, embed, transcribe, transcribe_wav, advance_for};
 
 }  // namespace ait

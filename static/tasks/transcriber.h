@@ -99,7 +99,7 @@ class Transcriber : public TaskWorker {
 
   // One window's tokens, without the end token. The first window also settles the prompt's language.
   Ids search(Ids* prompt, bool has_times, size_t most, void* stream) {
-    const auto likeliest = [&] { return steps_.choose({Draw()}, {0}, marks_.data(), stream)[0]; };
+    const auto likeliest = [&] { return steps_.choose({{Draw()}, {0}, marks_.data()}, stream)[0]; };
     size_t fed = 0;
     if (prompt->size() > 1 && (*prompt)[1] == kToBeDetected) {
       steps_.feed(0, {prompt->front()}, fed++, stream);

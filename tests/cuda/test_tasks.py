@@ -26,6 +26,10 @@ def test_sampling_needs_no_sort(target, tmp_path):
     choices.check_sampling(tmp_path, target)
 
 
+def test_a_step_that_runs_ahead_leaves_no_trace(tmp_path):
+    tasks.check_running_ahead(tmp_path, A100, tasks.emulated_model)
+
+
 @pytest.mark.thorough
 @pytest.mark.parametrize(("family", "target"), [("mixtral", A100), ("t5", MI100)])
 def test_a_family_gives_transformers_tokens(family, target, tmp_path):

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support import choices, tasks
+from tests.support.building import Built
 from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
 
 FAMILIES = [*tasks.DECODERS, *tasks.ENCODER_DECODERS]
@@ -10,6 +11,11 @@ FAMILIES = [*tasks.DECODERS, *tasks.ENCODER_DECODERS]
 @pytest.mark.parametrize(("family", "sequences"), [(x, 1 + 2 * (number % 2)) for number, x in enumerate(FAMILIES)])
 def test_a_family_gives_transformers_tokens(family, sequences, target, tmp_path):
     tasks.check_family(family, tmp_path, target, sequences)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_step_that_runs_ahead_leaves_no_trace(target, tmp_path):
+    tasks.check_running_ahead(tmp_path, target, Built.load)
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

@@ -154,6 +154,26 @@ def check_family(family, folder, target, sequences, connect=None):
     return built
 
 
+def check_running_ahead(folder, target, connect):
+    """Texts that stop at an end token, at their limit and at a full context, and that go on from each other."""
+    settings = {"eos_token_id": list(range(200, 280)), "repetition_penalty": 1.3}
+    checkpoint = generator_checkpoint(folder, "llama", settings, num_hidden_layers=1)
+    model = connect(build_task(folder, checkpoint, {"kind": "generate", "context": 24}, target))
+    reference, prompt, states = class_of("llama").from_pretrained(checkpoint), random_ids(2), set()
+    while len(prompt) <= 24:
+        try:
+            result = model.generate(prompt, 5)
+        except aitbuild.ContextFullError as error:
+            result = error.result
+        assert result.tokens == greedy(reference, prompt, min(5, 25 - len(prompt)))
+        assert result.reused_tokens == (len(prompt) - 1 if states else 0)
+        prompt, states = prompt + result.tokens, states | {result.state}
+        assert model.length() == len(prompt) - 1
+    assert states == {"ended", "max_tokens", "context_full"}
+    drawn, stepped = (model.generate([5], 6, temperature=1, top_k=9, seed=3, on_text=x) for x in (None, print))
+    assert drawn.tokens == stepped.tokens
+
+
 def read_wav(path):
     with wave.open(str(path)) as file:
         return np.frombuffer(file.readframes(file.getnframes()), np.int16) / 32768
