@@ -1,5 +1,6 @@
 """Element types, shared by the manifest, the compiler and the loader."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -38,6 +39,11 @@ class DType:
             return 0, 1
         bits = 8 * self.size
         return (0, 2**bits - 1) if self.name.startswith("u") else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+    def identity(self, reduction: str) -> int | float:
+        """The value that changes no sum, prod, max or min."""
+        low, high = (-math.inf, math.inf) if self.kind == "float" else self.limits
+        return {"sum": 0, "prod": 1, "max": low, "min": high}[reduction]
 
 
 FLOAT32 = DType("float32", "float", 4, 1)

@@ -78,8 +78,8 @@ def _dense(x: Node) -> Node:
         return x
     shape = _padded(x.shape)
     if not any(map(counts_in, x.shape[1:])):
-        return views.pad(x, [(ZERO, bound - size) for bound, size in zip(shape, x.shape, strict=True)])
-    return views.reshape(views.pad(views.reshape(x, [x.size]), [(ZERO, product(shape) - x.size)]), shape)
+        return views.padded_to(x, shape)
+    return views.reshape(views.padded_to(views.reshape(x, [x.size]), (product(shape),)), shape)
 
 
 def _is_true_element(shape: Shape, axes: Sequence[int] | None = None) -> Expr:
@@ -87,10 +87,6 @@ def _is_true_element(shape: Shape, axes: Sequence[int] | None = None) -> Expr:
     point = coords(_padded(shape))
     chosen = (axis for axis in (range(len(shape)) if axes is None else axes) if counts_in(shape[axis]))
     return all_of(*(apply("less", from_index(point[axis]), from_index(shape[axis])) for axis in chosen))
-
-
-def _extreme(dtype: DType, is_greatest: bool) -> Number:
-    return ((-math.inf, math.inf) if dtype.kind == "float" else dtype.limits)[is_greatest]
 
 
 class _Padding:
@@ -119,14 +115,14 @@ class _Padding:
             case ir.Scatter():
                 return self._scatter(node, op, args)
             case ir.Reduce():
-                start = {"sum": 0, "prod": 1}.get(op.kind, _extreme(node.dtype, op.kind == "min"))
+                start = node.dtype.identity(op.kind)
                 return ops.stored_as(
                     ops.reduce(op.kind, self._masked(node.args[0], start, op.axes), op.axes), node.dtype
                 )
             case ir.Sort():
                 keys = node.args[0]
-                is_float = keys.dtype.kind == "float"
-                last = math.nan if is_float and not op.descending else _extreme(keys.dtype, not op.descending)
+                greatest = math.nan if keys.dtype.kind == "float" else keys.dtype.identity("min")
+                last = keys.dtype.identity("max") if op.descending else greatest
                 count = combine("min", _padded((op.count,))[0], shape[-1])
                 return Node(ir.Sort(op.descending, count), (self._masked(keys, last, [keys.rank - 1]),), shape, INT64)
             case ir.Matmul():

@@ -91,6 +91,10 @@ def pad(x: Node, margins: Sequence[tuple[Index, Index]], fill: Number = 0) -> No
     return view(x, shape, source, None, mask, constant(fill, x.dtype))
 
 
+def padded_to(x: Node, shape: Shape) -> Node:
+    return pad(x, [(ZERO, wanted - size) for wanted, size in zip(shape, x.shape, strict=True)])
+
+
 def rearrangement(x: Node, shape: Shape, source: Point) -> Node | None:
     """The view of `x` with that source, and with its inverse, if it only splits, joins and permutes axes."""
     offset, origin = flatten(source, x.shape), (ZERO,) * len(shape)

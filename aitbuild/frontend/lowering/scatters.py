@@ -1,6 +1,5 @@
 """Writing to a tensor at indices that another one holds, and embedding bags."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from aitbuild.ir import ops, views
 from aitbuild.ir.elements import element, load
 from aitbuild.ir.graph import Map, Node
 from aitbuild.ir.index import ONE, ZERO, Index, product
-from aitbuild.ir.scalar import Expr, Number, apply, cast, constant, from_index, where
+from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 from aitbuild.ir.shapes import Shape, coords
 
 Axes = Sequence[int | Node]
@@ -20,11 +19,6 @@ Axes = Sequence[int | Node]
 _KINDS = {"set": "set", "add": "sum", "sum": "sum", "mean": "sum", "multiply": "prod", "prod": "prod"}
 _KINDS |= {"amax": "max", "amin": "min"}
 _BAG_MODES = ("sum", "mean", "amax")
-
-
-def _identity(call: Call, kind: str) -> Number:
-    low, high = (-math.inf, math.inf) if call.dtype.kind == "float" else call.dtype.limits
-    return {"sum": 0, "prod": 1, "max": low, "min": high}[kind]
 
 
 def _counts(shape: Shape, updates: Shape, axes: Axes, start: int = 0) -> Node:
@@ -47,7 +41,7 @@ def _scatter(call: Call, x: Node, dim: int, indices: Node, source: Value, how: s
         source = views.view(source, indices.shape, coords(indices.shape))
     axes = [indices if i == axis else i for i in range(x.rank)]
     if not own:
-        x = ops.scatter("set", x, call.full(indices.shape, _identity(call, _KINDS[how])), axes, wraps=False)
+        x = ops.scatter("set", x, call.full(indices.shape, call.dtype.identity(_KINDS[how])), axes, wraps=False)
     result = ops.scatter(_KINDS[how], x, call.full(indices.shape, source), axes, wraps=False)
     return _divided(call, result, _counts(x.shape, indices.shape, axes, int(own))) if how == "mean" else result
 
@@ -147,7 +141,7 @@ def _embedding_bag(
     counted = ops.pointwise(lambda number: apply("not_equal", cast(number, INT64), skipped), indices)
     counted = views.reshape(counted, (indices.size, 1))
     if skipped >= 0:
-        rows = call.map(where, counted, rows, _identity(call, kind), types=[BOOL, call.dtype, call.dtype])
+        rows = call.map(where, counted, rows, call.dtype.identity(kind), types=[BOOL, call.dtype, call.dtype])
     ones = ops.pointwise(lambda flag: cast(flag, INT64), counted)
 
     if (length := _even_length(offsets, bags, indices.size)) is not None:
@@ -161,7 +155,7 @@ def _embedding_bag(
         numbers = ops.pointwise(lambda begun: begun - 1, views.narrow(ops.scan("sum", starts, 0), 0, 0, indices.size))
         axes: Axes = [views.reshape(numbers, (indices.size, 1)), 1]
         room = offsets.size  # after a last offset, one more than the bags
-        totals = ops.scatter(kind, call.full((room, width), _identity(call, kind)), rows, axes, wraps=False)
+        totals = ops.scatter(kind, call.full((room, width), call.dtype.identity(kind)), rows, axes, wraps=False)
         counts = ops.scatter("sum", ops.generate((room, ONE), constant(0, INT64), INT64), ones, axes, wraps=False)
         totals, counts = views.narrow(totals, 0, 0, bags), views.narrow(counts, 0, 0, bags)
     if how == "amax":

@@ -39,13 +39,9 @@ def common_bound(a: Node, b: Node) -> Shape:
     return tuple(combine("max", bound_of(m), bound_of(n)) for m, n in zip(a.shape, b.shape, strict=True))
 
 
-def padded_to(x: Node, shape: Shape) -> Node:
-    return views.pad(x, [(ZERO, bound - size) for bound, size in zip(shape, x.shape, strict=True)])
-
-
 def _choose(call: Call, condition: Node, a: Node, b: Node) -> Node:
     shape = tuple(m if m is n else bound for m, n, bound in zip(a.shape, b.shape, common_bound(a, b), strict=True))
-    result = ops.pointwise(where, condition, padded_to(a, shape), padded_to(b, shape), dtype=a.dtype)
+    result = ops.pointwise(where, condition, views.padded_to(a, shape), views.padded_to(b, shape), dtype=a.dtype)
     for axis in (axis for axis in range(a.rank) if a.shape[axis] is not b.shape[axis]):
         sizes = (ops.generate((), from_index(x.shape[axis]), INT64) for x in (a, b))
         result = views.narrow(result, axis, 0, counted(ops.pointwise(where, condition, *sizes), shape[axis]))

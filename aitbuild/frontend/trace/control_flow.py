@@ -13,7 +13,7 @@ import torch
 
 from aitbuild.formats.dtypes import BOOL, INT64
 from aitbuild.frontend.lowering.call import Call
-from aitbuild.frontend.lowering.selections import common_bound, padded_to
+from aitbuild.frontend.lowering.selections import common_bound
 from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.ir import loops, ops, views
 from aitbuild.ir.counted import counted, counts_in
@@ -138,7 +138,7 @@ def _cond(context: Context, condition: Any, if_true: Any, if_false: Any, operand
     ]
     values: list[Node] = []
     for side, results in zip(sides, made, strict=True):
-        new = list(map(padded_to, results, shapes))
+        new = list(map(views.padded_to, results, shapes))
         new += (ops.generate((), from_index(results[number].shape[axis]), INT64) for number, axis in varying)
         values = values or [ops.generate(x.shape, constant(0, x.dtype), x.dtype) for x in new]
         following = [side.passed_on(x, side.carry(old)) for x, old in zip(new, values, strict=True)]
