@@ -217,6 +217,7 @@ def test_an_adapter_is_merged(tmp_path):
         ("gpt2", {}, {"context": 129}, "task.context: the model has only 128 positions"),
         ("gpt2", {"guidance_scale": 2.0}, {}, "generation_config.json sets guidance_scale"),
         ("gpt2", {}, {"kind": "transcribe"}, "`transcribe` takes Whisper, and this model is a gpt2"),
+        ("gpt_neo", {}, {"context": 32}, "takes a token's position from the number of keys"),
         ("gpt2", {}, {"kind": "embed"}, "`embed` needs a tokenizer"),
     ],
 )

@@ -43,6 +43,7 @@ DECODERS = {
     "falcon": _SIZES,
     "bloom": _SIZES,
     "lfm2": _GROUPED | {"layer_types": ["conv", "full_attention"], "block_auto_adjust_ff_dim": False},
+    "mamba": _SIZES | {"state_size": 4},
     "mixtral": _GROUPED | {"num_local_experts": 4, "num_experts_per_tok": 2},
     "qwen3_moe": _GROUPED | _EXPERTS | {"num_experts": 8},
     "gpt_oss": _GROUPED | _WINDOWS | {"num_local_experts": 4, "num_experts_per_tok": 2},
@@ -52,6 +53,7 @@ ENCODER_DECODERS = {
     | {"decoder_start_token_id": 0, "relative_attention_max_distance": 20, "relative_attention_num_buckets": 8},
     "bart": _TWO_STACKS | {"max_position_embeddings": 128},
 }
+REFUSED = {"gpt_neo": _SIZES | {"attention_types": [[["global", "local"], 1]], "window_size": 6}}
 _WHISPER = _TWO_STACKS | {"num_mel_bins": 16, "max_source_positions": 50, "max_target_positions": 24}
 _WHISPER |= {"bos_token_id": 370, "eos_token_id": 370, "pad_token_id": 370, "decoder_start_token_id": 371}
 _WHISPER_SETTINGS = {
@@ -89,7 +91,7 @@ def class_of(family):
 
 
 def generator_checkpoint(folder, family, settings=None, tokenizer=None, **changes):
-    config = transformers.AutoConfig.for_model(family, **(DECODERS | ENCODER_DECODERS)[family] | changes)
+    config = transformers.AutoConfig.for_model(family, **(DECODERS | ENCODER_DECODERS | REFUSED)[family] | changes)
     return seeded(folder / "checkpoint", class_of(family), config, settings, tokenizer)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from aitbuild.formats.answers import Answer
 from aitbuild.formats.tables import Tables
@@ -25,6 +26,8 @@ _USUAL_CONTEXT = 2048
 _LONGEST_CHUNK = 512  # of a prompt's tokens, in one call
 _NEW_TOKENS = 8  # of each case that transformers answers
 _TEXT = "Summarize: A library is built once, and then it runs without"
+_WITHOUT_TASK = "with `inputs` in place of `task`, it may build without a cache"
+_OTHER_LOGITS = f"; a model that takes a token's position from the number of keys does that; {_WITHOUT_TASK}"
 _POSITION_LIMITS = ("max_position_embeddings", "max_seq_len", "max_sequence_length")
 _WINDOWS = ("sliding_window", "attention_chunk_size", "window_size", "relative_attention_max_distance")
 
@@ -55,7 +58,8 @@ class _Generating(Decoding):
             found = self._by_transformers(ids, count)
             new = found.sequences[0, -len(found.logits) :].tolist()
             ours, theirs = self.logits_for(ids, new[:-1], number), torch.cat(found.logits)
-            require_close(ours, theirs, "its logits with a cache of fixed size", self.model.dtype.itemsize < 4, project)
+            is_half = self.model.dtype.itemsize < 4
+            require_close(ours, theirs, "its logits with a cache of fixed size", is_half, project, _OTHER_LOGITS)
             margins = [
                 margin_of(scores[0], logits[0]) for scores, logits in zip(found.scores, theirs[:, None], strict=True)
             ]
@@ -85,7 +89,7 @@ class Generate(_Generating):
             self.context = _context_for(model, project, _USUAL_CONTEXT)
             result = model(torch.zeros(1, 3, dtype=torch.int64), use_cache=True)
             self.learn(result.logits, cache_in(result))
-        self.chunk = min(_LONGEST_CHUNK, self.context // 2)
+            self.chunk = 1 if self._loops_over_tokens() else min(_LONGEST_CHUNK, self.context // 2)
         if self.sequences > 1 and self._ignores_the_length():
             self.most_rows = self.sequences
 
@@ -95,19 +99,16 @@ class Generate(_Generating):
     prefill = step
 
     def functions(self) -> Mapping[str, Inputs]:
-        return {
-            "step": self.step_inputs(self.rows_axis, 1, longest=1),
-            "prefill": self.step_inputs(1, "count", self.chunk),
-            "sample": self.sample_inputs(),
-        }
+        prefill = {"prefill": self.step_inputs(1, "count", self.chunk)} if self.chunk > 1 else {}
+        return {"step": self.step_inputs(self.rows_axis, 1, longest=1), **prefill, "sample": self.sample_inputs()}
 
     def dims(self) -> Mapping[str, Mapping[str, Any]]:
         rows = {"rows": {"max": self.most_rows, "typical": sorted({1, min(self.most_rows, 8), self.most_rows})}}
         count = {"min": 2, "max": self.chunk, "typical": [min(self.chunk, 128)]}
-        return {"count": count} | (rows if self.most_rows > 1 else {})
+        return ({"count": count} if self.chunk > 1 else {}) | (rows if self.most_rows > 1 else {})
 
     def logits_for(self, prompt: list[int], following: list[int], case: int) -> torch.Tensor:
-        edges = [0, *range(min(3, len(prompt)), len(prompt), self.chunk), len(prompt)]
+        edges = [0, *range(min(3, len(prompt), self.chunk), len(prompt), self.chunk), len(prompt)]
         parts: Sequence[list[int]] = [*map(prompt.__getitem__, map(slice, edges, edges[1:])), *([x] for x in following)]
         logits, position = [], 0
         for part in parts:
@@ -121,6 +122,17 @@ class Generate(_Generating):
             given["attention_mask"] = torch.ones(tokens.shape[0], self.context, dtype=torch.int64)
         with self.cache.opened(rows) as cache:
             return self.last_logits(cache, rows, **given)
+
+    def _loops_over_tokens(self) -> bool:
+        """As a recurrent model may, in Python. Such a one takes a prompt one token at a time."""
+        if not self.cache.is_recurrent:
+            return False
+        counts = []
+        for length in (5, 6):
+            with _OperatorCounter() as counter:
+                self.model(torch.zeros(1, length, dtype=torch.int64), use_cache=True)
+            counts.append(counter.count)
+        return counts[0] != counts[1]
 
     def _ignores_the_length(self) -> bool:
         """A cache reports one length. Rows at different positions can share a call only if nothing depends on that."""
@@ -184,6 +196,14 @@ class GenerateFromSource(_Generating, DecodingFromSource):
         return torch.cat(
             [self.step(torch.tensor([[x]]), torch.tensor([n]), source, sequence)["logits"] for n, x in steps]
         )
+
+
+class _OperatorCounter(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.count += 1
+        return func(*args, **kwargs or {})
 
 
 def _context_for(model: Any, project: Project, default: int, longest: int | None = None) -> int:

@@ -75,8 +75,10 @@ def chosen_context(project: Project, limit: int | None, default: int) -> int:
     return context
 
 
-def require_close(ours: torch.Tensor, theirs: torch.Tensor, what: str, is_half: bool, project: Project) -> None:
+def require_close(
+    ours: torch.Tensor, theirs: torch.Tensor, what: str, is_half: bool, project: Project, advice: str = ""
+) -> None:
     error = float((ours.double() - theirs.double()).norm() / theirs.double().norm().clamp(min=1e-30))
     if not error <= (5e-2 if is_half else 2e-4):
         cause = f"{what} differ from transformers' own by {error:.1e}, even in PyTorch"
-        raise project.error(("task",), f"this model cannot be built for the task: {cause}")
+        raise project.error(("task",), f"this model cannot be built for the task: {cause}{advice}")

@@ -21,6 +21,7 @@ from aitbuild.manifest.project import Project
 from aitbuild.support.errors import Error
 
 MOST_PATHS, _MOST_TRACES = 16, 64
+_TASK_FAILS = "this model cannot be built for the task; with `inputs` in place of `task`, it may build"
 _UNTRACED = "the model takes a path at these sizes that was not traced; build them on their own"
 
 
@@ -59,7 +60,7 @@ class _Search:
     def run(self) -> Paths:
         at = ", ".join(f"{dim.name} = {self._odd[dim.name]}" for dim in self._dims if dim.min < dim.max)
         hint = f"it was traced with {at}; if it needs other sizes, change min or multiple_of"
-        hint = hint if at and not self._project.manifest.task else ""
+        hint = _TASK_FAILS if self._project.manifest.task else hint if at else ""
         first = self._add(last := trace(self._model, self._odd, hint), self._odd)
         if not first.broken:
             left_to_run = [condition.checked_in_run for condition in first.unproved]
