@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import math
 import sys
 import weakref
@@ -129,7 +130,12 @@ class Model(BaseModel):
             self._library.call("session_restore", self._session, saved, len(saved), None)
 
     def _task_calls(self) -> TaskCalls:
-        return LibraryCalls(self._library, self._session, self._turn)
+        return self._library_calls
+
+    @functools.cached_property
+    def _library_calls(self) -> LibraryCalls:
+        # It holds the model weakly, which is so freed as soon as its user lets go of it.
+        return LibraryCalls(self._library, self._session, functools.partial(Model._turn, weakref.proxy(self)))
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import numbers
 import os
 import secrets
+import struct
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,14 @@ def as_ids(ids: Any) -> Array:
     if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
         raise Error(f"expected a list of ids, not {ids!r:.80}")
     return np.ascontiguousarray(array, np.int64)
+
+
+def as_packed_ids(ids: Any) -> bytes:
+    """Eight bytes for each. For a short list this is quicker than NumPy."""
+    try:
+        return struct.pack(f"{len(ids)}q", *ids) if isinstance(ids, list) else as_ids(ids).tobytes()
+    except (struct.error, TypeError):
+        return as_ids(ids).tobytes()
 
 
 def are_messages(prompt: Any) -> bool:

@@ -69,7 +69,7 @@ class _Api(ctypes.Structure):
         ("struct_size", c_size_t),
         ("info", c_void_p),
         ("tokenize", _function(_Text, POINTER(_Text), c_void_p, c_void_p, c_size_t, POINTER(c_size_t))),
-        ("detokenize", _function(c_void_p, c_size_t, c_void_p, c_size_t, POINTER(c_size_t))),
+        ("detokenize", _function(c_char_p, c_size_t, c_void_p, c_size_t, POINTER(c_size_t))),
         ("tokenize_messages", _function(POINTER(_Message), c_size_t, c_void_p, c_size_t, POINTER(c_size_t))),
         ("generate", c_void_p),
         (
@@ -115,13 +115,15 @@ class LibraryCalls:
 
         return list(self._with_room(call, 1024))
 
-    def detokenize(self, ids: Array) -> str:
-        def call(capacity: int, size: c_size_t) -> tuple[int, Any]:
-            text = bytearray(capacity + 1)  # a ctypes array would make a new type for each length
-            start = ctypes.byref(ctypes.c_char.from_buffer(text))
-            return self._api.detokenize(ids.tobytes(), len(ids), start, capacity + 1, size), text[: size.value]
-
-        return str(self._with_room(call, 16 * len(ids)), "utf-8")
+    def detokenize(self, ids: bytes) -> str:
+        # A call takes a few microseconds, to which `_with_room` would add noticeably.
+        count, size = len(ids) // 8, c_size_t(16 + 2 * len(ids))
+        status = _TOO_SMALL
+        while status == _TOO_SMALL:
+            text = bytearray(size.value + 1)  # a ctypes array would make a new type for each length
+            status = self._api.detokenize(ids, count, ctypes.byref(ctypes.c_char.from_buffer(text)), len(text), size)
+        self._check(status)
+        return text[: size.value].decode()
 
     def start(self, prompt: Prompt, sampling: Sampling) -> int:
         if isinstance(prompt, bytes):

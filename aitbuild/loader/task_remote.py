@@ -24,8 +24,8 @@ class RemoteCalls:
     def tokenize_messages(self, messages: Sequence[Message]) -> list[int]:
         return list(self._ask("messages", **_named(messages))["ids"].tolist())
 
-    def detokenize(self, ids: Array) -> str:
-        return self._ask("text", ids=ids)["text"].tobytes().decode()
+    def detokenize(self, ids: bytes) -> str:
+        return self._ask("text", ids=np.frombuffer(ids, np.int64))["text"].tobytes().decode()
 
     def start(self, prompt: Prompt, sampling: Sampling) -> int:
         given = _named(prompt) if isinstance(prompt, list) else {"text" if isinstance(prompt, bytes) else "ids": prompt}

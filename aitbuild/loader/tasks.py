@@ -76,7 +76,7 @@ class TaskMethods(ABC):
         return self._tokenized(text, pair)[1]
 
     def detokenize(self, ids: Any) -> str:
-        return self._calls().detokenize(arguments.as_ids(ids))
+        return self._calls().detokenize(arguments.as_packed_ids(ids))
 
     def generate(self, prompt: Any, max_tokens: int | None = None, **options: Any) -> Generation:
         """`prompt` is a text, a list of ids or a list of messages. It takes the options of `start`."""

@@ -135,11 +135,21 @@ class Decoder {
     push(number + 1, state.made);
   }
 
+  // All that a stage holds, unchanged, and if possible without a copy.
+  void pass_on(size_t number) {
+    std::string& held = states_[number].held;
+    const DecoderStage* next = number + 1 < states_.size() ? &spelling_->stages[number + 1] : nullptr;
+    if (next && next->kind == DecoderStage::kReplace && next->is_joined && states_[number + 1].held.empty()) return held.swap(states_[number + 1].held);
+    push(number + 1, held);
+    held.clear();
+  }
+
   // Passes on as much as it can of what a stage holds.
   void release(size_t number, bool is_last) {
     const DecoderStage& stage = spelling_->stages[number];
     State& state = states_[number];
     if (stage.kind == DecoderStage::kSuffix ? !state.count : state.held.empty()) return;
+    if (is_last && stage.kind == DecoderStage::kReplace && stage.pattern.find(state.held, 0).begin == state.held.size()) return pass_on(number);
     state.made.clear();
     size_t done = state.held.size();
     if (stage.kind == DecoderStage::kBytes) {

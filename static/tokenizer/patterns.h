@@ -46,7 +46,11 @@ class Pattern {
 
  private:
   Match find_literal(Text text, size_t from, bool may_go_on) const {
-    if (const size_t begin = text.find(literal_, from); begin != Text::npos) return {begin, begin + literal_.size()};
+    // It looks for the last byte, since many literals begin with a space, which is common.
+    const size_t size = literal_.size();
+    for (size_t last = from + size - 1; size && (last = text.find(literal_.back(), last)) != Text::npos; ++last) {
+      if (text.substr(last + 1 - size, size) == literal_) return {last + 1 - size, last + 1};
+    }
     if (!may_go_on) return {text.size(), text.size()};
     while (!starts_with(literal_, text.substr(from))) ++from;
     return {from, from};
