@@ -48,6 +48,8 @@ def running_user_code(doing: str, size_hint: str = "", advice: str = "") -> Iter
         summary = str(error).strip().split("\n\n")[0]
         if isinstance(error, GuardOnDataDependentSymNode):
             summary, advice = "a value in a tensor is needed as a Python number", _KEEP_IN_TENSORS
+            if (condition := getattr(error, "cond", None)) is not None and not condition.is_Symbol:
+                places.append(f"  torch needs to know {condition}, in which each u is a value or a size from the data")
         elif size_hint and re.search("size|shape", summary, re.IGNORECASE):
             places.append(f"  {size_hint}")
         places += [f"  {advice}"] if advice else []

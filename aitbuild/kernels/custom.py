@@ -10,7 +10,7 @@ from aitbuild.ir.graph import Custom, Node, View, with_args
 from aitbuild.ir.index import ONE, Index
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.resolver import Resolver
-from aitbuild.kernels.common.spec import Domain, Spec
+from aitbuild.kernels.common.spec import Domain, Sizes, Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,11 @@ class CustomSpec(Spec):
         return cls(Domain(ONE, ONE, anchor.size), (), anchor.op, anchor.args, anchor)
 
     def words(self) -> list[str]:
-        return ["custom"]
+        return ["custom", self.op.name]
+
+    def bytes_moved(self, sizes: Sizes) -> dict[Node, int]:
+        """The scratch memory follows the outputs, and is not counted."""
+        return super().bytes_moved(sizes) | {self.target: self.op.scratch_offset.evaluate(sizes)}
 
     @property
     def whole_operands(self) -> list[Node]:

@@ -179,6 +179,34 @@ def python_branches_on_values(w, x, row):
     return rows * 2, rows.amax(0)
 
 
+@pipeline([f32("n"), f32()], {"n": 6}, every(6) * 3)
+def selections_that_may_be_empty(w, x, least):
+    v = x[x > least]
+    pairs = torch.stack([v, v * 2], 1)
+    always = (
+        *(v.roll(2), pairs.roll(-1), pairs.logsumexp(0), pairs.logsumexp(-1, True), v.diff(), *pairs.cummax(0)),
+        *(
+            torch.cdist(pairs, pairs[:1] + 1),
+            torch.searchsorted(v.sort()[0], x + 0.3),
+            torch.linspace(-1, 1, v.shape[0]),
+        ),
+    )
+    if len(v) == 0:
+        return *always, x[0], x * (2 if torch.equal(x, x.flip(0)) else 3)
+    v[v.argmin()[None]] = 0
+    return *always, v[0] + v[-1], x * v[v.argmax()]
+
+
+@pipeline([f32("n")], {"n": 9}, every(9))
+def tables_as_long_as_a_dim(w, x):
+    n = x.shape[0]
+    return (
+        *(torch.linspace(-1, 1, n), torch.linspace(0, n - 1, 5), torch.logspace(0, 2, n, 2), F.one_hot(x.argmax(), n)),
+        *(torch.hann_window(n), torch.hamming_window(n, False), torch.blackman_window(n, periodic=False) + x),
+        *(torch.fft.rfftfreq(n, 1 / 16000), torch.fft.fftfreq(n)),
+    )
+
+
 @pipeline([f32("n", 4), i64(values=(0, 4))], {"n": 6}, every(6), a=(4, 4))
 def loops(w, x, steps):
     def step(number, value):

@@ -185,3 +185,6 @@ def check_regions(folder, target):
         for height, count in ((1, 1), (5, 0), (12, 30), (3, 600 if target == "cpu" else 40)):
             given = random_inputs(inputs, {"h": height, "n": count})
             assert_matches(session.run(given), eager(Regions(), given), 1e-4)
+        # The second box covers 0.3 of the first, and in float32 that is just above the threshold.
+        given = [torch.zeros(2, 3, 1, 9), torch.tensor([[0, 0, 9, 9], [0, 0, 9, 2]]) / 16, torch.tensor([0.9, 0.8])]
+        assert session.run(given)[0].tolist() == eager(Regions(), given)[0].tolist() == [0]

@@ -1,5 +1,6 @@
 """Models that cannot be built are refused with the cause and the place."""
 
+import math
 import re
 
 import pytest
@@ -78,6 +79,12 @@ def test_a_condition_on_a_dim_is_never_dropped(function, expected, tmp_path):
 )
 def test_other_refusals(function, expected, tmp_path):
     assert expected in refusal(tmp_path, Function(function, count=torch.zeros(1)))
+
+
+def test_a_size_that_a_float_fixes_is_named(tmp_path):
+    module = Function(lambda w, x: x * math.erf(1 / x.shape[0]))
+    with pytest.raises(aitbuild.Error, match=r"(?s)needs the dynamic size n as a Python number.*math.erf"):
+        export(tmp_path, module, X, {"n": 40})
 
 
 def test_an_exception_in_the_model_shows_the_users_frames_only(tmp_path):

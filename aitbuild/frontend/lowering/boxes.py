@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 
-from aitbuild.formats.dtypes import BOOL, INT64
+from aitbuild.formats.dtypes import BOOL, INT64, DType
 from aitbuild.frontend.lowering import selections
 from aitbuild.frontend.lowering.call import Call, Lowering, Size, fixed
 from aitbuild.ir import ops, views
@@ -37,10 +38,16 @@ def _suppressed(call: Call, boxes: Node, scores: Node, groups: Node, threshold: 
     operands = (
         ops.gather(boxes, boxes.shape, [views.reshape(order, (count, ONE)), 1], wraps=False),
         ops.take_along(ops.stored_as(groups, INT64), order, 0),
-        ops.generate((), constant(fixed(threshold, "a threshold"), real), real),
+        ops.generate((), constant(_at_most(fixed(threshold, "a threshold"), real), real), real),
         ops.generate((), from_index(count), INT64),
     )
     return ops.take_along(order, selections.positions(call, Node(Suppress(), operands, (count,), BOOL)), 0)
+
+
+def _at_most(threshold: float, dtype: DType) -> float:
+    """torchvision compares an overlap with the threshold as a double. This one, of the type, acts the same."""
+    nearest = np.dtype(dtype.name).type(threshold)
+    return float(nearest if float(nearest) <= threshold else np.nextafter(nearest, type(nearest)(-np.inf)))
 
 
 class _Axis:

@@ -8,7 +8,7 @@ from aitbuild.frontend.lowering.call import Call, Lowering, Value
 from aitbuild.frontend.lowering.pointwise import common_type
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
-from aitbuild.ir.index import ONE, ZERO
+from aitbuild.ir.index import ONE, ZERO, combine
 from aitbuild.ir.scalar import Expr, apply, cast, constant, from_index, where
 
 _MOST_UNROLLED = 24  # a search among so few edges is one expression, which vectorises
@@ -45,12 +45,14 @@ def _search_few(call: Call, edges: Node, values: Value, comparison: str, dtype: 
 
 def _search_many(call: Call, edges: Node, values: Value, comparison: str, dtype: DType) -> Node:
     count = edges.shape[-1]
+    room = combine("max", count, ONE)  # so that there is something to look at, even with no edges
+    edges = views.padded_to(edges, (*edges.shape[:-1], room))
     if edges.dtype.kind == "float":
         edges = ops.stored_as(edges, FLOAT64)  # so that `precision` does not round the ones that are looked at
 
     def middle(low: Expr, high: Expr) -> Expr:
         """It stays among the edges when the search has ended."""
-        return apply("minimum", apply("right_shift", low + high, 1), from_index(count - 1))
+        return apply("minimum", apply("right_shift", low + high, 1), from_index(room - 1))
 
     def next_low(goes_down: Expr, probe: Expr, low: Expr, high: Expr) -> Expr:
         return where(goes_down, low, apply("minimum", probe + 1, high))

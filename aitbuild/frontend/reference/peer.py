@@ -8,8 +8,10 @@ import torch
 
 from aitbuild.formats.arrays import Array
 from aitbuild.formats.metadata import memory_of
+from aitbuild.formats.signature import GENERATOR
 from aitbuild.frontend.export import quantisation_in
 from aitbuild.frontend.model.calling import flat_models
+from aitbuild.frontend.model.drawing import add_generator
 from aitbuild.frontend.model.fingerprint import state_of
 from aitbuild.frontend.model.loading import load_model
 from aitbuild.frontend.reference.eager import Eager
@@ -27,6 +29,10 @@ class Peer:
             raise Error("this torch cannot use the GPU; the library's runner has a `bench` that needs no torch")
         torch.set_num_threads(threads or min(torch.get_num_threads(), available_cores()))
         self._timed = self._exact_models = flat_models(load_model(project), project)
+        if GENERATOR in metadata["state"]:  # it is checked with the library's draws, and timed with its own
+            add_generator(self._exact_models[0].model)
+            self._timed = flat_models(load_model(project), project)
+            Eager(self._timed[0], state=None, is_timed=True)  # which widens it
         self._exact = Eager(self._exact_models[0], state=None, is_timed=self._device == "cpu")
         tensors = state_of(self._exact_models[0])
         quantisation_in(export, tensors, project).give_to(self._exact, tensors)

@@ -131,7 +131,13 @@ class _Search:
     def _fixed_by(self, traced: Trace, left: Trials) -> list[str]:
         """The dims of which the trace holds for one size alone, while too many others are left."""
         axes = (from_index(declared) for size, declared in traced.sizes().axes if size.is_number and size > 1)
-        fixed = dims_in(self._dims, *axes)
+        fixed, holding = dims_in(self._dims, *axes), self._where(self._traced[-1].holds)
+        if holding.is_complete:  # an equation that torch did not solve, such as 1 / n == 0.25, may fix one too
+            counts = (
+                len(np.unique(row[row * dim.multiple_of > 1]))
+                for dim, row in zip(holding.dims, holding.units, strict=True)
+            )
+            fixed += (dim for dim, count in zip(holding.dims, counts, strict=True) if count == 1)
         rows = zip(left.dims, left.units, strict=True)
         return [dim.name for dim, row in rows if dim in fixed and len(np.unique(row)) > MOST_PATHS - len(self._paths)]
 
@@ -142,7 +148,7 @@ class _Search:
             cause, remedy = f"has a Python loop over the dynamic size {name}", "use tensor operators, or torch's scan"
         else:
             cause = f"needs the dynamic size {name} as a Python number"
-            remedy = "keep it out of range(), lists, NumPy and formatted text"
+            remedy = "keep it out of range(), lists, NumPy, formatted text and an operator's float arguments"
         message = (
             f"the model {cause}, so each size needs a trace of its own; {remedy}; "
             f"or give {name} at most {MOST_PATHS} sizes"

@@ -13,6 +13,7 @@ from torch.nn import functional
 from aitbuild.frontend.lowering import recurrent
 from aitbuild.frontend.trace import spectrograms
 from aitbuild.frontend.trace.custom_operators import body_of
+from aitbuild.frontend.trace.size_substitutes import substitute_for
 from aitbuild.frontend.user_errors import running_user_code
 
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
@@ -66,7 +67,10 @@ class _Substitutes(torch.overrides.TorchFunctionMode):
             return _narrow(*args)
         if name == "masked_select" and len(args) == 2:  # whose bound torch takes from the first alone
             return func(*torch.broadcast_tensors(*args))
-        return _BY_NAME.get(name, func)(*args, **kwargs or {})
+        substitute = _BY_NAME.get(name) or substitute_for(name, (args, kwargs))
+        return (func if substitute is None or (kwargs or {}).get("out") is not None else substitute)(
+            *args, **kwargs or {}
+        )
 
 
 def _is_from_data(start: Any) -> bool:
@@ -103,7 +107,14 @@ def _max_pool1d(
     return functional.max_pool2d(input.unsqueeze(-2), *window, ceil_mode).squeeze(-2)
 
 
+def _equal(input: torch.Tensor, other: torch.Tensor) -> torch.Tensor | bool:
+    """As a tensor, on which a model can branch."""
+    return input.shape == other.shape and (input == other).all()
+
+
 _BY_NAME: dict[str, Callable[..., Any]] = {
+    "equal": _equal,
+    "allclose": lambda *args, **kwargs: torch.isclose(*args, **kwargs).all(),
     "max_pool1d": _max_pool1d,
     "stft": spectrograms.stft,
     "istft": spectrograms.istft,
