@@ -1,4 +1,4 @@
-"""NVIDIA GPUs, from sm_80 on."""
+"""NVIDIA GPUs, from sm_75 on."""
 
 from functools import partial
 
@@ -36,7 +36,7 @@ KINDS = (
     ScatterSpec,
 )
 
-_FIRST_WITH_FP8 = 89
+_FIRST_WITH_ASYNC_COPIES, _FIRST_WITH_FP8 = 80, 89
 _STATIC_SHARED_BYTES = 48 * 1024
 _SMALLEST_SHARED_BYTES = 99 * 1024  # that a block can have on any GPU after sm_80: sm_86, sm_89 and sm_120
 
@@ -61,6 +61,11 @@ _MMA = Tilings(
 _WIDENING = Tilings(
     modelled=_tilings("mma", (32, 64, 5), (64, 64, 4), (64, 128, 3), (128, 128, 3)),
     others=_tilings("mma", (32, 32, 8), (64, 32, 8), (128, 64, 4), (256, 128, 2)),
+)
+# Where a copy has ended when it returns, more stages gain nothing. The largest takes all of sm_75's shared memory.
+_TWO_STAGES = Tilings(
+    modelled=_tilings("mma", (32, 64, 2), (64, 64, 2), (64, 128, 2), (128, 128, 2)),
+    others=_tilings("mma", (32, 32, 2), (64, 32, 2), (128, 64, 2)),
 )
 _WGMMA = Tilings(
     # A small matmul's deep ring holds most of its weights before the kernel ahead of it has finished.
@@ -89,6 +94,10 @@ _WGMMA = Tilings(
 def backend(target: CudaTarget) -> Backend:
     known = _WGMMA if target.matrix_unit == "wgmma" else _MMA
     listed = (known.modelled, known.others, known.cutlass if target.cutlass else ())
+    tilings, widening = Tilings(*(fitting(x, target.shared_memory_bytes) for x in listed)), _WIDENING
+    if target.compute_capability < _FIRST_WITH_ASYNC_COPIES:
+        tilings = widening = _TWO_STAGES
+    later_bytes = min(_SMALLEST_SHARED_BYTES, target.shared_memory_bytes)
     capabilities = Capabilities(
         KINDS,
         GpuLoop,
@@ -106,13 +115,13 @@ def backend(target: CudaTarget) -> Backend:
             row_alignment=COPY_BYTES // 2,
             deepest=1 << 16,
             piece=(16, 32),
-            tilings=Tilings(*(fitting(tilings, target.shared_memory_bytes) for tilings in listed)),
+            tilings=tilings,
         ),
         codes=CodeUnit(
             pack=in_permuted_columns,
             pack_scales=partial(in_columns, alignment=1),
             activations=("int8", "fp8") if target.compute_capability >= _FIRST_WITH_FP8 else ("int8",),
-            tilings=_WIDENING,
+            tilings=widening,
         ),
         few_rows=16,
         main_loops="cuda/{}.cuh",
@@ -123,7 +132,7 @@ def backend(target: CudaTarget) -> Backend:
         wave_width=32,
         multiprocessors=target.multiprocessors,
         shared_memory_bytes=target.shared_memory_bytes,
-        later_shared_bytes=_SMALLEST_SHARED_BYTES if target.runs_on_later else None,
+        later_shared_bytes=later_bytes if target.runs_on_later else None,
         costs=target.costs,
     )
     test = MachineTest(compute_capability=target.compute_capability, runs_on_later=target.runs_on_later)

@@ -72,6 +72,8 @@ def build(
 
 def run_build(settings: Settings, listener: Listener) -> Outcome:
     job = settings.job()
+    for reason in filter(None, (part.target.unused_gpu for part in job.targets)):
+        listener.note(f"warning: `auto` builds for the CPU, since {reason}")
     with running_stages(job, settings.job_count(), listener) as stages:
         prefixes = [publish_steps.prefix_of(job, part, stages.ledger.digests) for part in job.targets]
         for prefix in prefixes:

@@ -50,10 +50,16 @@ class AttentionSpec(Tiled):
         return True
 
     @classmethod
+    def has_room_for(cls, heads: tuple[int, int], machine: Capabilities) -> bool:
+        """Given the sizes of a key and of a value."""
+        return True
+
+    @classmethod
     def legalise(cls, anchor: Node, stored_as: DType, machine: Capabilities) -> Node:
         assert isinstance(anchor.op, Attention)
         query, key, value, bias = anchor.args
         heads_fit = all(x.shape[-1].is_const and int(x.shape[-1]) <= _LARGEST_HEAD for x in (key, value))
+        heads_fit = heads_fit and cls.has_room_for((int(key.shape[-1]), int(value.shape[-1])), machine)
         if suits_main_loop(anchor) and heads_fit and cls.reads(stored_as) and is_nonnegative(key.shape[-2] - 1):
             return anchor
         return composites.attention_in_matmuls(query, key, value, bias, anchor.op.scale)
@@ -147,6 +153,10 @@ class TensorCoreAttention(AttentionSpec):
     def reads(cls, dtype: DType) -> bool:
         return dtype.is_half
 
+    @classmethod
+    def has_room_for(cls, heads: tuple[int, int], machine: Capabilities) -> bool:
+        return _shared_bytes(AttentionBlock(16, 32), heads) <= machine.shared_memory_bytes
+
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[AttentionBlock]:
         head, value_head = (_round_up(size, 16) for size in self._heads)
         key_counts = (64, 32, 128) if head + value_head <= 256 else (32,)
@@ -157,11 +167,7 @@ class TensorCoreAttention(AttentionSpec):
         return [*(AttentionBlock(queries, keys, "wgmma") for queries in (64, 128) for keys in (64, 128)), *fitting]
 
     def shared_bytes(self, candidate: AttentionBlock) -> int:
-        if candidate.unit == "wgmma":  # rows are in parts of 128 bytes
-            pitch, value_pitch, spare = *(_round_up(size, 64) * 2 for size in self._heads), WGMMA_SPARE_BYTES
-        else:  # as AttentionShape in static/cuda/attention_mma.cuh counts it
-            pitch, value_pitch, spare = *(_round_up(size, 16) * 2 + 16 for size in self._heads), 0
-        return candidate.queries * pitch + 2 * candidate.keys * (pitch + value_pitch) + spare
+        return _shared_bytes(candidate, self._heads)
 
     def generate(self, machine: Capabilities) -> Generated:
         symbols, keys = gpu_symbols(), self.scores.columns
@@ -182,6 +188,14 @@ class TensorCoreAttention(AttentionSpec):
     @property
     def _heads(self) -> tuple[int, int]:
         return self.head, int(self.domain.columns)
+
+
+def _shared_bytes(candidate: AttentionBlock, heads: tuple[int, int]) -> int:
+    if candidate.unit == "wgmma":  # rows are in parts of 128 bytes
+        pitch, value_pitch, spare = *(_round_up(size, 64) * 2 for size in heads), WGMMA_SPARE_BYTES
+    else:  # as AttentionShape in static/cuda/attention_mma.cuh counts it
+        pitch, value_pitch, spare = *(_round_up(size, 16) * 2 + 16 for size in heads), 0
+    return candidate.queries * pitch + 2 * candidate.keys * (pitch + value_pitch) + spare
 
 
 def _is_half_cache(operand: Node) -> bool:

@@ -59,15 +59,18 @@ class Costs(Schema):
 class CudaTarget(Schema):
     format: Literal[1]
     kind: Literal["cuda"]
-    compute_capability: int = Field(ge=80)
+    compute_capability: int = Field(ge=75)
     flags: list[str]
     runs_on_later: bool  # the flags embed PTX that later GPUs can compile
     matrix_unit: Literal["mma", "wgmma"]
     dependent_launch: bool = False
     cutlass: bool = False  # whether tuning tries its kernels too; options.cutlass sets this
-    shared_memory_bytes: int = Field(ge=96 * 1024)  # the most that one block can have
+    shared_memory_bytes: int = Field(ge=64 * 1024)  # the most that one block can have
     multiprocessors: int = Field(ge=1)  # of a typical card; this only guides the choice of tiles
     costs: Costs = Field(default_factory=Costs)
+
+    def runs_on(self, capability: int) -> bool:
+        return capability == self.compute_capability or (capability > self.compute_capability and self.runs_on_later)
 
     @property
     def uses_ptx(self) -> bool:
@@ -97,13 +100,24 @@ def with_cutlass(target: Target) -> Target:
 
 
 def builtin_targets() -> dict[str, Path]:
-    return {path.stem.replace("-", ":", 1): path for path in sorted(data_folder("targets").glob("*.yaml"))}
+    """Within each family, from the oldest machine to the newest."""
+    paths = {path.stem.replace("-", ":", 1): path for path in data_folder("targets").glob("*.yaml")}
+    return {name: paths[name] for name in sorted(paths, key=age_of)}
+
+
+def age_of(name: str) -> tuple[str, int, str]:
+    """A key that sorts a family's names from the oldest to the newest, so that sm_100 follows sm_90."""
+    return name.partition(":")[0], capability_in(name) or 0, name
+
+
+def capability_in(name: str) -> int | None:
+    return int(found[1]) if (found := re.fullmatch(r"cuda:sm_(\d{1,4})", name)) else None
 
 
 def canonical_name(text: str) -> str:
     """The usual spellings of a built-in target, such as `SM80` for `cuda:sm_80`."""
     name = re.sub(r"\s*:\s*", ":", text.strip().lower())
-    name = re.sub(r"^(cuda[-:_ ])?sm[-_]?(\d+)a?$", r"cuda:sm_\2", name)
+    name = re.sub(r"^(cuda[-:_ ])?sm[-_]?(\d+)[af]?$", r"cuda:sm_\2", name)
     name = re.sub(r"^((rocm|hip)[-:_ ])?gfx(?=[0-9a-f]+$)", "rocm:gfx", name)
     name = re.sub(r"^(cpu[-:_ ])?(aarch64|arm64)$", "cpu:aarch64", name)
     return re.sub(r"^(cpu[-:_ ])?x86[-_]64[-_]v", "cpu:x86-64-v", name)
@@ -111,8 +125,21 @@ def canonical_name(text: str) -> str:
 
 def unknown_target(text: str) -> str:
     name = canonical_name(text)
-    hint = suggestion("cuda" if name == "gpu" else name, [*builtin_targets(), *AUTOMATIC])
+    if (capability := capability_in(name)) is not None:
+        hint = _nvidia_advice(capability)
+    elif name.startswith("rocm:gfx"):
+        known = ", ".join(x for x in builtin_targets() if x.startswith("rocm:"))
+        hint = f"; an AMD GPU runs only its own target, and those are {known}"
+    else:
+        hint = suggestion("cuda" if name == "gpu" else name, [*builtin_targets(), *AUTOMATIC])
     return f"unknown target '{text:.80}'{hint}"
+
+
+def _nvidia_advice(capability: int) -> str:
+    """A similar name is of no use, since its code may not run on that GPU."""
+    targets = {name: x for name, path in builtin_targets().items() if isinstance(x := read_target(path), CudaTarget)}
+    running = [name for name, target in targets.items() if target.runs_on(capability)]
+    return f"; {running[-1]} runs on that GPU" if running else f"; the oldest is {next(iter(targets))}"
 
 
 def read_target(path: Path) -> Target:

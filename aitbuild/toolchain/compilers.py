@@ -21,6 +21,7 @@ Release = tuple[int, int]
 
 OLDEST_CUDA: Release = (12, 6)
 _FIRST_CUDA_WITH_SEED: Release = (12, 9)
+_FIRST_BLACKWELL, _FIRST_CUDA_WITH_BLACKWELL = 100, (12, 8)
 _CUDA_WANTED = "install the CUDA toolkit ({}.{} or later), and put it on PATH or set CUDA_HOME".format(*OLDEST_CUDA)
 _COMMON = ("-std=c++17", "-Istatic")
 _OBJECT = ("-fPIC", "-fvisibility=hidden")
@@ -147,10 +148,14 @@ def _find_cuda(target: CudaTarget, cxx: Compiler) -> Toolchain:
     if (nvcc := find_nvcc()) is None:
         raise Error(f"nvcc was not found: {_CUDA_WANTED}")
     description = _ask((nvcc, "--version"))
-    if (stated := re.search(r"release (\d+)\.(\d+)", description)) is None:
+    if (release := _release_in(description)) is None:
         raise Error(f"{nvcc} did not say which release it is: {_CUDA_WANTED}")
-    if (release := (int(stated[1]), int(stated[2]))) < OLDEST_CUDA:
-        raise Error(f"{nvcc} is {stated[0]}, which is too old: {_CUDA_WANTED}")
+    stated = "{} is release {}.{}".format(nvcc, *release)
+    if release < OLDEST_CUDA:
+        raise Error(f"{stated}, which is too old: {_CUDA_WANTED}")
+    if is_too_new_for_nvcc(target):
+        advice = "upgrade it, or build cuda:sm_89, which runs there through its PTX"
+        raise Error(f"{stated}, and sm_{target.compute_capability} needs 12.8 or later; {advice}")
     command = (nvcc, *([f"-ccbin={cxx.command[0]}"] if os.environ.get("CXX") and len(cxx.command) == 1 else []))
     settings = dict(re.findall(r"^#\$ (\w+)=(.*)$", _ask((*command, "--dryrun", "-x", "cu", "-E", os.devnull)), re.M))
     includes, libraries = (tuple(shlex.split(settings.get(key, ""))) for key in ("INCLUDES", "LIBRARIES"))
@@ -165,6 +170,16 @@ def _find_cuda(target: CudaTarget, cxx: Compiler) -> Toolchain:
     compiler = Compiler(command, description, tuple(programs))
     linked = (*(f"-L{x}" for x in folders), "-lcudart_static", "-ldl", "-lrt")
     return Toolchain(target, cxx, compiler, includes, linked, cuda_release=release)
+
+
+def is_too_new_for_nvcc(target: Target) -> bool:
+    if not isinstance(target, CudaTarget) or target.compute_capability < _FIRST_BLACKWELL or not (nvcc := find_nvcc()):
+        return False
+    return (_release_in(_ask((nvcc, "--version"))) or OLDEST_CUDA) < _FIRST_CUDA_WITH_BLACKWELL
+
+
+def _release_in(description: str) -> Release | None:
+    return (int(x[1]), int(x[2])) if (x := re.search(r"release (\d+)\.(\d+)", description)) else None
 
 
 def _find_cutlass() -> Path:
@@ -182,7 +197,13 @@ def _find_rocm(target: RocmTarget, cxx: Compiler) -> Toolchain:
             "or install Debian's hipcc, libamdhip64-dev and rocm-device-libs"
         )
     question = ("-###", "-c", "-x", "hip", os.devnull)
-    answer = _ask((hipcc, f"--offload-arch={target.architecture}", *question), HIP_PLATFORM="amd", HIPCC_VERBOSE="1")
+    architecture = f"--offload-arch={target.architecture}"
+    try:
+        answer = _ask((hipcc, architecture, *question), HIP_PLATFORM="amd", HIPCC_VERBOSE="1")
+    except Error as error:
+        if "invalid target ID" not in str(error):
+            raise
+        raise Error(f"{hipcc} does not know {target.architecture}: install a later ROCm, and set ROCM_PATH") from None
     if (line := re.search(r"^hipcc-cmd:(.*)", answer, re.M)) is None:
         raise Error(f"{hipcc} did not say which compiler it runs:\n{answer[:1000]}".strip())
     command = tuple(word for word in shlex.split(line[1]) if word not in question)

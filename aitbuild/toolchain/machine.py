@@ -8,7 +8,7 @@ import os
 import platform
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from aitbuild.manifest.target import (
     CpuTarget,
     RocmTarget,
     Target,
+    age_of,
     builtin_targets,
     canonical_name,
     read_target,
@@ -30,7 +31,7 @@ from aitbuild.support.children import call_in_child
 from aitbuild.support.errors import Error, UsageError
 from aitbuild.support.files import write_text
 from aitbuild.support.stamps import current_stamp
-from aitbuild.toolchain.compilers import find_hipcc, find_nvcc
+from aitbuild.toolchain.compilers import find_hipcc, find_nvcc, is_too_new_for_nvcc
 from aitbuild.toolchain.gpu_probe import amd_architectures, compute_capability
 
 # Of the CPU features whose names in GCC and in /proc/cpuinfo differ by more than punctuation.
@@ -58,6 +59,7 @@ class NamedTarget:
     file: Path | None = None  # a user's own
     members: tuple["NamedTarget", ...] = ()  # where one library holds several, from the oldest to the newest
     chosen_as: str | None = None  # the built-in one that `cpu` stands for
+    unused_gpu: str | None = field(default=None, compare=False)  # why `auto` did not take this machine's GPU
 
     @property
     def exact_name(self) -> str:
@@ -90,10 +92,12 @@ def resolve_target(text: str, folder: Path) -> NamedTarget:
         return gpu
     if name in ("auto", "rocm") and find_hipcc() and (gpu := _best("rocm")):
         return gpu
+    unused_gpu = _why_no_gpu(name) if name in AUTOMATIC else None
     if name in ("auto", "cpu") and (cpu := _best("cpu")):
-        return NamedTarget("cpu", cpu.spec, chosen_as=cpu.name)
+        return NamedTarget("cpu", cpu.spec, chosen_as=cpu.name, unused_gpu=unused_gpu)
     if name in AUTOMATIC:
-        raise UsageError(f"no built-in {name} target runs on this machine; name one of: {', '.join(builtin)}")
+        cause = unused_gpu or f"no built-in {name} target runs on this machine"
+        raise UsageError(f"{cause}; name one of: {', '.join(builtin)}")
     path = resolve(folder, text)
     if path.suffix in (".yaml", ".yml") or os.path.isfile(path):
         return NamedTarget(path.stem, read_target(path), path.absolute())
@@ -106,7 +110,8 @@ def _joined(text: str) -> NamedTarget:
     """A later member may leave out what it shares with the first, as in cpu:x86-64-v2+v3."""
     builtin, (first, *others) = builtin_targets(), text.split("+")
     stem = re.sub(r"(v\d|sm_\d+|gfx\w+)$", "", first := canonical_name(first))
-    names = sorted({first, *(stem + name if stem + name in builtin else canonical_name(name) for name in others)})
+    later = (stem + name if stem + name in builtin else canonical_name(name) for name in others)
+    names = sorted({first, *later}, key=age_of)
     for name in names:
         if name not in builtin:
             raise UsageError(f"'{name}' in '{text}' is no built-in target{suggestion(name, builtin)}")
@@ -133,15 +138,25 @@ def obstacle(target: Target) -> str | None:
     found = _gpu_capability()
     if found is None:
         return "this machine has no NVIDIA GPU"
-    runs = found == target.compute_capability or (found > target.compute_capability and target.runs_on_later)
-    return None if runs else f"this machine's GPU is sm_{found}"
+    return None if target.runs_on(found) else f"this machine's GPU is sm_{found}"
 
 
 def _best(kind: str) -> NamedTarget | None:
-    """Names sort from the oldest machine to the newest."""
+    """The newest that runs here, and that this machine's compiler knows."""
     newest_first = (item for item in reversed(builtin_targets().items()) if item[0].startswith(f"{kind}:"))
     targets = (NamedTarget(name, read_target(path)) for name, path in newest_first)
-    return next((target for target in targets if obstacle(target.spec) is None), None)
+    return next((x for x in targets if obstacle(x.spec) is None and not is_too_new_for_nvcc(x.spec)), None)
+
+
+def _why_no_gpu(name: str) -> str | None:
+    """For a name that could have meant this machine's GPU, if it has one."""
+    if name in ("auto", "cuda") and (capability := _gpu_capability()):
+        gpu, compiler, is_found = f"sm_{capability}", "nvcc", find_nvcc()
+    elif name in ("auto", "rocm") and (architectures := amd_architectures()):
+        gpu, compiler, is_found = architectures[0], "hipcc", find_hipcc()
+    else:
+        return None
+    return f"this machine's GPU is {gpu}, and " + ("no target runs on it" if is_found else f"{compiler} was not found")
 
 
 def _cpu_has(feature: str) -> bool:

@@ -32,12 +32,6 @@ AIT_INLINE f16 to_float16(float value) {
   return f16(bits);
 }
 
-AIT_INLINE bf16 to_bfloat16(float value) {
-  uint16_t bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bf16(bits);
-}
-
 #elif defined(__HIP__)
 
 AIT_INLINE float widen(f16 value) { return float(bit_cast<_Float16>(value)); }
@@ -62,14 +56,17 @@ AIT_INLINE f16 to_float16(float value) {
 }
 
 #endif
-#ifndef __CUDA_ARCH__
 
 AIT_INLINE bf16 to_bfloat16(float value) {
+#if __CUDA_ARCH__ >= 800
+  uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bf16(bits);
+#else
   const uint32_t bits = bit_cast<uint32_t>(value);
   return bf16(value != value ? 0x7FC0 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16);
-}
-
 #endif
+}
 
 // Its bits, moved to their places in a float16, are 256 times too small.
 AIT_INLINE float widen(f8 value) {

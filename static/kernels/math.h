@@ -100,7 +100,7 @@ template <class T> AIT_INLINE T abs(T x) { return x > T(0) ? x : neg(x); }
 // With both comparisons in one condition, gcc does not vectorise a chain of these.
 template <class T> AIT_INLINE T minimum(T a, T b) { const T least = a < b ? a : b; return a != a ? a : least; }
 template <class T> AIT_INLINE T maximum(T a, T b) { const T most = a > b ? a : b; return a != a ? a : most; }
-#ifdef __CUDA_ARCH__
+#if __CUDA_ARCH__ >= 800
 AIT_INLINE float minimum(float a, float b) { asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 AIT_INLINE float maximum(float a, float b) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b)); return a; }
 #endif

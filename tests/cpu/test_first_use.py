@@ -173,7 +173,7 @@ def test_doctor_says_how_to_get_what_is_missing(tmp_path, monkeypatch):
     report = run(tmp_path, "doctor")
     assert re.search(r"^c\+\+ +\d+[\d.]+, at /", report, re.M) and re.search(r"^cuda:sm_90 +no ", report, re.M)
     assert "install the CUDA toolkit" in report and "install ROCm" in report and "auto is cpu:" in report
-    assert {"name": "cuda:sm_90"}.items() <= answer(tmp_path, "doctor")["targets"][7].items()
+    assert "cuda:sm_90" in [target["name"] for target in answer(tmp_path, "doctor")["targets"]]
 
 
 def test_a_missing_package_says_what_to_install(tmp_path, monkeypatch):

@@ -62,8 +62,17 @@ int launch(void* stream, dim3 blocks, dim3 threads, size_t shared, void (*kernel
 namespace emulator {
 
 inline float widen(float value) { return value; }
-inline float widen(_Float16 value) { return value; }
-inline float widen(short bfloat16) { return __builtin_bit_cast(float, uint32_t(bfloat16) << 16); }
+
+// gfx90a's matrix cores take a subnormal half for zero.
+inline float flushed(float value, [[maybe_unused]] float least_normal) {
+#ifdef __gfx90a__
+  if (fabsf(value) < least_normal) return value * 0.f;
+#endif
+  return value;
+}
+
+inline float widen(_Float16 value) { return flushed(value, 0x1p-14f); }
+inline float widen(short bfloat16) { return flushed(__builtin_bit_cast(float, uint32_t(bfloat16) << 16), 0x1p-126f); }
 
 template <class T, int kDepth, class Operand, class Sums>
 Sums multiply(Operand first, Operand second, Sums sums, int, int, int) {

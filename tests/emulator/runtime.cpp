@@ -56,7 +56,14 @@ int compute_capability() {
   return name && !strncmp(name, "sm_", 3) ? atoi(name + 3) : 80;
 }
 
-size_t most_shared_bytes() { return compute_capability() == 80 ? 163 << 10 : 99 << 10; }
+size_t most_shared_bytes() {
+  switch (compute_capability()) {
+    case 75: return 64 << 10;
+    case 80: return 163 << 10;
+    case 100: return 227 << 10;
+    default: return 99 << 10;
+  }
+}
 
 Error allocate(void** data, size_t bytes) {
   use_context();

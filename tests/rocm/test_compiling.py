@@ -1,6 +1,7 @@
 """What can be shown about ROCm libraries with hipcc and no GPU."""
 
 import ctypes
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -14,14 +15,15 @@ from aitbuild.loader.library import Library
 from aitbuild.toolchain.compilers import find_hipcc, find_toolchain
 from aitbuild.toolchain.gpu_probe import amd_architectures
 from aitbuild.toolchain.machine import resolve_target
-from tests.support.building import ROOT, Built, build
+from tests.support.building import ROOT, Built, build, plan
 from tests.support.cases import CASES, build_case
 from tests.support.commands import answer
-from tests.support.machine import in_thorough_runs, needs_hipcc
+from tests.support.machine import in_thorough_runs, needs, needs_hipcc
 from tests.support.projects import UserProject
 from tests.support.tools import amd_kernels
 
 pytestmark = [needs_hipcc, pytest.mark.slow]
+HIP_7 = os.environ.get("AITBUILD_TEST_HIP_7")
 
 
 def check_code(built, instruction):
@@ -59,8 +61,8 @@ def test_anchors_use_the_matrix_cores_and_spill_nothing(name, target, precision,
 def test_real_models_build(manifest, target, tmp_path):
     overrides = ["options.precision=float16"]
     [artifact] = aitbuild.build(ROOT / "examples" / manifest, target, build_dir=tmp_path, overrides=overrides)
-    plan = next(tmp_path.rglob("plan.json"))
-    seen = check_code(Built(artifact.library, plan.parent, Plan.read(plan), False), "16x16x16f16")
+    path = next(tmp_path.rglob("plan.json"))
+    seen = check_code(Built(artifact.library, path.parent, Plan.read(path), False), "16x16x16f16")
     assert seen >= ({"matmul_mfma"} if "resnet" in manifest else {"matmul_mfma", "attention"})
 
 
@@ -79,6 +81,32 @@ def test_with_no_gpu_the_build_says_so_and_the_library_loads(tmp_path, capsys):
     library = Library(path)
     assert library.functions["model_create"](None, ctypes.c_void_p()) == 13  # AIT_NO_DEVICE
     assert library.functions["last_error"]().startswith(b"no usable AMD GPU and driver")
+
+
+def test_a_compiler_that_does_not_know_the_gpu_is_named(tmp_path):
+    target = resolve_target("gfx942", Path()).spec.model_copy(update={"architecture": "gfx9ff"})
+    with pytest.raises(aitbuild.Error, match="does not know gfx9ff: install a later ROCm"):
+        find_toolchain(target)
+
+
+@needs("clang++-19")
+@pytest.mark.skipif(not HIP_7, reason="AITBUILD_TEST_HIP_7 does not name a folder with HIP 7's headers")
+@pytest.mark.parametrize(
+    ("name", "precision", "instruction"),
+    [("transformer", "float16", "16x16x16_f16"), *in_thorough_runs(("convolutions", "bfloat16", "16x16x16_bf16"))],
+)
+def test_gfx942_compiles_against_the_headers_of_hip_7(name, precision, instruction, tmp_path):
+    """With no hipcc of that release here, its compiler is called directly, and nothing is linked."""
+    case = CASES[name]
+    kernels = plan(tmp_path, case.make(), case.inputs, case.dims, "gfx942", precision, has_toolchains=False).kernels
+    (tmp_path / "kernels.hip").write_text("".join(kernel.text for kernel in kernels.values()))
+    common = ["clang++-19", "-std=c++17", f"-I{ROOT}/static", f"-I{HIP_7}", "-D__HIP_PLATFORM_AMD__"]
+    device = ["-x", "hip", "--offload-arch=gfx942", "--cuda-device-only", "-nogpulib", "-O3", "-S", "-o", "-"]
+    macros = ["-DAIT_WAVE=64", "-DAIT_SHARED_BYTES=65536", "-Wno-bitwise-conditional-parentheses"]
+    code = subprocess.check_output([*common, *macros, *device, tmp_path / "kernels.hip"], text=True)
+    assert f"v_mfma_f32_{instruction} " in code
+    runtime = [ROOT / "static" / x for x in ("gpu/backend.cpp", "rocm/vendor.cpp", "probe/gpu_stopwatch.cpp")]
+    subprocess.run([*common, "-fsyntax-only", *runtime], check=True)
 
 
 def test_objects_are_the_same_every_time(tmp_path, monkeypatch):

@@ -131,3 +131,10 @@ def test_another_gpu_is_refused(tmp_path):
     session = EmulatedSession(built.library, built.plan.metadata, gpu="gfx1100")
     with pytest.raises(aitbuild.Error, match=r"built for rocm:gfx908, and GPU 0 is gfx1100$"), session:
         pass
+
+
+@pytest.mark.parametrize(("target", "expected"), [(MI100, 2**-4), (MI200, 0)])
+def test_only_gfx90a_takes_a_subnormal_half_for_zero(target, expected, tmp_path):
+    module = Function(lambda w, x: x @ w.a, a=torch.full((32, 32), 2.0**11).half())
+    with build(tmp_path, module, [spec("float16", 32, 32)], None, target, as_one_file=True).session() as session:
+        assert (session.run([torch.full((32, 32), 2.0**-20).half()])[0] == expected).all()

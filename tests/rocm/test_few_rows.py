@@ -16,7 +16,7 @@ def test_products_are_exact(target, dtype, tmp_path):
     assert few_rows.few_launches(few_rows.check_products(tmp_path, target, dtype)) == 2
 
 
-@pytest.mark.parametrize(("target", "precision"), [(MI100, "float16"), (MI200, None)])
+@pytest.mark.parametrize(("target", "precision"), [(MI200, "float16"), (MI200, None)])
 def test_quantised_products_are_exact(target, precision, tmp_path):
     quantised.check_exact(tmp_path, target, precision)
 

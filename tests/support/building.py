@@ -74,7 +74,7 @@ class Built:
         return self.plan.metadata["launches"]
 
 
-def export(folder, module, inputs, dims=None, target="cpu", name="model", verifies=False, **keys):
+def export(folder, module, inputs, dims=None, target="cpu", name="model", verifies=False, has_toolchains=True, **keys):
     """`inputs` is a list of specs, and `dims` maps names to their max, or to their manifest entry.
 
     Unless the build `verifies`, no large cases are recorded, since the test has its own.
@@ -89,7 +89,7 @@ def export(folder, module, inputs, dims=None, target="cpu", name="model", verifi
     }
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
-    job = Settings(folder / "build.yaml", verify=verifies).job()
+    job = Settings(folder / "build.yaml", verify=verifies).job(has_toolchains)
     with mock.patch.object(search, "DEFAULT", search.DEFAULT if verifies else search.Budget(0, 0, 0)):
         export_model(LoadedModel(module.eval(), job.project.manifest, frozenset()), job.project, job.folders.export)
     return job

@@ -35,7 +35,10 @@ class _EmulatingToolchain(Toolchain):
 
     def kernel_command(self, source):
         macros = ["-DAIT_DEPENDENT_LAUNCH=0", f"-DAIT_SHARED_BYTES={self.target.shared_memory_bytes}"]
-        macros += [f"-D__{self.target.architecture}__"] if self.target.kind == "rocm" else []
+        if self.target.kind == "rocm":
+            macros.append(f"-D__{self.target.architecture}__")
+        else:
+            macros.append(f"-DEMULATED_CAPABILITY={self.target.compute_capability}")
         options = ("-O1", "-w", "-fno-strict-aliasing", "-ffp-contract=off", "-march=native", *_SANITISED)
         return (*self.cxx.command, *self._flags, *macros, *options, "-include", "device.h", "-x", "c++", "-c", source)
 

@@ -26,7 +26,7 @@ def runnable(*names):
     ]
 
 
-_ALL_GPUS = runnable("cuda:sm_90", "cuda:sm_80", "rocm:gfx90a", "rocm:gfx908")
+_ALL_GPUS = runnable("cuda:sm_90", "cuda:sm_80", "rocm:gfx942", "rocm:gfx90a", "rocm:gfx908")
 # Those that run here; with no GPU, one that is skipped with its reason.
 GPU_TARGETS = [target for target in _ALL_GPUS if not target.marks[0].args[0]] or _ALL_GPUS[:1]
 NEWEST_GPU_TARGET = GPU_TARGETS[:1]

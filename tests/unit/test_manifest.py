@@ -300,7 +300,7 @@ def test_targets_by_other_spellings_and_by_file(tmp_path):
     targets = Settings(tmp_path / "build.yaml").resolve_targets(project)
     assert [target.folder_name for target in targets] == ["cuda-sm_80", "cpu-x86-64-v3", "mine"]
     assert error_of(tmp_path, MANIFEST + "target: cuda:sm_91").startswith(
-        "build.yaml:9:1: target.0: unknown target 'cuda:sm_91'; did you"
+        "build.yaml:9:1: target.0: unknown target 'cuda:sm_91'; cuda:sm_89 runs on that GPU"
     )
     for text, name in (("CUDA: SM_80", "cuda:sm_80"), ("GFX908", "rocm:gfx908"), ("cuda-sm90a", "cuda:sm_90")):
         assert Settings(tmp_path, [text]).resolve_targets(project)[0].name == name

@@ -7,24 +7,13 @@
 
 namespace ait {
 
-using emulator::commit_copies;
-
 inline uint32_t shared_memory() { return emulator::kSharedStart; }
 inline char* shared_memory_pointer() { return emulator::in_shared(emulator::kSharedStart); }
 inline Chunk load_shared(uint32_t from) { return *reinterpret_cast<Chunk*>(emulator::in_shared(from)); }
 inline void store_shared(uint32_t to, Chunk x) { memcpy(emulator::in_shared(to), &x, sizeof x); }
-inline void copy_async(uint32_t to, const void* from, int elements) { emulator::copy_async(to, from, 2 * elements); }
-inline void copy_async_if(bool exists, uint32_t to, const void* from) { copy_async(to, from, 8 * exists); }
-inline void stream_async_if(bool exists, uint32_t to, const void* from) { copy_async_if(exists, to, from); }
-
-template <int kPending>
-void wait_for_copies() { emulator::wait_for_copies(kPending); }
 
 inline void load_matrices(uint32_t (&to)[4], uint32_t address) { emulator::load_matrices(to, address, false); }
 inline void load_transposed_matrices(uint32_t (&to)[4], uint32_t address) { emulator::load_matrices(to, address, true); }
-
-template <class T>
-void mma(T, float* d, const uint32_t (&a)[4], const uint32_t* b) { emulator::mma(d, a, b, std::is_same_v<T, bf16>); }
 
 template <class T>
 void mma_of_codes(float* d, const uint32_t* a, const uint32_t* b) {
@@ -35,9 +24,6 @@ void mma_of_codes(float* d, const uint32_t* a, const uint32_t* b) {
   }
   emulator::mma_of_codes(d, left, right, std::is_same_v<T, int8_t>);
 }
-
-inline void mma(i8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) { mma_of_codes<int8_t>(d, a, b); }
-inline void mma(f8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) { mma_of_codes<f8>(d, a, b); }
 
 template <class T>
 uint32_t narrow_pair(T, float low, float high) {
@@ -68,4 +54,42 @@ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choices) {
 
 inline float fast_exp(float x) { return expf(x); }
 
+#if EMULATED_CAPABILITY >= 80
+
+using emulator::commit_copies;
+
+inline void copy_async(uint32_t to, const void* from, int elements) { emulator::copy_async(to, from, 2 * elements); }
+inline void copy_async_if(bool exists, uint32_t to, const void* from) { copy_async(to, from, 8 * exists); }
+inline void stream_async_if(bool exists, uint32_t to, const void* from) { copy_async_if(exists, to, from); }
+
+template <int kPending>
+void wait_for_copies() { emulator::wait_for_copies(kPending); }
+
+template <class T>
+void mma(T, float* d, const uint32_t (&a)[4], const uint32_t* b) { emulator::mma(d, a, b, std::is_same_v<T, bf16>); }
+
+inline void mma(i8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) { mma_of_codes<int8_t>(d, a, b); }
+inline void mma(f8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) { mma_of_codes<f8>(d, a, b); }
+
 }  // namespace ait
+
+#else
+
+// Each is the first part of one of sm_80's, in the layout of its lanes too.
+inline void mma_m16n8k8(float* d, uint32_t upper, uint32_t lower, uint32_t b) {
+  const uint32_t left[4] = {upper, lower}, right[2] = {b};
+  emulator::mma(d, left, right, false);
+}
+
+inline void mma_m8n8k16(float* d, uint32_t a, uint32_t b) {
+  const uint32_t left[4] = {a}, right[2] = {b};
+  float sums[4] = {d[0], d[1]};
+  mma_of_codes<int8_t>(sums, left, right);
+  memcpy(d, sums, 2 * sizeof(float));
+}
+
+}  // namespace ait
+
+#include "cuda/turing.cuh"
+
+#endif
