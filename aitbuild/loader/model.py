@@ -135,7 +135,8 @@ class Model(BaseModel):
     @functools.cached_property
     def _library_calls(self) -> LibraryCalls:
         # It holds the model weakly, which is so freed as soon as its user lets go of it.
-        return LibraryCalls(self._library, self._session, functools.partial(Model._turn, weakref.proxy(self)))
+        model: Any = weakref.proxy(self)
+        return LibraryCalls(self._library, self._session, functools.partial(Model._turn, model))
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:

@@ -127,9 +127,9 @@ class Generate(_Generating):
         """As a recurrent model may, in Python. Such a one takes a prompt one token at a time."""
         if not self.cache.is_recurrent:
             return False
-        counts = []
+        counts: list[int] = []
         for length in (5, 6):
-            with _OperatorCounter() as counter:
+            with _OperatorCounter() as counter:  # type: ignore[no-untyped-call]
                 self.model(torch.zeros(1, length, dtype=torch.int64), use_cache=True)
             counts.append(counter.count)
         return counts[0] != counts[1]

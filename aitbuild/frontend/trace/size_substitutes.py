@@ -61,7 +61,7 @@ def _hamming_window(
 def _frequencies(is_real: bool, n: Any, d: Any = 1.0, *, dtype: torch.dtype | None = None, **_: Any) -> Tensor:
     numbers = torch.arange(n // 2 + 1 if is_real else n)
     signed = numbers if is_real else torch.where(numbers < (n + 1) // 2, numbers, numbers - n)
-    return (signed.double() / (_number(n, torch.float64) * d)).to(dtype or torch.get_default_dtype())
+    return torch.div(signed.double(), _number(n, torch.float64) * d).to(dtype or torch.get_default_dtype())
 
 
 def _one_hot(input: Tensor, num_classes: Any) -> Tensor:
