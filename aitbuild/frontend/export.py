@@ -119,7 +119,8 @@ def _export_anew(
     functions, doubts = [], []
     for model, paths, watched in zip(models, all_paths, watches, strict=True):
         with in_function(model.declared):
-            function, other_paths = function_of(paths, project, shared, list(watched)), tracer.other_paths(paths)
+            other_paths = tracer.other_paths(paths)  # first, since a trace that does not hold may not import
+            function = function_of(paths, project, shared, list(watched))
         functions.append(replace(function, conditions=(*paths.left_to_run, *other_paths.left_to_run)))
         doubts.append(Doubts(paths.doubtful, other_paths.pins, paths.traces))
     module, weights = shared.module(functions)

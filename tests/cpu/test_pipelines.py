@@ -19,6 +19,7 @@ from tests.support.shape_programs import check_shape_program
 
 pytestmark = pytest.mark.slow
 X = [spec("float32", "n", 4)]
+USUAL_SEEDS, ALL_SEEDS = (0, 6), range(int(os.environ.get("AITBUILD_TEST_SHAPE_PROGRAMS", 300)))
 VISION_PYTHON = os.environ.get("AITBUILD_TEST_VISION_PYTHON")
 
 
@@ -28,9 +29,7 @@ def test_a_pipeline_matches_eager(name, precision, tmp_path):
     check_pipeline(name, tmp_path, "cpu", precision)
 
 
-@pytest.mark.parametrize(
-    "seed", [0, 1, *in_thorough_runs(*range(2, int(os.environ.get("AITBUILD_TEST_SHAPE_PROGRAMS", 300))))]
-)
+@pytest.mark.parametrize("seed", [*USUAL_SEEDS, *in_thorough_runs(*(x for x in ALL_SEEDS if x not in USUAL_SEEDS))])
 def test_a_shape_program_is_right_at_every_size(seed, tmp_path):
     check_shape_program(seed, tmp_path)
 

@@ -68,9 +68,9 @@ def with_equal_sizes(w, x):
 
 
 def test_sizes_that_only_a_branch_makes_equal_fit_each_other(tmp_path):
-    module, sizes = Function(with_equal_sizes, table=torch.randn(36)), {"min": 4, "max": 9}
+    module, sizes = Function(with_equal_sizes, table=torch.randn(36)), {"min": 1, "max": 7}
     library = build(tmp_path, module, IMAGE, {"h": sizes, "w": sizes}, as_one_file=True).load()
-    for x in (torch.randn(h, w) for h in range(4, 10) for w in range(4, 10)):
+    for x in (torch.randn(h, w) for h in range(1, 8) for w in range(1, 8)):
         torch.testing.assert_close(library(x), module(x))
 
 

@@ -1,14 +1,10 @@
-"""Sizes that are spelt differently, and that a trace's conditions make equal, as `h * w == 24` does."""
+"""Sizes that are spelt differently, and that are equal wherever a path is taken, as after `if h * w == 24`."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import sympy
 
-from aitbuild.formats.signature import DimRange
 from aitbuild.frontend.lowering.complex_numbers import each_node
-from aitbuild.frontend.tensors import UnsupportedError
 from aitbuild.frontend.trace.sizes import Sizes
 from aitbuild.frontend.trace.trials import MOST_COMBINATIONS, Trials, combination_count, dims_in
 from aitbuild.ir import views
@@ -21,10 +17,8 @@ from aitbuild.ir.shapes import Shape, coords
 
 class EqualSizes:
     def __init__(self, sizes: Sizes) -> None:
-        self._dims, self._gaps = sizes.dims, _gaps_that_are_zero(sizes)
-        self._holds = all_of(sizes.within, *(apply("equal", from_index(gap), 0) for gap in self._gaps))
-        self._trials: dict[tuple[DimRange, ...], Trials] = {}
-        self._known: dict[Index, bool] = {}
+        self._dims, self._within, self._is_needed = sizes.dims, sizes.within, _has_unsolved_equations(sizes)
+        self._known: dict[Index, bool] = {ZERO: True}
 
     def spelt_alike(self, arguments: list[Any], result: Shape) -> list[Any]:
         """An operator's arguments, in which equal sizes have one spelling: the result's, if it has that size."""
@@ -35,37 +29,26 @@ class EqualSizes:
             shape = tuple(next(other for other in spellings if self._is_zero(size - other)) for size in x.shape)
             return x if shape == x.shape else views.view(x, shape, coords(shape), coords(x.shape))
 
-        return each_node(respelt, arguments) if self._gaps else arguments
+        return each_node(respelt, arguments) if self._is_needed else arguments
 
     def _is_zero(self, gap: Index) -> bool:
-        if gap is ZERO or gap in self._gaps or -gap in self._gaps:
-            return True
-        if gap.low > 0 or gap.high < 0 or counts_in(gap):
-            return False
         if gap not in self._known:
-            trials = self._where_it_holds(dims_in(self._dims, self._holds, from_index(gap)))
-            self._known[gap] = bool(trials) and not trials.values(from_index(gap)).any()
+            self._known[gap] = gap.low <= 0 <= gap.high and not counts_in(gap) and self._is_never_other(gap)
         return self._known[gap]
 
-    def _where_it_holds(self, dims: Sequence[DimRange]) -> Trials:
-        """Every such combination of the dims; or none, if they are too many to try."""
-        if (key := tuple(dims)) not in self._trials:
-            batches = Trials.in_batches(dims) if combination_count(dims) <= MOST_COMBINATIONS else ()
-            units = [np.empty((len(dims), 0), np.int64), *(batch.where(self._holds).units for batch in batches)]
-            self._trials[key] = Trials(dims, np.concatenate(units, 1), True)
-        return self._trials[key]
+    def _is_never_other(self, gap: Index) -> bool:
+        """A path may serve where its own trace's equations fail, so only trying every size can tell."""
+        fails = all_of(self._within, apply("not_equal", from_index(gap), 0))
+        dims = dims_in(self._dims, fails)
+        if (failures := Trials.of(dims).where(fails)) or failures.is_complete:
+            return not failures
+        return combination_count(dims) <= MOST_COMBINATIONS and not any(x.where(fails) for x in Trials.in_batches(dims))
 
 
-def _gaps_that_are_zero(sizes: Sizes) -> list[Index]:
-    """The differences between the sides of those equations that torch could not solve for a size."""
+def _has_unsolved_equations(sizes: Sizes) -> bool:
+    """Where torch can solve one for a size, it gives both sides one spelling itself."""
     if (environment := sizes.environment) is None:
-        return []
+        return False
     checks = (check for own in environment.deferred_runtime_asserts.values() for check in own)
-    gaps = []
-    for equation in (environment.replace(x.expr) for x in (*environment.guards, *checks)):
-        if isinstance(equation, sympy.Eq) and all(side.is_integer for side in equation.args):
-            try:
-                gaps.append(sizes.index(equation.lhs) - sizes.index(equation.rhs))
-            except UnsupportedError:
-                continue  # it is about the data
-    return [gap for gap in dict.fromkeys(gaps) if not gap.is_const]
+    conditions = (environment.replace(x.expr) for x in (*environment.guards, *checks))
+    return any(isinstance(x, sympy.Eq) and x.free_symbols <= sizes.symbols.keys() for x in conditions)
