@@ -109,7 +109,9 @@ def positions_from_data(w, x, place, numbers):
     start = place.item()
     changed = x.clone()
     changed[start] = w.table[place]
-    changed[start:] *= 2
+    if torch.__version__ >= "2.13":  # 2.11 cannot trace it
+        changed[start:] *= 2
+    changed[..., place] = w.table[None, place, 1:2]
     return changed, x[start : start + 2], x[:start].sum(0), x.narrow(0, place.abs() // 2, 2), 12 % numbers
 
 

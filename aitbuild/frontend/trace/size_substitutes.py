@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils import _pytree as pytree
 
+from aitbuild.frontend.trace.subscripts import is_from_data
+
 
 def substitute_for(name: str, arguments: Any) -> Callable[..., Any] | None:
     """None where torch's own function serves."""
@@ -18,7 +20,7 @@ def substitute_for(name: str, arguments: Any) -> Callable[..., Any] | None:
         return _OF_DYNAMIC_NUMBERS[name] if is_needed else None
     if name in _OF_SELECTIONS:
         sizes = (size for x in pytree.tree_leaves(arguments) if isinstance(x, Tensor) for size in x.shape)
-        is_needed = any(isinstance(size, torch.SymInt) and not size.node.has_hint() for size in sizes)
+        is_needed = any(map(is_from_data, sizes))
         return _OF_SELECTIONS[name] if is_needed else None
     return None
 

@@ -11,7 +11,7 @@ import torch
 from torch.nn import functional
 
 from aitbuild.frontend.lowering import recurrent
-from aitbuild.frontend.trace import spectrograms
+from aitbuild.frontend.trace import spectrograms, subscripts
 from aitbuild.frontend.trace.custom_operators import body_of
 from aitbuild.frontend.trace.size_substitutes import substitute_for
 from aitbuild.frontend.user_errors import running_user_code
@@ -63,7 +63,13 @@ class _Substitutes(torch.overrides.TorchFunctionMode):
         name = getattr(func, "__name__", "").split(".")[0]
         if name in recurrent.CELLS and len(args) == 9 and isinstance(args[3], bool):  # not a packed sequence
             return _recurrent(func, name, *args)
-        if name == "narrow" and len(args) == 4 and _is_from_data(args[2]):
+        if name in ("__getitem__", "__setitem__") and subscripts.reads_a_position(args[1]):
+            return subscripts.get_item(*args) if name == "__getitem__" else subscripts.set_item(*args)
+        if (
+            name == "narrow"
+            and len(args) == 4
+            and (isinstance(args[2], torch.Tensor) or subscripts.is_from_data(args[2]))
+        ):
             return _narrow(*args)
         if name == "masked_select" and len(args) == 2:  # whose bound torch takes from the first alone
             return func(*torch.broadcast_tensors(*args))
@@ -71,10 +77,6 @@ class _Substitutes(torch.overrides.TorchFunctionMode):
         return (func if substitute is None or (kwargs or {}).get("out") is not None else substitute)(
             *args, **kwargs or {}
         )
-
-
-def _is_from_data(start: Any) -> bool:
-    return isinstance(start, torch.Tensor) or (isinstance(start, torch.SymInt) and not start.node.has_hint())
 
 
 def _narrow(x: torch.Tensor, axis: int, start: Any, length: int) -> torch.Tensor:
