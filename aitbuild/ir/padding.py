@@ -55,6 +55,14 @@ def at_bounds(graph: Graph, is_bounded: Sequence[bool], origins: dict[Node, int]
     return Graph(tuple(padding.done[node] for node in outputs), origins)
 
 
+def place_within(given: Expr, extent: Index, wraps: bool) -> Expr:
+    """An index into the start of a longer axis. One that is outside the extent becomes negative, which is a fault."""
+    place, size = cast(given, INT64), from_index(extent)
+    if wraps:
+        place = where(apply("less", place, 0), place + size, place)
+    return where(apply("less", place, size), place, -1)
+
+
 def _counts_of(node: Node) -> list[Counted]:
     return [count for size in (*node.shape, *node.op.indices) for count in counts_in(size)]
 
@@ -199,11 +207,9 @@ class _Padding:
         return self._picked(joined, shape, source)
 
     def _places(self, indices: Node, extent: Index, wraps: bool, unused: Index) -> Node:
-        """Padded indices into an axis of that true extent. One that is outside it becomes -1, which is a fault."""
-        place, size = cast(Operand(indices.dtype, 0), INT64), from_index(extent)
-        if wraps:
-            place = where(apply("less", place, 0), place + size, place)
-        place = where(_is_true_element(indices.shape), where(apply("less", place, size), place, -1), from_index(unused))
+        """Padded indices into an axis of that true extent."""
+        place = place_within(Operand(indices.dtype, 0), extent, wraps)
+        place = where(_is_true_element(indices.shape), place, from_index(unused))
         return self._map(place, [self.done[indices]], _padded(indices.shape), INT64)
 
     def _gather(self, node: Node, op: ir.Gather, args: Sequence[Node]) -> Node:

@@ -19,7 +19,8 @@ from aitbuild.ir import loops, ops, views
 from aitbuild.ir.counted import counted, counts_in
 from aitbuild.ir.graph import UNBOUNDED, Carried, Gather, Graph, Node, Region, Scatter, Stacked, ancestors, with_args
 from aitbuild.ir.index import ONE, Index, combine, const
-from aitbuild.ir.scalar import FALSE, TRUE, Expr, apply, cast, constant, from_index, negated, where
+from aitbuild.ir.padding import place_within
+from aitbuild.ir.scalar import FALSE, TRUE, apply, constant, from_index, negated, where
 from aitbuild.ir.static import static_nodes
 
 
@@ -65,7 +66,10 @@ class Scope:
             return with_args(node, (*node.args[:first], *map(self.zeroed, node.args[first:])))
         least = (combine("max", x, ONE) if axis is None else x for x, axis in zip(base.shape, op.axes, strict=True))
         longer = views.padded_to(base, tuple(least))
-        places = (self.zeroed(_inside(x, size, op.wraps)) for x, size in zip(node.args[first:], extents, strict=True))
+        places = (
+            self.zeroed(ops.pointwise(functools.partial(place_within, extent=size, wraps=op.wraps), x, dtype=INT64))
+            for x, size in zip(node.args[first:], extents, strict=True)
+        )
         shape = node.shape if isinstance(op, Gather) else longer.shape
         plain = Gather(op.axes, False) if isinstance(op, Gather) else Scatter(op.kind, op.axes, False)
         made = Node(plain, (longer, *node.args[1:first], *places), shape, node.dtype)
@@ -75,17 +79,6 @@ class Scope:
         if self.is_meant is None:
             return x
         return ops.pointwise(lambda is_meant, value: where(is_meant, value, 0), self.is_meant, x, dtype=x.dtype)
-
-
-def _inside(indices: Node, extent: Index, wraps: bool) -> Node:
-    """Counted from the start. One that is outside the extent becomes negative, which is a fault."""
-
-    def place(given: Expr) -> Expr:
-        position, size = cast(given, INT64), from_index(extent)
-        position = where(apply("less", position, 0), position + size, position) if wraps else position
-        return where(apply("less", position, size), position, -1)
-
-    return ops.pointwise(place, indices, dtype=INT64)
 
 
 # Gives a subgraph's results from its arguments, with numbers as tensors.
