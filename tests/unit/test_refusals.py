@@ -54,7 +54,7 @@ def test_all_unsupported_operators_are_listed_with_module_and_line(tmp_path):
         (lambda w, x: x + w.table[: x.shape[0]], "needs n <= 12, which is false when n is 13"),
         (lambda w, x: sum(row * 2 for row in x), r"Python loop over the dynamic size n.*\n  at .*for row in x"),
         (lambda w, x: x * list(range(99))[x.shape[0]], "n as a Python number"),
-        (lambda w, x: x if x.shape[0] > 4 else x[0], "another rank, type or structure when n is 5 than when n is 1"),
+        (lambda w, x: x if x.shape[0] > 4 else x[0], "another rank, type or structure when n is 5 than when n is 2"),
     ],
 )
 def test_a_condition_on_a_dim_is_never_dropped(function, expected, tmp_path):

@@ -15,6 +15,9 @@ from aitbuild.frontend.trace.subscripts import is_from_data
 
 def substitute_for(name: str, arguments: Any) -> Callable[..., Any] | None:
     """None where torch's own function serves."""
+    if name == "linspace":  # its own lowering takes dynamic ends
+        args, kwargs = arguments
+        arguments = args[2] if len(args) > 2 else (kwargs or {}).get("steps")
     if name in _OF_DYNAMIC_NUMBERS:
         is_needed = any(isinstance(x, torch.SymInt | torch.SymFloat) for x in pytree.tree_leaves(arguments))
         return _OF_DYNAMIC_NUMBERS[name] if is_needed else None
@@ -35,8 +38,9 @@ def _linspace(start: Any, end: Any, steps: Any, *, dtype: torch.dtype | None = N
     real = torch.float32 if dtype == torch.float32 else torch.float64
     first, last, places = _number(start, real), _number(end, real), torch.arange(steps)
     step = (last - first) / _number(steps - 1, real).clamp(min=1)
+    first, last, step = first.double(), last.double(), step.double()  # eager rounds a product and its sum once
     is_early = (places < steps // 2) | (places == 0)
-    return torch.where(is_early, first + step * places, last - step * places.flip(0)).to(dtype)
+    return torch.where(is_early, first + step * places, last - step * places.flip(0)).to(real).to(dtype)
 
 
 def _logspace(
