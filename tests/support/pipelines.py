@@ -28,6 +28,7 @@ def pipeline(inputs, dims, sizes, paths=1, **weights):
 
 def check_pipeline(name, folder, target, precision=None):
     torch.manual_seed(0)
+    torch.compiler.reset()  # eager's `cond` goes through dynamo, which remembers this process's earlier tests
     case = PIPELINES[name]
     module, options = case.make(), {"max_loop_steps": None if target == "cpu" else 12}
     built = build(folder, module, case.inputs, case.dims, target, precision, as_one_file=True, options=options)
