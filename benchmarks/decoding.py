@@ -52,7 +52,7 @@ class Case:
         manifest = {"name": "llama", **self._model(), "target": self.target, "options": options}
         folder.mkdir()
         (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
-        return Path(cases.run(folder, "build")["artifacts"][0]["library"])
+        return Path(cases.run(folder, "build", "--no-cache")["artifacts"][0]["library"])
 
     def _model(self) -> dict[str, Any]:
         if self.is_task:
