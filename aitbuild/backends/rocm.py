@@ -49,7 +49,12 @@ def backend(target: RocmTarget) -> Backend:
         skeletons="gpu",
         float_unit=_unit(element_bytes=4, deepest=1 << 14),
         half_unit=_unit(element_bytes=2, deepest=1 << 16),
-        codes=CodeUnit(partial(in_columns, alignment=COPY_BYTES), partial(in_columns, alignment=1), tilings=_TILINGS),
+        codes=CodeUnit(
+            partial(in_columns, alignment=COPY_BYTES),
+            partial(in_columns, alignment=1),
+            tilings=_TILINGS,
+            float_tilings=_TILINGS,
+        ),
         few_rows=16,
         main_loops="rocm/{}.h",
         has_narrow_indices=True,

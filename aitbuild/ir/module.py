@@ -123,7 +123,7 @@ class Module:
         """The lowest in the model or the manifest's options."""
         quantised = {node for node in self.graph.nodes if isinstance(node.op, Dequantise)}  # whose scales say nothing
         used = {node.dtype.name for node in (*quantised, *ancestors(self.graph.outputs, quantised))} | {option}
-        return next((name for name in ("bfloat16", "float16") if name in used), "float32")
+        return next((name for name in ("bfloat16", "float16", "tf32") if name in used), "float32")
 
     def to_json(self) -> str:
         functions = [list(map(_path_to_json, function.paths)) for function in self.functions]

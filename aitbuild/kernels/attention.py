@@ -46,11 +46,7 @@ class AttentionSpec(Tiled):
     bias: Expr  # over `scores`
 
     @classmethod
-    def reads(cls, dtype: DType) -> bool:
-        return True
-
-    @classmethod
-    def has_room_for(cls, heads: tuple[int, int], machine: Capabilities) -> bool:
+    def has_kernel(cls, dtype: DType, heads: tuple[int, int], machine: Capabilities) -> bool:
         """Given the sizes of a key and of a value."""
         return True
 
@@ -59,8 +55,8 @@ class AttentionSpec(Tiled):
         assert isinstance(anchor.op, Attention)
         query, key, value, bias = anchor.args
         heads_fit = all(x.shape[-1].is_const and int(x.shape[-1]) <= _LARGEST_HEAD for x in (key, value))
-        heads_fit = heads_fit and cls.has_room_for((int(key.shape[-1]), int(value.shape[-1])), machine)
-        if suits_main_loop(anchor) and heads_fit and cls.reads(stored_as) and is_nonnegative(key.shape[-2] - 1):
+        heads_fit = heads_fit and cls.has_kernel(stored_as, (int(key.shape[-1]), int(value.shape[-1])), machine)
+        if suits_main_loop(anchor) and heads_fit and is_nonnegative(key.shape[-2] - 1):
             return anchor
         return composites.attention_in_matmuls(query, key, value, bias, anchor.op.scale)
 
@@ -82,7 +78,7 @@ class AttentionSpec(Tiled):
         return cls(matrices.domain, stores, operands, anchor.dtype, scores, int(head), anchor.op.scale, bias)
 
     def words(self) -> list[str]:
-        return ["attention", self.dtype.name, f"head={self.head}", f"keys={size_word(self.scores.columns)}"]
+        return ["attention", self.dtype.precision, f"head={self.head}", f"keys={size_word(self.scores.columns)}"]
 
     def operations(self, sizes: Sizes) -> int:
         return int((self.scores.all_rows * self.scores.columns * (self.domain.columns + self.head) * 2).evaluate(sizes))
@@ -150,30 +146,31 @@ class MfmaAttention(AttentionSpec):
 
 class TensorCoreAttention(AttentionSpec):
     @classmethod
-    def reads(cls, dtype: DType) -> bool:
-        return dtype.is_half
-
-    @classmethod
-    def has_room_for(cls, heads: tuple[int, int], machine: Capabilities) -> bool:
-        return _shared_bytes(AttentionBlock(16, 32), heads) <= machine.shared_memory_bytes
+    def has_kernel(cls, dtype: DType, heads: tuple[int, int], machine: Capabilities) -> bool:
+        if not dtype.is_half and machine.tf32_tilings is None:
+            return False
+        room = machine.later_shared_bytes or machine.shared_memory_bytes
+        return _shared_bytes(AttentionBlock(16, 32), heads, dtype) <= room
 
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[AttentionBlock]:
         head, value_head = (_round_up(size, 16) for size in self._heads)
-        key_counts = (64, 32, 128) if head + value_head <= 256 else (32,)
+        key_counts = (64, 32, 128) if self.dtype.is_half and head + value_head <= 256 else (32,)
         blocks = (AttentionBlock(queries, keys) for queries in (64, 32, 16, 128) for keys in key_counts)
         fitting = [block for block in blocks if self.shared_bytes(block) <= machine.shared_memory_bytes]
-        if not machine.has_wgmma or max(head, value_head) > _LARGEST_WGMMA_HEAD:
+        if not (machine.has_wgmma and self.dtype.is_half) or max(head, value_head) > _LARGEST_WGMMA_HEAD:
             return fitting
         return [*(AttentionBlock(queries, keys, "wgmma") for queries in (64, 128) for keys in (64, 128)), *fitting]
 
     def shared_bytes(self, candidate: AttentionBlock) -> int:
-        return _shared_bytes(candidate, self._heads)
+        return _shared_bytes(candidate, self._heads, self.dtype)
 
     def generate(self, machine: Capabilities) -> Generated:
         symbols, keys = gpu_symbols(), self.scores.columns
         values = self._main_loop_values(symbols) | gpu_stores(self, symbols, widest=8)
         values["extents"] = self.extents(symbols)
         values |= self._horizon_values(symbols)
+        if not self.dtype.is_half:
+            values["splits_floats"] = not self.dtype.is_tf32
 
         def write(block: AttentionBlock) -> Source:
             own = {
@@ -190,11 +187,11 @@ class TensorCoreAttention(AttentionSpec):
         return self.head, int(self.domain.columns)
 
 
-def _shared_bytes(candidate: AttentionBlock, heads: tuple[int, int]) -> int:
+def _shared_bytes(candidate: AttentionBlock, heads: tuple[int, int], dtype: DType) -> int:
     if candidate.unit == "wgmma":  # rows are in parts of 128 bytes
         pitch, value_pitch, spare = *(_round_up(size, 64) * 2 for size in heads), WGMMA_SPARE_BYTES
     else:  # as AttentionShape in static/cuda/attention_mma.cuh counts it
-        pitch, value_pitch, spare = *(_round_up(size, 16) * 2 + 16 for size in heads), 0
+        pitch, value_pitch, spare = *(_round_up(size, 16) * dtype.size + 16 for size in heads), 0
     return candidate.queries * pitch + 2 * candidate.keys * (pitch + value_pitch) + spare
 
 

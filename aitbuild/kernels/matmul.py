@@ -24,6 +24,8 @@ from aitbuild.kernels.common.tiled import Matrices, Tiled, suits_main_loop
 from aitbuild.kernels.common.tilings import Tiling, Tilings
 
 _SHORTEST_RUN = 8  # of channels that a convolution's kernel copies at once
+_WIDEST_CHUNK = 8  # of neighbouring results that one GPU thread holds
+_LEAST_DEPTH_FOR_TF32 = 64  # below it, the ordinary cores keep up with memory, and round less than split floats do
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class MatmulSpec(Tiled):
         return cls(matrices.domain, epilogue.stores, operands, anchor.dtype, depth, patches, epilogue.partials)
 
     def words(self) -> list[str]:
-        details = [self.dtype.name, f"depth={size_word(self.depth)}"]
+        details = [self.dtype.precision, f"depth={size_word(self.depth)}"]
         return ["convolution", *details, f"taps={self.patches.taps.extent}"] if self.patches else ["matmul", *details]
 
     def operations(self, sizes: Sizes) -> int:
@@ -137,12 +139,12 @@ class CpuMatmul(MatmulSpec):
 
 class GpuMatmul(MatmulSpec):
     def tilings(self, machine: Capabilities) -> Tilings:
-        return machine.unit(self.dtype).tilings
+        return machine.tf32_tilings if self.dtype.is_tf32 and machine.tf32_tilings else machine.unit(self.dtype).tilings
 
     @property
     def depth_in_halves(self) -> Index:
-        """The depth as the main loop counts it."""
-        return self.depth
+        """The depth as the cost model counts it."""
+        return self.depth * (self.dtype.size // 2)
 
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[Tiling]:
         """The cost model's choice, and then the rest, from the most promising."""
@@ -155,13 +157,17 @@ class GpuMatmul(MatmulSpec):
         def usable(listed: Sequence[Tiling]) -> list[Tiling]:
             return [tiling for tiling in listed if tiling.split_k <= math.ceil(depth.low / tilings.STEP)]
 
-        best, *rest = sorted(usable(known.modelled), key=cycles)
+        is_shallow = known.shallow and self.depth.high < _LEAST_DEPTH_FOR_TF32
+        best, *rest = sorted(usable(known.shallow if is_shallow else known.modelled), key=cycles)
+        others = [x for x in usable(known.others) if x != best and x not in rest]
+        if is_shallow:
+            others = [x for x in others if x.unit == best.unit]
         from_cutlass = sorted(filter(self._suits_cutlass, known.cutlass), key=cycles)
-        return [best, *from_cutlass, *sorted(rest + usable(known.others), key=cycles)]
+        return [best, *from_cutlass, *sorted(rest + others, key=cycles)]
 
     def candidates_of_its_like(self, machine: Capabilities) -> Sequence[Tiling]:
         known = self.tilings(machine)
-        return [*(tiling for tiling in (*known.modelled, *known.others) if tiling.split_k > 1), *known.cutlass]
+        return [*known.modelled, *known.others, *known.cutlass]
 
     def shared_bytes(self, candidate: Tiling) -> int:
         return candidate.shared_bytes + (tilings.WGMMA_SPARE_BYTES if "wgmma" in candidate.unit else 0)
@@ -169,14 +175,14 @@ class GpuMatmul(MatmulSpec):
     def generate(self, machine: Capabilities) -> Generated:
         symbols = gpu_symbols()
         values = self._main_loop_values(symbols, machine)
-        values |= gpu_stores(self, symbols, machine.unit(self.dtype).widest_chunk, self._reduced)
+        values |= gpu_stores(self, symbols, _WIDEST_CHUNK, self._reduced)
         values["b_is_constant"] = self.streamed_weights is not None
         values["extents"] = self.extents(symbols)
         values["windows"] = _windows(self.patches, symbols) if self.patches else {}
 
         def write(tiling: Tiling) -> Source:
             skeleton, stages = (
-                machine.main_loops.format(f"matmul_{tiling.unit}"),
+                machine.main_loops.format(f"matmul_{tiling.main_loop}"),
                 tiling.stages_for(self.depth_in_halves.high),
             )
             return finish("gpu/matmul", symbols, tiling=tiling, skeleton=skeleton, stages=stages, **values)

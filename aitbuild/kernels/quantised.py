@@ -4,10 +4,11 @@ Their main loops are those of plain matmuls. Codes are widened on their way into
 codes too, and the two are multiplied as they are.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from aitbuild.codegen.renderer import Scope, Symbols
+from aitbuild.formats.dtypes import STORED_BY_NAME
 from aitbuild.ir.graph import Node, QuantisedMatmul
 from aitbuild.ir.index import Index, round_up
 from aitbuild.ir.quantised import DEPTH_MULTIPLE
@@ -41,7 +42,8 @@ class QuantisedSpec(MatmulSpec):
         a, domain, epilogue = anchor.operand("a"), matrices.domain, matrices.epilogue
         operands = {"a": matrices.rows("a"), "b": matrices.packed("b")}
         weights = Weights.of(anchor, domain.column.as_index)
-        return cls(domain, epilogue.stores, operands, a.dtype, a.shape[1], None, epilogue.partials, weights)
+        dtype = STORED_BY_NAME[a.dtype.name]  # quantised weights are never rounded to TF32
+        return cls(domain, epilogue.stores, operands, dtype, a.shape[1], None, epilogue.partials, weights)
 
     def words(self) -> list[str]:
         return [*super().words(), str(self.weights.coding)]
@@ -62,12 +64,13 @@ class CpuQuantisedMatmul(QuantisedSpec, CpuMatmul):
 
 class GpuQuantisedMatmul(QuantisedSpec, GpuMatmul):
     def tilings(self, machine: Capabilities) -> Tilings:
-        known = super().tilings(machine)
-        return machine.codes.tilings if self.dtype.is_half else Tilings(known.modelled, known.others)
+        if self._multiplies_codes:
+            return replace(super().tilings(machine), cutlass=())
+        return machine.codes.tilings if self.dtype.is_half else machine.codes.float_tilings
 
     @property
     def depth_in_halves(self) -> Index:
-        return round_up(self.depth, DEPTH_MULTIPLE) // 2 if self._multiplies_codes else self.depth
+        return round_up(self.depth, DEPTH_MULTIPLE) // 2 if self._multiplies_codes else super().depth_in_halves
 
     def extents(self, symbols: Symbols) -> dict[str, str]:
         return {name: f"({size}) / 2" for name, size in super().extents(symbols).items()}

@@ -172,7 +172,7 @@ def lower(module: Module, request: Request) -> Program:
     backend, precision = request.variants[0].backend, Precision(None, request.wide_origins)
     if request.precision:
         wide_origins = request.wide_origins.union(module.notes.float32_origins)
-        precision = Precision(dtypes.BY_NAME[request.precision], wide_origins, module.notes.large_weights)
+        precision = Precision(dtypes.BY_PRECISION[request.precision], wide_origins, module.notes.large_weights)
     if backend.enqueues_kernels:
         _require_bounded_loops(module)
     optimised = optimise(module.graph, Context(backend.capabilities, precision), backend.passes)

@@ -153,7 +153,7 @@ class QuantizeSpec(_Section):
 
 
 class Options(_Section):
-    precision: Annotated[str, *choice(("float32", "float16", "bfloat16"), "precision")] | None = Field(
+    precision: Annotated[str, *choice(("float32", "tf32", "float16", "bfloat16"), "precision")] | None = Field(
         default=None, description="How weights and intermediate floats are stored; by default, as the model has them"
     )
     keep_float32: Texts = Field(default=[], description="Modules, by path or pattern, that stay in float32")

@@ -42,7 +42,9 @@ class Costs(Schema):
     bytes_per_cycle: _Rate = 80  # that it loads
     results_per_cycle: _Rate = 6  # that an epilogue stores
     tile_cycles: _Cycles = 1400  # to start a tile
+    slice_cycles: _Cycles = 300  # to add up the parts of a tile that one block's slices have summed
     # The rest are wgmma's.
+    splitting_cycles: _Cycles = 200  # added to a step whose floats are split
     wgmma_results_per_cycle: _Rate = 9
     step_cycles: _Cycles = 190  # the least that one step of the main loop takes
     cluster_cycles: _Cycles = 20  # added to a step where blocks share a load

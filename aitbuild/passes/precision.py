@@ -3,7 +3,7 @@
 from collections.abc import Container
 from dataclasses import dataclass
 
-from aitbuild.formats.dtypes import CHECKED_FLOAT16, FLOAT16, FLOAT32, DType
+from aitbuild.formats.dtypes import CHECKED_FLOAT16, FLOAT16, FLOAT32, TF32, DType
 from aitbuild.ir import loops, ops
 from aitbuild.ir.graph import (
     ANCHORS,
@@ -45,6 +45,8 @@ class Precision:
 
     def storage_type(self, node: Node, graph: Graph) -> DType:
         wanted = FLOAT32 if self.is_wide(node, graph) else self.dtype
+        if wanted == TF32 and not isinstance(node.op, ANCHORS):
+            wanted = FLOAT32
         if wanted is None or node.dtype.arithmetic != FLOAT32 or node.dtype == wanted:
             return node.dtype
         return CHECKED_FLOAT16 if wanted == FLOAT16 else wanted

@@ -32,6 +32,8 @@ def lowered(job: Job, target: NamedTarget) -> "Program":
         message = f"{variants[0].name} has no kernels for {activations} activations; remove this, or change the target"
         raise job.project.error(("options", "quantize", "activations"), message)
     precision, wide = manifest.options.precision, _wide_origins(job)
+    if precision == "tf32" and variants[0].backend.capabilities.tf32_tilings is None:
+        precision = "float32"
     module = Module.read(job.folders.export / export_files.GRAPH)
     typical |= module.notes.typical
     return lower(module, Request(manifest.name, target.name, variants, embeds, precision, wide, typical, activations))

@@ -2,6 +2,7 @@
 // Each warp has 16 queries. The mask is an expression, and a block that it rules out is skipped.
 #pragma once
 
+#include "cuda/attention_floats.cuh"
 #include "cuda/mma.cuh"
 #include "cuda/query_block.cuh"
 #include "cuda/softmax.cuh"
@@ -12,8 +13,9 @@ template <class Op>
 struct AttentionShape {
   static constexpr int kQueries = Op::kQueries, kKeys = Op::kKeys, kThreads = 2 * kQueries;
   static constexpr int kHead = (Op::kHead + 15) / 16 * 16, kValueHead = (Op::kValueHead + 15) / 16 * 16;
+  static constexpr int kChunks = kHead / kPerChunk<typename Op::Value>, kValueChunks = kValueHead / kPerChunk<typename Op::Value>;
   // In bytes. The extra 16 put eight rows in different banks.
-  static constexpr int kPitch = 2 * kHead + 16, kValuePitch = 2 * kValueHead + 16;
+  static constexpr int kPitch = 16 * kChunks + 16, kValuePitch = 16 * kValueChunks + 16;
   static constexpr int kStageBytes = kKeys * (kPitch + kValuePitch), kSharedBytes = kQueries * kPitch + 2 * kStageBytes;
 };
 
@@ -60,10 +62,10 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_mma_kernel(const Op
   const auto stage_of = [&](index key) -> uint32_t { return ring + key / Shape::kKeys % 2 * Shape::kStageBytes; };
   const auto fill = [&](index key) {
     if (key < end) {
-      copy_tile<Shape::kThreads, Shape::kKeys, Shape::kHead / 8>(
+      copy_tile<Shape::kThreads, Shape::kKeys, Shape::kChunks>(
           op.key(batch) + key * op.key_stride(), op.key_stride(), op.keys() - key, index(Op::kHead),
           in_rows(stage_of(key), Shape::kPitch));
-      copy_tile<Shape::kThreads, Shape::kKeys, Shape::kValueHead / 8>(
+      copy_tile<Shape::kThreads, Shape::kKeys, Shape::kValueChunks>(
           op.value(batch) + key * op.value_stride(), op.value_stride(), op.keys() - key, index(Op::kValueHead),
           in_rows(stage_of(key) + Shape::kKeys * Shape::kPitch, Shape::kValuePitch));
     }
@@ -71,7 +73,7 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_mma_kernel(const Op
   };
 
   wait_for_earlier_kernels();
-  copy_tile<Shape::kThreads, Shape::kQueries, Shape::kHead / 8>(
+  copy_tile<Shape::kThreads, Shape::kQueries, Shape::kChunks>(
       op.query(batch) + first * op.query_stride(), op.query_stride(), op.rows() - first, index(Op::kHead),
       in_rows(query_tile, Shape::kPitch));
   fill(0);
@@ -86,8 +88,9 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_mma_kernel(const Op
     wait_for_copies<1>();
     __syncthreads();
     if (__any_sync(kWholeWarp, is_visible)) {
-      add_block(running, bias, query_tile + warp * 16 * Shape::kPitch, stage_of(key),
-                stage_of(key) + Shape::kKeys * Shape::kPitch);
+      const uint32_t queries = query_tile + warp * 16 * Shape::kPitch, keys = stage_of(key), values = keys + Shape::kKeys * Shape::kPitch;
+      if constexpr (std::is_same_v<typename Op::Value, float>) add_block_of_floats<Op, Shape>(running, bias, queries, keys, values);
+      else add_block(running, bias, queries, keys, values);
     }
   }
   running.finish();

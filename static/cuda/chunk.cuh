@@ -12,4 +12,7 @@ struct alignas(16) Chunk {
   AIT_INLINE uint32_t operator[](int i) const { return words[i]; }
 };
 
+template <class T>
+constexpr int kPerChunk = sizeof(Chunk) / sizeof(T);
+
 }  // namespace ait

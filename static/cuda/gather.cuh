@@ -6,10 +6,14 @@
 
 namespace ait {
 
+// A row of a stage has 128 bytes.
+template <class Op>
+constexpr int kStageDepth = 8 * kPerChunk<typename Op::A>;
+
 // Of a stage's rows of 128 bytes. Eight rows' copies of one chunk land in different banks, as with TMA's swizzle.
 AIT_INLINE uint32_t swizzled(uint32_t tile, int row, int chunk) { return tile + row * 128 + (chunk ^ row % 8) * 16; }
 
-// Eight threads share each row. A chunk of 8 halves never spans two taps, since the channels are padded.
+// Eight threads share each row. A chunk never spans two taps, since the channels are padded.
 template <class Op, int kThreads>
 class PatchGatherer {
   using index = typename Op::index;
@@ -25,12 +29,12 @@ class PatchGatherer {
 
   AIT_INLINE void copy(index k, uint32_t tile) const {
     const int chunk = threadIdx.x % 8;
-    const Place<index> tap = tap_at_depth(op_, index(k + chunk * 8));
+    const Place<index> tap = tap_at_depth(op_, index(k + chunk * kPerChunk<typename Op::A>));
     const uint32_t to = swizzled(tile, row_of(0), chunk);
 #pragma unroll
     for (int pass = 0; pass < kPasses; ++pass) {
       const bool exists = is_inside(corners_[pass], tap);
-      copy_async(to + pass * kRowsAtOnce * 128, image_ + (exists ? corners_[pass].offset + tap.offset : 0), 8 * exists);
+      copy_async(to + pass * kRowsAtOnce * 128, image_ + (exists ? corners_[pass].offset + tap.offset : 0), 16 * exists);
     }
   }
 

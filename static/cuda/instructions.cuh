@@ -56,6 +56,8 @@ AIT_INLINE void store_shared(uint32_t to, Chunk x) {
   asm volatile("st.shared.v4.u32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(x[0]), "r"(x[1]), "r"(x[2]), "r"(x[3]) : "memory");
 }
 
+AIT_INLINE float multiply_toward_zero(float a, float b) { return __fmul_rz(a, b); }
+
 AIT_INLINE float fast_exp(float x) {
   float result;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504f));
@@ -66,7 +68,7 @@ AIT_INLINE float fast_exp(float x) {
 
 AIT_DEFINE_PAIRS(bf16, 0xBF80BF80)
 
-// Copies 8 halves, or else reads nothing and writes zeros.
+// Copies a chunk, or else reads nothing and writes zeros.
 AIT_INLINE void copy_async_if(bool exists, uint32_t to, const void* from) {
   asm volatile("{.reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p;}"
                ::"r"(to), "l"(from), "r"(uint32_t(exists)) : "memory");
@@ -78,9 +80,9 @@ AIT_INLINE void stream_async_if(bool exists, uint32_t to, const void* from) {
                ::"r"(to), "l"(from), "r"(uint32_t(exists)) : "memory");
 }
 
-// Copies the first `elements` of 8 halves, and fills the rest with zeros.
-AIT_INLINE void copy_async(uint32_t to, const void* from, int elements) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(2 * elements) : "memory");
+// Copies the first `bytes` of a chunk, and fills the rest with zeros.
+AIT_INLINE void copy_async(uint32_t to, const void* from, int bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
 AIT_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
@@ -104,6 +106,13 @@ AIT_INLINE void wait_for_copies() {
   }
 AIT_DEFINE_MMA(f16)
 AIT_DEFINE_MMA(bf16)
+
+// The same over a depth of 8 floats, of which it reads the bits that TF32 has.
+AIT_INLINE void mma(float, float* d, const uint32_t (&a)[4], const uint32_t* b) {
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+}
 
 // The same over a depth of 32 codes. The sums of int8 are integers, which lie in the floats' registers.
 AIT_INLINE void mma(i8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) {

@@ -1,4 +1,4 @@
-// Matmul of halves, or of pairs of codes, with wgmma. One producer thread fills a ring of shared-memory stages through TMA.
+// Matmul of halves, floats or pairs of codes with wgmma. One producer thread fills a ring of shared-memory stages through TMA.
 //
 // In a ping-pong kernel two warpgroups take tiles in turn, so that one's epilogue overlaps the other's main loop.
 // In a cooperative one, several warpgroups share each tile's rows, which loads the least.
@@ -12,6 +12,7 @@
 #include "cuda/epilogue.cuh"
 #include "cuda/gather.cuh"
 #include "cuda/wgmma.cuh"
+#include "cuda/wgmma_floats.cuh"
 #include "cuda/windows.cuh"
 
 namespace ait {
@@ -19,9 +20,11 @@ namespace ait {
 template <class Op>
 class WgmmaBlock {
   using index = typename Op::index;
-  static constexpr int kStep = 64, kStages = Op::kStages, kCluster = Op::kCluster, kSplitK = Op::kSplitK;
+  static constexpr int kStep = kStageDepth<Op>, kChunk = kPerChunk<typename Op::A>;
+  static constexpr int kStages = Op::kStages, kCluster = Op::kCluster, kSplitK = Op::kSplitK;
   static constexpr int kWarpgroupRows = Op::kTileRows / Op::kCooperative, kSlabs = kWarpgroupRows / 64;
-  static constexpr int kABytes = Op::kTileRows * 128, kBBytes = Op::kTileColumns * 128, kStageBytes = kABytes + kBBytes;
+  static constexpr int kABytes = Op::kTileRows * 128, kBBytes = Op::kTileColumns * 128;
+  static constexpr int kStageBytes = kABytes + (Op::kSplitsFloats ? 2 : 1) * kBBytes;  // the low parts follow B
   // With splits, the sums of warp w go to block w % kFinishers, which has a slot for each such warp of each other block.
   static constexpr int kFinishers = kSplitK < 4 ? kSplitK : 4, kSlotBytes = Op::kTileRows * Op::kTileColumns;
   static constexpr int kInboxBytes = (kSplitK - 1) * (4 / kFinishers) * kSlotBytes;
@@ -38,6 +41,7 @@ class WgmmaBlock {
   static constexpr int kConsumerRegisters = kConsumers > 2 ? (512 - kProducerRegisters) / 3 : (504 - kProducerRegisters) / 2;
   static_assert(kSplitK == 1 || (kCluster == 1 && !kIsPersistent));
   static_assert(Op::kPingpong == 1 || kConsumers == 2);
+  static_assert(!Op::kSplitsFloats || (kSlabs == 1 && Op::kPingpong == 1));
 
   AIT_INLINE WgmmaBlock(const Op& op, const CUtensorMap& a_map, const CUtensorMap& b_map)
       : op_(op),
@@ -85,7 +89,7 @@ class WgmmaBlock {
         } else if constexpr (Op::kHasWindows) {
           WindowCopier<Op>(op_, tile.batch, tile.row).copy(k, a_tile(cursor.stage), a_map_, full(cursor.stage));
         } else {
-          copy_box<1>(a_tile(cursor.stage), a_map_, k, tile.row, (op_.a(tile.batch) - op_.a_base()) / 8, full(cursor.stage));
+          copy_box<1>(a_tile(cursor.stage), a_map_, k, tile.row, (op_.a(tile.batch) - op_.a_base()) / kChunk, full(cursor.stage));
         }
       }
     }
@@ -98,36 +102,20 @@ class WgmmaBlock {
 
   AIT_INLINE void consume(int turn, int row_part, int warp) const {
     constexpr int kSpareRegisters = kConsumerRegisters - kSlabs * Op::kTileColumns / 2 - 48;
-    const int row = row_part * kWarpgroupRows + warp * 16, lane = threadIdx.x % 32;
+    using Ending = Epilogue<Op, kSlabs, 64, Op::kTileColumns, kSpareRegisters>;
+    const int row = row_part * kWarpgroupRows + warp * 16;
     wait_for_earlier_kernels();
     for (int i = turn; i < tiles_; i += Op::kPingpong) {
       const ClusterTile tile = tile_at(i);
-      Epilogue<Op, kSlabs, 64, Op::kTileColumns, kSpareRegisters> epilogue(op_, tile.batch, tile.row + row, tile.column);
-      Products products = {};
-      const unsigned first = unsigned(i) % (2 * kStages) * (unsigned(steps_) % (2 * kStages));
-      Cursor cursor{int(first % kStages), int(first / kStages % 2)};
-      int previous = 0;
-
-      if (Op::kPingpong > 1 && i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + turn) : "memory");  // for its turn
-      pin(products);
-      for (int step = 0; step < steps_; ++step, previous = cursor.stage, cursor.advance()) {
-        wait_for_phase(full(cursor.stage), cursor.parity);
-        if constexpr (kGathers) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // for wgmma to see A
-        multiply(products, a_tile(cursor.stage), row_part);
-        wait_for_products<1>();
-        if (step > 0 && lane < kCluster) arrive<kCluster>(empty(previous), lane);
-      }
-      if (Op::kPingpong > 1 && i + 1 < tiles_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - turn) : "memory");
-      wait_for_products<0>();
-      if (lane < kCluster) arrive<kCluster>(empty(previous), lane);
-      pin(products);
       Sums sums;
-      as_floats(products, sums);
-      if constexpr (kSplitK > 1) {
-        if (warp % kFinishers != split()) return send_sums(sums, warp);
-        add_received_sums(sums, warp);
+      if constexpr (Op::kSplitsFloats) {  // which leaves no registers for the epilogue's operands
+        multiply_split_floats(sums[0], first_cursor(i), row);
+        if (add_splits(sums, warp)) Ending(op_, tile.batch, tile.row + row, tile.column).finish(sums);
+      } else {
+        Ending epilogue(op_, tile.batch, tile.row + row, tile.column);
+        multiply_tile(sums, i, turn, row_part);
+        if (add_splits(sums, warp)) epilogue.finish(sums);
       }
-      epilogue.finish(sums);
     }
   }
 
@@ -146,7 +134,7 @@ class WgmmaBlock {
   AIT_INLINE uint32_t full(int stage) const { return ring_ + kStages * kStageBytes + stage * 16; }
   AIT_INLINE uint32_t empty(int stage) const { return full(stage) + 8; }
   AIT_INLINE uint32_t inbox_full() const { return full(kStages); }
-  AIT_INLINE int b_start(const ClusterTile& tile) const { return (op_.b(tile.batch) - op_.b_base()) / 8; }
+  AIT_INLINE int b_start(const ClusterTile& tile) const { return (op_.b(tile.batch) - op_.b_base()) / kChunk; }
 
   AIT_INLINE ClusterTile tile_at(int i) const {
     ClusterTile tile = ClusterTile::at(op_, blockIdx.x / (kCluster * kSplitK) + index(i) * (gridDim.x / kCluster));
@@ -155,9 +143,72 @@ class WgmmaBlock {
   }
 
   AIT_INLINE void load_b(const ClusterTile& tile, int k, int stage) const {
-    expect_bytes(full(stage), kGathers ? kBBytes : kStageBytes);
+    expect_bytes(full(stage), kGathers ? kBBytes : kABytes + kBBytes);
     copy_box<kCluster>(a_tile(stage) + kABytes + rank() * (kBBytes / kCluster), b_map_, k,
                        tile.column + rank() * (Op::kTileColumns / kCluster), b_start(tile), full(stage));
+  }
+
+  // Of the block's tile number i.
+  AIT_INLINE Cursor first_cursor(int i) const {
+    const unsigned first = unsigned(i) % (2 * kStages) * (unsigned(steps_) % (2 * kStages));
+    return {int(first % kStages), int(first / kStages % 2)};
+  }
+
+  AIT_INLINE void wait_for_stage(Cursor cursor) const {
+    wait_for_phase(full(cursor.stage), cursor.parity);
+    if constexpr (kGathers) publish_to_wgmma();
+  }
+
+  AIT_INLINE void release(int stage) const {
+    if (const int lane = threadIdx.x % 32; lane < kCluster) arrive<kCluster>(empty(stage), lane);
+  }
+
+  AIT_INLINE void multiply_tile(Sums& sums, int i, int turn, int row_part) const {
+    Products products = {};
+    Cursor cursor = first_cursor(i);
+    int previous = 0;
+    if (Op::kPingpong > 1 && i > 0) asm volatile("bar.sync %0, 256;" ::"r"(1 + turn) : "memory");  // for its turn
+    pin(products);
+    for (int step = 0; step < steps_; ++step, previous = cursor.stage, cursor.advance()) {
+      wait_for_stage(cursor);
+      multiply(products, a_tile(cursor.stage), row_part);
+      wait_for_products<1>();
+      if (step > 0) release(previous);
+    }
+    if (Op::kPingpong > 1 && i + 1 < tiles_) asm volatile("bar.arrive %0, 256;" ::"r"(2 - turn) : "memory");
+    wait_for_products<0>();
+    release(previous);
+    pin(products);
+    as_floats(products, sums);
+  }
+
+  // The next stage is made ready while the tensor cores work on this one.
+  AIT_INLINE void multiply_split_floats(float (&sums)[Op::kTileColumns / 2], Cursor cursor, int row) const {
+    SplitFloatProducts<Op, kConsumers * 128> products;
+    const auto prepare_stage = [&] {
+      wait_for_phase(full(cursor.stage), cursor.parity);
+      products.prepare(a_tile(cursor.stage), row, a_tile(cursor.stage) + kABytes);
+    };
+    prepare_stage();
+#pragma unroll 1
+    for (int step = 0; step < steps_; ++step) {
+      const int stage = cursor.stage;
+      products.begin(a_tile(stage) + kABytes);
+      cursor.advance();
+      if (step + 1 < steps_) prepare_stage();
+      products.end();
+      release(stage);
+    }
+    products.finish(sums);
+  }
+
+  // Returns whether this warp has the whole sums of its rows.
+  AIT_INLINE bool add_splits(Sums& sums, int warp) const {
+    if constexpr (kSplitK > 1) {
+      if (warp % kFinishers != split()) return send_sums(sums, warp), false;
+      add_received_sums(sums, warp);
+    }
+    return true;
   }
 
   AIT_INLINE uint32_t slot(int warp, int sender) const {
@@ -195,7 +246,7 @@ class WgmmaBlock {
     const uint64_t a = descriptor(a_tile + row_part * kWarpgroupRows * 128), b = descriptor(a_tile + kABytes);
     begin_products();
 #pragma unroll
-    for (int part = 0; part < kStep / 16; ++part) {
+    for (int part = 0; part < 4; ++part) {
 #pragma unroll
       for (int slab = 0; slab < kSlabs; ++slab)
         Op::wgmma(sums[slab], a + (slab * 8192 + part * 32) / 16, b + part * 32 / 16);
@@ -237,12 +288,12 @@ int matmul_wgmma(const Context& context, const Op& op) {
   if (Block::kIsPersistent) clusters = index_min<int64_t>(clusters, index_max(context.multiprocessors / Op::kCluster, 1));
   CUtensorMap a = {}, b;
   bool is_described = op.rows() <= INT32_MAX / 2 &&
-                      describe_matrices(context, &b, op.b_base(), op.b_elements(), ceil_div(op.columns(), 32) * 32,
-                                        op.b_stride(), op.depth(), Op::kTileColumns / Op::kCluster);
+                      describe_matrices<Op::kSplitsFloats>(context, &b, op.b_base(), op.b_elements(), ceil_div(op.columns(), 32) * 32,
+                                                           op.b_stride(), op.depth(), Op::kTileColumns / Op::kCluster);
   if constexpr (Op::kHasWindows)
     is_described &= describe_windows(context, &a, op);
   else if constexpr (!Block::kGathers)
-    is_described &= describe_matrices(context, &a, op.a_base(), op.a_elements(), op.rows(), op.a_stride(), op.depth(), Op::kTileRows);
+    is_described &= describe_matrices<Op::kSplitsFloats>(context, &a, op.a_base(), op.a_elements(), op.rows(), op.a_stride(), op.depth(), Op::kTileRows);
   if (!is_described) return cudaErrorInvalidValue;
   constexpr int kBlocks = Op::kCluster * Op::kSplitK;
   const Grid grid{clusters * kBlocks, Block::kThreads, Block::kSharedBytes, kBlocks};

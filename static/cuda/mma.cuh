@@ -6,7 +6,7 @@
 
 namespace ait {
 
-// Copies a tile of kRows by kChunks * 8 elements, of which `rows` by `columns` exist, with the whole block.
+// Copies a tile of kRows by kChunks chunks, of which `rows` by `columns` elements exist, with the whole block.
 template <int kThreads, int kRows, int kChunks, class T, class I, class Place>
 AIT_INLINE void copy_tile(const T* from, I stride, I rows, I columns, const Place& place) {
 #pragma unroll
@@ -14,8 +14,8 @@ AIT_INLINE void copy_tile(const T* from, I stride, I rows, I columns, const Plac
     const unsigned number = first + threadIdx.x;
     const int row = number / kChunks, chunk = number % kChunks;
     if (kRows * kChunks % kThreads && row >= kRows) break;
-    const int elements = row < rows ? int(index_max<I>(index_min<I>(columns - chunk * 8, 8), 0)) : 0;
-    copy_async(place(row, chunk), elements ? from + row * stride + chunk * 8 : from, elements);
+    const int elements = row < rows ? int(index_max<I>(index_min<I>(columns - chunk * kPerChunk<T>, kPerChunk<T>), 0)) : 0;
+    copy_async(place(row, chunk), elements ? from + row * stride + chunk * kPerChunk<T> : from, elements * sizeof(T));
   }
 }
 

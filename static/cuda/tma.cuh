@@ -1,19 +1,27 @@
 // Hopper's tensor copy engine, and the barriers on which its copies complete.
 #pragma once
 
+#include "cuda/chunk.cuh"
 #include "gpu/device.h"
 
 namespace ait {
 
-// Rows of halves, copied in swizzled boxes 64 wide. Outside `rows` by `depth` it reads zeros.
+// TMA rounds floats to TF32 as it copies them, unless they are to be split.
+template <class T, bool kSplitsFloats>
+constexpr CUtensorMapDataType kCopiedAs = sizeof(T) == 2  ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                          : kSplitsFloats ? CU_TENSOR_MAP_DATA_TYPE_UINT32
+                                                          : CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
+
+// Rows, copied in swizzled boxes 128 bytes wide. Outside `rows` by `depth` it reads zeros.
 // The third coordinate is the matrix's start in units of 16 bytes, which serves any batch layout.
-inline bool describe_matrices(const Context& context, CUtensorMap* map, const void* base, int64_t elements,
-                              int64_t rows, int64_t stride, int64_t depth, int box_rows) {
+template <bool kSplitsFloats = false, class T>
+bool describe_matrices(const Context& context, CUtensorMap* map, const T* base, int64_t elements,
+                       int64_t rows, int64_t stride, int64_t depth, int box_rows) {
   const cuuint64_t sizes[] = {cuuint64_t(depth), cuuint64_t(rows),
-                              cuuint64_t(index_min<int64_t>(elements / 8 + 1, INT32_MAX))};
-  const cuuint64_t strides[] = {cuuint64_t(stride) * 2, 16};
-  const cuuint32_t box[] = {64, cuuint32_t(box_rows), 1}, steps[] = {1, 1, 1};
-  return context.encode_tensor_map(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 3, const_cast<void*>(base), sizes, strides, box,
+                              cuuint64_t(index_min<int64_t>(elements / kPerChunk<T> + 1, INT32_MAX))};
+  const cuuint64_t strides[] = {cuuint64_t(stride) * sizeof(T), 16};
+  const cuuint32_t box[] = {8 * kPerChunk<T>, cuuint32_t(box_rows), 1}, steps[] = {1, 1, 1};
+  return context.encode_tensor_map(map, kCopiedAs<T, kSplitsFloats>, 3, const_cast<T*>(base), sizes, strides, box,
                                    steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                                    CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;

@@ -6,14 +6,14 @@
 namespace ait {
 
 // These copies have ended when they return. They are ordinary loads and stores, which the compiler can overlap.
-AIT_INLINE void copy_async(uint32_t to, const void* from, int elements) {
+AIT_INLINE void copy_async(uint32_t to, const void* from, int bytes) {
   char* const place = shared_memory_pointer() + (to - shared_memory());
-  *reinterpret_cast<Chunk*>(place) = elements == 8 ? *static_cast<const Chunk*>(from) : Chunk{};
+  *reinterpret_cast<Chunk*>(place) = bytes == 16 ? *static_cast<const Chunk*>(from) : Chunk{};
 #pragma unroll 1
-  for (int i = 0; i < elements % 8 * 2; ++i) place[i] = static_cast<const char*>(from)[i];
+  for (int i = 0; i < bytes % 16; ++i) place[i] = static_cast<const char*>(from)[i];
 }
 
-AIT_INLINE void copy_async_if(bool exists, uint32_t to, const void* from) { copy_async(to, from, exists ? 8 : 0); }
+AIT_INLINE void copy_async_if(bool exists, uint32_t to, const void* from) { copy_async(to, from, exists ? 16 : 0); }
 AIT_INLINE void stream_async_if(bool exists, uint32_t to, const void* from) { copy_async_if(exists, to, from); }
 AIT_INLINE void commit_copies() {}
 

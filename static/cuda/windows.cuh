@@ -5,17 +5,18 @@
 
 namespace ait {
 
-// A box is 64 channels of one tap, for a tile's pixels.
+// A box is 128 bytes of one tap's channels, for a tile's pixels.
 template <class Op>
 bool describe_windows(const Context& context, CUtensorMap* map, const Op& op) {
+  using T = typename Op::A;
   const Slide x = op.across(), y = op.down();
-  const cuuint64_t pixel = op.batches() * Op::kChannels;
+  const cuuint64_t pixel = op.batches() * Op::kChannels, bytes = pixel * sizeof(T);
   const cuuint64_t sizes[] = {pixel, cuuint64_t(x.extent), cuuint64_t(y.extent), cuuint64_t(op.rows() / (x.results * y.results))};
-  const cuuint64_t strides[] = {2 * pixel, 2 * pixel * x.extent, 2 * pixel * x.extent * y.extent};
+  const cuuint64_t strides[] = {bytes, bytes * x.extent, bytes * x.extent * y.extent};
   const int first[] = {-x.padding, -y.padding}, last[] = {x.last_corner() + 1 - x.extent, y.last_corner() + 1 - y.extent};
   const cuuint32_t steps[] = {1, cuuint32_t(x.stride), cuuint32_t(y.stride), 1};
-  return context.encode_window_map(map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, const_cast<typename Op::A*>(op.a_base()), sizes,
-                                   strides, first, last, 64, Op::kTileRows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+  return context.encode_window_map(map, kCopiedAs<T, Op::kSplitsFloats>, 4, const_cast<T*>(op.a_base()), sizes,
+                                   strides, first, last, 8 * kPerChunk<T>, Op::kTileRows, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
                                    CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE) == CUDA_SUCCESS;
 }

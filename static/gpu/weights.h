@@ -15,16 +15,6 @@
 
 namespace ait {
 
-// One weight, for the main loops that work in float32.
-template <class Weights, class I>
-AIT_INLINE float weight_at(const Column<Weights>& column, I k) {
-  constexpr int kPerWord = 32 / Weights::kBits;
-  float value = code_in<Weights::kFormat>(reinterpret_cast<const uint32_t*>(column.data)[k / kPerWord], k % kPerWord);
-  if constexpr (Weights::kHasZeros) value -= column.zeros[k / Weights::kGroup];
-  if constexpr (Weights::kGroup > 0) value *= widen(column.scales[k / Weights::kGroup]);
-  return value;
-}
-
 // The scales and zeros of kCount neighbouring weights of one column, which start at a multiple of that.
 template <class Weights, int kCount = 128 / Weights::kBits>
 class RunScales {

@@ -81,12 +81,6 @@ def test_tma_reads_the_patches_of_many_channels(tmp_path):
     assert sum("IM2COL" in code for code in disassemble(built.library).split("Function :")) >= 3
 
 
-def test_float32_stays_off_the_tensor_cores(tmp_path):
-    _, built = build_case("sibling_matmuls", tmp_path, "cuda:sm_89", None, as_one_file=True)
-    code = disassemble(built.library)
-    assert "FFMA" in code and "MMA." not in code
-
-
 @pytest.mark.parametrize("name", ["gathers", "scalars_and_empty_tensors", "long_rows", "sorting", "scatters"])
 def test_other_kernels_compile(name, tmp_path):
     _, built = build_case(name, tmp_path, "cuda:sm_90", None, as_one_file=True)

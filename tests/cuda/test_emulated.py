@@ -29,7 +29,9 @@ from tests.support.running import assert_matches, eager
 pytestmark = [needs_nvcc, needs_emulator, pytest.mark.slow]
 A100 = "emulated:sm_80"
 # One for each shape, with the fewest stages.
-TILINGS = list({(x.rows, x.columns): x for x in sorted(all_tilings(A100, True), key=lambda x: -x.stages)}.values())
+TILINGS = list(
+    {(x.rows, x.columns, x.split_k): x for x in sorted(all_tilings(A100, True), key=lambda x: -x.stages)}.values()
+)
 
 
 @pytest.mark.parametrize("tiling", [*TILINGS[::3], *in_thorough_runs(*TILINGS[1::3], *TILINGS[2::3])], ids=name_of)

@@ -30,6 +30,8 @@ void commit_copies();
 void wait_for_copies(size_t pending);
 void load_matrices(uint32_t* to, uint32_t address, bool transposes);
 void mma(float* d, const uint32_t* a, const uint32_t* b, bool is_bfloat16);
+void mma_of_tf32(float* d, const uint32_t* a, const uint32_t* b);
+float truncated(double value);
 void mma_of_codes(float* d, const float* a, const float* b, bool has_integer_sums);
 
 struct Grid {

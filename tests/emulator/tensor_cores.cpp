@@ -2,6 +2,7 @@
 //
 // A copy spoils its destination when it starts, and lands only when it is waited for. So a stage that is read too
 // early, or filled too early, gives NaN.
+#include <math.h>
 #include <string.h>
 
 #include <deque>
@@ -111,7 +112,35 @@ void mma(float* d, const uint32_t* a, const uint32_t* b, bool is_bfloat16) {
   });
 }
 
-// m16n8k32. As above, with four neighbours along the depth in each register.
+float truncated(double value) {
+  const float nearest = value;
+  return fabs(nearest) > fabs(value) ? nextafterf(nearest, 0) : nearest;
+}
+
+// m16n8k8, with one element in each register. It ignores their low 13 bits, and truncates the sum as hardware does.
+void mma_of_tf32(float* d, const uint32_t* a, const uint32_t* b) {
+  struct Share {
+    float* d;
+    const uint32_t *a, *b;
+  };
+  const auto read = [](uint32_t bits) { return __builtin_bit_cast(float, bits & ~0x1FFFu); };
+  as_a_warp(Share{d, a, b}, [&](Share** lanes) {
+    double left[16][8], right[8][8];
+    for (int l = 0; l < 32; ++l) {
+      for (int i = 0; i < 4; ++i) left[l / 4 + 8 * (i % 2)][l % 4 + 4 * (i / 2)] = read(lanes[l]->a[i]);
+      for (int i = 0; i < 2; ++i) right[l / 4][l % 4 + 4 * i] = read(lanes[l]->b[i]);
+    }
+    for (int l = 0; l < 32; ++l) {
+      for (int i = 0; i < 4; ++i) {
+        double sum = lanes[l]->d[i];
+        for (int k = 0; k < 8; ++k) sum += left[l / 4 + 8 * (i / 2)][k] * right[l % 4 * 2 + i % 2][k];
+        lanes[l]->d[i] = truncated(sum);
+      }
+    }
+  });
+}
+
+// m16n8k32. As m16n8k16, with four neighbours along the depth in each register.
 void mma_of_codes(float* d, const float* a, const float* b, bool has_integer_sums) {
   struct Share {
     float* d;

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from aitbuild.formats.arrays import Array
+from aitbuild.formats.dtypes import BY_PRECISION
 from aitbuild.formats.metadata import memory_of
 from aitbuild.formats.signature import GENERATOR
 from aitbuild.frontend.export import quantisation_in
@@ -38,7 +39,8 @@ class Peer:
         quantisation_in(export, tensors, project).give_to(self._exact, tensors)
         self._dtype = torch.float32  # a CPU is many times slower in a half type
         if self._device == "cuda":
-            self._dtype = to_torch(metadata["precision"])
+            self._dtype = to_torch(BY_PRECISION[metadata["precision"]].name)
+            torch.backends.cuda.matmul.allow_tf32 = metadata["precision"] == "tf32"
             self._timed = flat_models(load_model(project), project)
             self._timed[0].cuda()
             if self._dtype != torch.float32:

@@ -20,7 +20,6 @@ class MatmulUnit:
     deepest: int  # the most terms that one accumulator may take before its rounding errors show
     piece: tuple[int, int]  # the rows and the columns that an epilogue reduces to one value
     activations: DType | None = None  # the type in which it reads them, if that is not their own
-    widest_chunk: int = 8  # of neighbouring results that one GPU thread holds
     tilings: Tilings = field(default_factory=Tilings)
 
     def rows_of(self, a: Node, dtype: DType) -> Node:
@@ -37,6 +36,7 @@ class CodeUnit:
     activations: tuple[str, ...] = ()  # the formats in which it can multiply activations by codes directly
     takes_groups: bool = False  # whether it can do so with int4 codes, and with a scale for each group
     tilings: Tilings = field(default_factory=Tilings)  # of a GPU's main loop that widens codes to halves
+    float_tilings: Tilings = field(default_factory=Tilings)  # and of the one that widens them to floats
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,7 @@ class Capabilities:
 
     # The rest are a GPU's.
     main_loops: str = ""  # the path of a matrix unit's skeleton in static/, with {} for its name
+    tf32_tilings: Tilings | None = None  # the float unit's where it may round its operands; None if it cannot
     has_wgmma: bool = False
     has_async_copies: bool = False  # from memory to a block's shared memory
     few_rows: int = 0  # the most rows, or queries, for which it has kernels of their own: see passes/few_rows.py

@@ -138,7 +138,7 @@ def _axes_for_tma(op: Convolution, image: Node) -> tuple[WindowAxis, ...]:
         return is_small and all(map(is_nonnegative, (127 - overhang, 127 + overhang, axis.extent - 1)))
 
     axes = (WindowAxis(Slide(1, 1, 0, 1), ONE, ONE), *window_axes(op, image))
-    is_plain = len(axes) <= 3 and is_multiple(image.shape[-1], 64) and image.size.high < 2**36
+    is_plain = len(axes) <= 3 and is_multiple(image.shape[-1] * image.dtype.size, 128) and image.size.high < 2**36
     return axes[-2:] if is_plain and all(map(fits, axes)) else ()
 
 

@@ -8,20 +8,32 @@ from aitbuild.kernels.common.spec import Candidate
 from aitbuild.manifest.target import Costs
 
 WGMMA_SPARE_BYTES = 2048  # of shared memory, for barriers and alignment
-STEP = 64  # the depth of one stage of a tensor-core main loop
+STEP = 64  # the depth of one stage of a main loop, in halves
+_SPLIT_FLOATS = "_3xtf32"  # ends the name of a unit that splits its operands: see static/cuda/tf32.cuh
 
 
 @dataclass(frozen=True)
 class Tiling(Candidate):
-    unit: str  # the main loop: matmul_<unit> in static/cuda or static/rocm
+    unit: str
     rows: int
     columns: int
     stages: int = 1
-    # The rest are wgmma's.
+    # The rest are wgmma's, but mma has splits too.
     pingpong: int = field(default=1, metadata={"key": "teams"})  # warpgroups that take tiles in turn
     cluster: int = 1  # blocks that share one load of the weights
-    split_k: int = field(default=1, metadata={"key": "splits"})  # blocks that each sum a part of one tile's depth
+    split_k: int = field(
+        default=1, metadata={"key": "splits"}
+    )  # blocks or slices that each sum a part of one tile's depth
     cooperative: int = field(default=1, metadata={"key": "bands"})  # warpgroups that share one tile's rows
+
+    @property
+    def main_loop(self) -> str:
+        """It is matmul_<this> in static/cuda or static/rocm."""
+        return self.unit.removesuffix(_SPLIT_FLOATS)
+
+    @property
+    def splits_floats(self) -> bool:
+        return self.unit.endswith(_SPLIT_FLOATS)
 
     @property
     def is_persistent(self) -> bool:
@@ -29,14 +41,23 @@ class Tiling(Candidate):
 
     def stages_for(self, depth: int) -> int:
         """A ring longer than the depth would only keep other blocks off the multiprocessor."""
-        if self.unit != "wgmma" or self.is_persistent:
-            return self.stages
+        if self.main_loop != "wgmma" or self.is_persistent:
+            return self._ring
         return min(self.stages, math.ceil(depth / STEP / self.split_k))
 
     @property
     def shared_bytes(self) -> int:
+        stage = (self.rows + self.columns) * STEP * 2
+        if self.main_loop != "wgmma":
+            return self._ring * stage * self.split_k
+        low_parts = self.columns * STEP * 2 if self.splits_floats else 0
         received = (self.split_k - 1) * self.rows * self.columns * 4 // min(self.split_k, 4)
-        return self.stages * (self.rows + self.columns) * STEP * 2 + received
+        return self.stages * (stage + low_parts) + received
+
+    @property
+    def _ring(self) -> int:
+        """The ordinary cores have two stages, though lock files say 1."""
+        return 2 if self.unit == "float" else self.stages
 
 
 @dataclass(frozen=True)
@@ -44,6 +65,7 @@ class Tilings:
     modelled: tuple[Tiling, ...] = ()  # which the cost model was fitted to, and so may choose with no measurement
     others: tuple[Tiling, ...] = ()  # which only tuning chooses
     cutlass: tuple[Tiling, ...] = ()  # which tuning tries with options.cutlass
+    shallow: tuple[Tiling, ...] = ()  # on the ordinary cores; for a short depth they take the place of `modelled`
 
 
 def fitting(tilings: Iterable[Tiling], shared_memory_bytes: int) -> tuple[Tiling, ...]:
@@ -55,14 +77,19 @@ def cycles(tiling: Tiling, costs: Costs, multiprocessors: int, problem: Iterable
     batches, rows, columns, depth = problem
     stacked = tiling.rows * tiling.cluster
     tiles = batches * math.ceil(rows / stacked) * tiling.cluster * math.ceil(columns / tiling.columns)
-    usable = multiprocessors * (costs.large_cluster_share if tiling.split_k > 2 else 1)
-    waves = math.ceil(tiles * tiling.split_k / usable)
     area, steps = tiling.rows * tiling.columns, math.ceil(depth / STEP / tiling.split_k)
-    unit = tiling.unit.removeprefix("cutlass_")
-    arithmetic = area * STEP / costs.products_per_cycle(unit)
+    unit = tiling.main_loop.removeprefix("cutlass_")
+    arithmetic = area * STEP / costs.products_per_cycle(unit) * (3 if tiling.splits_floats else 1)
     loading = (tiling.rows + tiling.columns / tiling.cluster) * STEP * 2 / costs.bytes_per_cycle
     if unit != "wgmma":
-        return waves * (steps * (arithmetic + 2 * loading) + costs.tile_cycles + area / costs.results_per_cycle)
+        step = tiling.split_k * (arithmetic + loading) + loading  # slices hide each other's waits
+        exchange = costs.slice_cycles if tiling.split_k > 1 else 0
+        ending = costs.tile_cycles + exchange + area / costs.results_per_cycle
+        return math.ceil(tiles / multiprocessors) * (steps * step + ending)
+    usable = multiprocessors * (costs.large_cluster_share if tiling.split_k > 2 else 1)
+    waves = math.ceil(tiles * tiling.split_k / usable)
+    if tiling.splits_floats:
+        arithmetic += costs.splitting_cycles
     loop = steps * (max(arithmetic, loading, costs.step_cycles) + (costs.cluster_cycles if tiling.cluster > 1 else 0))
     epilogue = area / costs.wgmma_results_per_cycle / math.sqrt(tiling.cooperative)
     if tiling.is_persistent:

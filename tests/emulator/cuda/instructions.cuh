@@ -52,14 +52,15 @@ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choices) {
   return result;
 }
 
+inline float multiply_toward_zero(float a, float b) { return emulator::truncated(double(a) * b); }
 inline float fast_exp(float x) { return expf(x); }
 
 #if EMULATED_CAPABILITY >= 80
 
 using emulator::commit_copies;
 
-inline void copy_async(uint32_t to, const void* from, int elements) { emulator::copy_async(to, from, 2 * elements); }
-inline void copy_async_if(bool exists, uint32_t to, const void* from) { copy_async(to, from, 8 * exists); }
+inline void copy_async(uint32_t to, const void* from, int bytes) { emulator::copy_async(to, from, bytes); }
+inline void copy_async_if(bool exists, uint32_t to, const void* from) { copy_async(to, from, 16 * exists); }
 inline void stream_async_if(bool exists, uint32_t to, const void* from) { copy_async_if(exists, to, from); }
 
 template <int kPending>
@@ -68,6 +69,7 @@ void wait_for_copies() { emulator::wait_for_copies(kPending); }
 template <class T>
 void mma(T, float* d, const uint32_t (&a)[4], const uint32_t* b) { emulator::mma(d, a, b, std::is_same_v<T, bf16>); }
 
+inline void mma(float, float* d, const uint32_t (&a)[4], const uint32_t* b) { emulator::mma_of_tf32(d, a, b); }
 inline void mma(i8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) { mma_of_codes<int8_t>(d, a, b); }
 inline void mma(f8x2, float* d, const uint32_t (&a)[4], const uint32_t* b) { mma_of_codes<f8>(d, a, b); }
 
