@@ -24,6 +24,7 @@ import aitbuild
 from benchmarks import aotinductor, cases
 from benchmarks.chart import bar_chart
 from benchmarks.common import Peaks, Worker, interleaved_medians, require_close
+from benchmarks.networks import as_if_trained
 
 CASES = (cases.bert(1), cases.bert(32), cases.GPT2, cases.resnet(1), cases.resnet(32), cases.vit(1), cases.vit(32))
 CALLS, ROUNDS, TOLERANCE = 50, 7, 1e-2
@@ -39,14 +40,7 @@ def seeded(case: cases.Case, folder: Path) -> cases.Case:
         torch.manual_seed(0)
         architecture = getattr(transformers, case.architecture)
         model = architecture(architecture.config_class(num_labels=1000))
-        # Batch norms as training leaves them. With their first values, ResNet overflows float16.
-        if norms := [x for x in model.modules() if isinstance(x, torch.nn.BatchNorm2d)]:
-            for norm in norms:
-                norm.momentum = None
-                norm.weight.uniform_(0.5, 1)
-                norm.bias.uniform_(0, 1.5)
-            model.train()(torch.randn(4, *case.shape[1:]))
-        model.half().save_pretrained(checkpoint)
+        as_if_trained(model, case.shape[1:]).half().save_pretrained(checkpoint)
     return replace(case, checkpoint=str(checkpoint))
 
 

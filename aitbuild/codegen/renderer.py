@@ -218,6 +218,8 @@ class Scope:
                 | (scalar.Const(value=1), scalar.Apply(primitive="erf" | "tanh") as inner),
             ) if expr.dtype == FLOAT32:
                 return f"ait::one_plus_{inner.primitive}({self.value(inner.args[0])})"
+            case scalar.Apply(primitive="mul", args=(x, gate)) if expr.dtype == FLOAT32 and gate is scalar.sigmoid(x):
+                return f"ait::silu({self.value(x)})"
             case scalar.Apply():
                 args = [self.value(arg) for arg in expr.args]
                 infix = _FLOAT_INFIX if expr.args[0].dtype.kind == "float" else _INFIX

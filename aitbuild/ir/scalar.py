@@ -392,3 +392,7 @@ def _fold_identity(primitive: str, args: tuple[Expr, ...]) -> Expr | None:
             if primitive != "mul" and fixed.dtype == BOOL:
                 return other if fixed.value == (primitive == "bit_and") else fixed
     return None
+
+
+def sigmoid(x: Expr) -> Expr:
+    return apply("div", 1, apply("exp", -x) + 1)

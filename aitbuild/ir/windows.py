@@ -28,7 +28,12 @@ class Span:
 
 def sliding(x: Node, slides: Sequence[Slide], shape: Shape) -> list[Span]:
     axes = zip(slides, coords(shape)[-len(slides) :], x.shape[-len(slides) :], strict=True)
-    return [Span(slide.place(i, 0), slide.dilation, const(slide.size), extent) for slide, i, extent in axes]
+    return [Span(slide.place(i, 0), slide.dilation, _taps_in_reach(slide, size), size) for slide, i, size in axes]
+
+
+def _taps_in_reach(slide: Slide, extent: Index) -> Index:
+    """With `ceil_mode` a window may be far larger than the image, as some models' global pooling is."""
+    return const(min(slide.size, max(extent.high + slide.padding - 1, 0) // slide.dilation + 1))
 
 
 def adaptive(x: Node, rank: int, shape: Shape) -> list[Span]:

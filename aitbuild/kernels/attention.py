@@ -12,7 +12,7 @@ from aitbuild.ir import composites
 from aitbuild.ir.access import as_rows
 from aitbuild.ir.graph import Attention, Input, Node, Scatter, State, with_operands
 from aitbuild.ir.index import Coord, const, is_multiple, is_nonnegative
-from aitbuild.ir.scalar import Expr, Substitution, cast, constant, coords_of
+from aitbuild.ir.scalar import Const, Expr, Substitution, cast, constant, coords_of
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.layouts import in_rows
 from aitbuild.kernels.common.masks import horizon_of
@@ -169,8 +169,8 @@ class TensorCoreAttention(AttentionSpec):
         values = self._main_loop_values(symbols) | gpu_stores(self, symbols, widest=8)
         values["extents"] = self.extents(symbols)
         values |= self._horizon_values(symbols)
-        if not self.dtype.is_half:
-            values["splits_floats"] = not self.dtype.is_tf32
+        values["splits_floats"] = self.dtype == FLOAT32
+        values["is_plain"] = isinstance(self.bias, Const) and self.bias.value == 0 and 1e-30 < self.scale <= 1
 
         def write(block: AttentionBlock) -> Source:
             own = {

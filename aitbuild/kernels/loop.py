@@ -2,16 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, Source, finish
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE
-from aitbuild.ir.scalar import Apply, Cast, Expr, loads, walk
+from aitbuild.ir.scalar import Apply, Cast, Expr, Load, loads, walk
 from aitbuild.ir.shapes import Shape
 from aitbuild.kernels.common.capabilities import Capabilities
-from aitbuild.kernels.common.lanes import Lanes, chunk_width
+from aitbuild.kernels.common.lanes import Lanes, chunk_width, is_contiguous
 from aitbuild.kernels.common.layouts import COPY_BYTES
 from aitbuild.kernels.common.resolver import Resolver
 from aitbuild.kernels.common.spec import Candidate, Reduction, Sizes, Spec, Store
@@ -95,7 +96,7 @@ class GpuLoop(LoopSpec):
         """First the fewest threads that can keep the longest row in registers, then by their distance from that."""
         if not self.reductions:
             return []
-        chunks = (self.domain.columns // chunk_width(self.domain, 8)).high
+        chunks = (self.domain.columns // self._row_width).high
         fitting = (n for n in _THREAD_COUNTS if chunks <= n * (_MOST_KEPT_CHUNKS if n >= machine.wave_width else 1))
         best = next(fitting, _THREAD_COUNTS[-1])
         if self._reads_across_rows():  # a wave should then span many rows, as long as the GPU stays full
@@ -112,7 +113,7 @@ class GpuLoop(LoopSpec):
         return Generated(symbols, lambda _: finish("gpu/pointwise", symbols, sizes=sizes, **values))
 
     def _generate_rows(self, symbols: Symbols, sizes: dict[str, str]) -> Generated:
-        lanes, row = Lanes(self.domain, symbols, widest=8), Scope(symbols)
+        lanes, row = Lanes(self.domain, symbols, self._row_width), Scope(symbols)
         self.add_reductions(lanes, row)
         if self.stores:
             chunk = row.loop(*lanes.coords)
@@ -144,10 +145,20 @@ class GpuLoop(LoopSpec):
                 leader.store(store.target, store.offset, store.value)
             row.add_block(f"if ({condition}) {{", leader)
 
+    @cached_property
+    def _row_width(self) -> int:
+        """Narrower chunks are worth it if they make every load a whole one, as for a group of 10 channels."""
+        whole = (n for n in (8, 4, 2) if all(is_contiguous(x.offset, self.domain, n) for x in self._reduced_loads))
+        return chunk_width(self.domain, next(whole, 8))
+
+    @property
+    def _reduced_loads(self) -> list[Load]:
+        reads = loads(*(reduction.value for reduction in self.reductions))
+        return [read for read in reads if self.domain.column in read.coords]
+
     def _reads_across_rows(self) -> bool:
         """Whether a row's elements are far apart, as for a mean over a channels-last image."""
-        column = self.domain.column
-        reads = [x for x in loads(*(reduction.value for reduction in self.reductions)) if column in x.coords]
+        column, reads = self.domain.column, self._reduced_loads
         return bool(reads) and all(any(atoms == (column,) and n >= 16 for atoms, n in x.offset.terms) for x in reads)
 
 

@@ -18,7 +18,7 @@ from aitbuild.ir.shapes import Point, Shape, coords, flatten, unflatten
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.group import Group, Placed
 from aitbuild.kernels.common.spec import Spec
-from aitbuild.schedule.long_rows import shortened
+from aitbuild.schedule.long_rows import Deviations, shortened
 from aitbuild.schedule.pairs import pair_distance
 from aitbuild.schedule.partials import split_reduction
 
@@ -49,6 +49,8 @@ class _Fusion:
         self._fused = Fused()
         self._owner: dict[Node, Group] = {}
         self._inlined: dict[tuple[Node, Point], Expr] = {}
+        self._shortened: dict[tuple[Node, ir.Reduce], Node] = {}
+        self._local_sums: dict[tuple[Node, int], Node] = {}
         self._bodies = loops.nodes_by_region(graph)
         self._region: Region | None = None
         operands = (operand for node in graph.nodes for operand in machine.stored_operands(node))
@@ -87,8 +89,10 @@ class _Fusion:
         group = self._latest(value)
         if group is not None and source is node.args[0] and (rest := self._start_in_epilogue(node, group)):
             return self._add_reduction(node, rest, op)
+        if terms := self._deviations_in_one_pass(node, source, op):
+            return self._add_reduction(node, terms, op)
         if shorter := shortened(source, op, self._machine):
-            self._fused.provenance[shorter] = node
+            self._fused.provenance[shorter], self._shortened[source, op] = node, shorter
             parts = element(shorter, coords(shorter.shape), self._read)
             first = self._beside(shorter.shape, (), parts) or self._start(shorter.shape, _TOO_LONG)
             self._join(shorter, first, coords(shorter.shape), parts)
@@ -100,6 +104,18 @@ class _Fusion:
         assert group is not None
         group.reduced_axes = axes
         self._join(node, group, tuple(ZERO if axis in axes else i for axis, i in enumerate(point)), value)
+
+    def _deviations_in_one_pass(self, node: Node, source: Node, op: ir.Reduce) -> Node | None:
+        """Adds their local sums to the kernel that shortened the mean's rows. Returns what is then left to reduce."""
+        deviations = Deviations.under(source, op)
+        if deviations is None or (sums := self._shortened.get((deviations.x, op))) is None:
+            return None
+        powers = range(1, deviations.power + 1)
+        for power in (power for power in powers if (sums, power) not in self._local_sums):
+            local = self._local_sums[sums, power] = deviations.local_sums(sums, power)
+            self._fused.provenance[local], point = node, coords(local.shape)
+            self._join(local, self._owner[sums], point, element(local, point, self._read))
+        return deviations.terms(sums, *(self._local_sums[sums, power] for power in powers))
 
     def _beside(self, shape: Shape, axes: tuple[int, ...], value: Expr) -> Group | None:
         """A kernel of another long reduction, which can do this one's work too: a norm's two sums share their loads."""

@@ -58,10 +58,9 @@ AIT_INLINE void store_shared(uint32_t to, Chunk x) {
 
 AIT_INLINE float multiply_toward_zero(float a, float b) { return __fmul_rz(a, b); }
 
-AIT_INLINE float fast_exp(float x) {
-  float result;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x * 1.44269504f));
-  return result;
+AIT_INLINE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800

@@ -2,7 +2,7 @@
 //
 // In a ping-pong kernel two warpgroups take tiles in turn, so that one's epilogue overlaps the other's main loop.
 // In a cooperative one, several warpgroups share each tile's rows, which loads the least.
-// Either way, blocks are persistent.
+// Either way, blocks are persistent, unless the depth is split.
 // The blocks of a cluster sit on top of each other and share their loads of B.
 // With splits, they share one tile instead, each with a part of the depth, and then each finishes some of its rows.
 // Where B is a constant, its first stages are loaded while the previous kernel is still running.
@@ -26,20 +26,20 @@ class WgmmaBlock {
   static constexpr int kABytes = Op::kTileRows * 128, kBBytes = Op::kTileColumns * 128;
   static constexpr int kStageBytes = kABytes + (Op::kSplitsFloats ? 2 : 1) * kBBytes;  // the low parts follow B
   // With splits, the sums of warp w go to block w % kFinishers, which has a slot for each such warp of each other block.
-  static constexpr int kFinishers = kSplitK < 4 ? kSplitK : 4, kSlotBytes = Op::kTileRows * Op::kTileColumns;
-  static constexpr int kInboxBytes = (kSplitK - 1) * (4 / kFinishers) * kSlotBytes;
+  static constexpr int kFinishers = kSplitK < 2 ? 1 : kSplitK < 4 ? 2 : 4, kSlotsOfSender = 4 * Op::kCooperative / kFinishers;
+  static constexpr int kSlotBytes = kWarpgroupRows * Op::kTileColumns, kInboxBytes = (kSplitK - 1) * kSlotsOfSender * kSlotBytes;
   using Sums = float[kSlabs][Op::kTileColumns / 2];
   using Products = std::conditional_t<std::is_same_v<typename Op::B, i8x2>, uint32_t, float>[kSlabs][Op::kTileColumns / 2];
 
  public:
   using ClusterTile = Tile<Op, Op::kTileRows * kCluster>;
   static constexpr int kConsumers = Op::kPingpong * Op::kCooperative;
-  static constexpr bool kIsPersistent = kConsumers > 1, kGathers = Op::kTaps > 0 && !Op::kHasWindows;
+  static constexpr bool kIsPersistent = kConsumers > 1 && kSplitK == 1, kGathers = Op::kTaps > 0 && !Op::kHasWindows;
   static constexpr int kThreads = kConsumers * 128 + (kIsPersistent || kGathers ? 128 : 32);
   static constexpr int kSharedBytes = 1024 + kStages * (kStageBytes + 16) + 16 + kInboxBytes;
   static constexpr int kProducerRegisters = kGathers ? 56 : kConsumers > 2 ? 32 : 40;
   static constexpr int kConsumerRegisters = kConsumers > 2 ? (512 - kProducerRegisters) / 3 : (504 - kProducerRegisters) / 2;
-  static_assert(kSplitK == 1 || (kCluster == 1 && !kIsPersistent));
+  static_assert(kSplitK == 1 || (kCluster == 1 && Op::kPingpong == 1));
   static_assert(Op::kPingpong == 1 || kConsumers == 2);
   static_assert(!Op::kSplitsFloats || (kSlabs == 1 && Op::kPingpong == 1));
 
@@ -101,7 +101,8 @@ class WgmmaBlock {
   }
 
   AIT_INLINE void consume(int turn, int row_part, int warp) const {
-    constexpr int kSpareRegisters = kConsumerRegisters - kSlabs * Op::kTileColumns / 2 - 48;
+    constexpr int kRegisters = kConsumers > 1 && !kIsPersistent ? 168 : kConsumerRegisters;  // that 3 warps each can have
+    constexpr int kSpareRegisters = kRegisters - kSlabs * Op::kTileColumns / 2 - 48;
     using Ending = Epilogue<Op, kSlabs, 64, Op::kTileColumns, kSpareRegisters>;
     const int row = row_part * kWarpgroupRows + warp * 16;
     wait_for_earlier_kernels();
@@ -110,11 +111,11 @@ class WgmmaBlock {
       Sums sums;
       if constexpr (Op::kSplitsFloats) {  // which leaves no registers for the epilogue's operands
         multiply_split_floats(sums[0], first_cursor(i), row);
-        if (add_splits(sums, warp)) Ending(op_, tile.batch, tile.row + row, tile.column).finish(sums);
+        if (add_splits(sums, row_part * 4 + warp)) Ending(op_, tile.batch, tile.row + row, tile.column).finish(sums);
       } else {
         Ending epilogue(op_, tile.batch, tile.row + row, tile.column);
         multiply_tile(sums, i, turn, row_part);
-        if (add_splits(sums, warp)) epilogue.finish(sums);
+        if (add_splits(sums, row_part * 4 + warp)) epilogue.finish(sums);
       }
     }
   }
@@ -212,7 +213,7 @@ class WgmmaBlock {
   }
 
   AIT_INLINE uint32_t slot(int warp, int sender) const {
-    return inbox_full() + 16 + (sender * (4 / kFinishers) + warp / kFinishers) * kSlotBytes + threadIdx.x % 32 * 16;
+    return inbox_full() + 16 + (sender * kSlotsOfSender + warp / kFinishers) * kSlotBytes + threadIdx.x % 32 * 16;
   }
 
   AIT_INLINE void send_sums(const Sums& sums, int warp) const {

@@ -11,6 +11,8 @@ namespace ait {
 template <class Op, int kColumns>
 class RunningSoftmax {
   using index = typename Op::index;
+  // With no bias, scores are scaled only on their way into the exponential. Adding -0 to them then takes no instruction.
+  static constexpr float kToExponent = 1.44269504f * (Op::kIsPlain ? Op::kScale : 1.f);
 
  public:
   float sums[kColumns / 2] = {};
@@ -32,7 +34,7 @@ class RunningSoftmax {
         return fill(key, bias, [&](index row, index column) { return op_.bias_within_horizon(batch_, row, column); });
     }
     return fill(key, bias, [&](index row, index column) {
-      const float value = op_.bias(batch_, row, kMayOverhang ? index_min<index>(column, op_.keys() - 1) : column);
+      const float value = Op::kIsPlain ? -0.f : op_.bias(batch_, row, kMayOverhang ? index_min<index>(column, op_.keys() - 1) : column);
       return kMayOverhang && column >= op_.keys() ? -AIT_INFINITY : value;
     });
   }
@@ -41,23 +43,30 @@ class RunningSoftmax {
   template <int kCount>
   AIT_INLINE void weigh(float (&scores)[kCount], const float (&bias)[kCount]) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) scores[i] = scores[i] * Op::kScale + bias[i];
+    for (int i = 0; i < kCount; ++i) scores[i] = Op::kIsPlain ? scores[i] + bias[i] : scores[i] * Op::kScale + bias[i];
 #pragma unroll
     for (int line = 0; line < 2; ++line) {
       float top = peaks_[line];
 #pragma unroll
       for (int i = 2 * line; i < kCount; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
       top = fmaxf(top, shuffle_xor(top, 1)), top = fmaxf(top, shuffle_xor(top, 2));
-      const float shift = top == -AIT_INFINITY ? 0.f : top, shrink = fast_exp(peaks_[line] - shift);
+      const float shift = top == -AIT_INFINITY ? 0.f : top, shrink = fast_exp2((peaks_[line] - shift) * kToExponent);
       peaks_[line] = top;
       totals_[line] *= shrink;
+      // The shift joins the multiplication, where its rounding is far below that of the weights.
+      float offset = -shift * kToExponent;
+      if (sizeof(typename Op::Value) == 4 || !(fabsf(offset) < 256.f)) {
+#pragma unroll
+        for (int i = 2 * line; i < kCount; i += 4) scores[i] -= shift, scores[i + 1] -= shift;
+        offset = 0.f;
+      }
 #pragma unroll
       for (int i = 2 * line; i < kCount; i += 4) {
-        scores[i] = fast_exp(scores[i] - shift), scores[i + 1] = fast_exp(scores[i + 1] - shift);
+        scores[i] = fast_exp2(scores[i] * kToExponent + offset), scores[i + 1] = fast_exp2(scores[i + 1] * kToExponent + offset);
         totals_[line] += scores[i] + scores[i + 1];
       }
 #pragma unroll
-      for (int i = 2 * line; i < kColumns / 2; i += 4) sums[i] *= shrink, sums[i + 1] *= shrink;
+      for (int i = 2 * line; i < (Op::kValueHead + 7) / 8 * 4; i += 4) sums[i] *= shrink, sums[i + 1] *= shrink;
     }
   }
 

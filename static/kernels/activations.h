@@ -1,5 +1,5 @@
-// 1 + erf(x) and 1 + tanh(x), as GELU has them. The sum hides the last bits near zero, which are the costly ones,
-// so these take half the instructions or fewer. They are within 1e-6.
+// 1 + erf(x) and 1 + tanh(x), as GELU has them, and SiLU. The sum hides the last bits near zero, which are the costly
+// ones, so these take half the instructions or fewer. They are within 1e-6, or a millionth of a larger result.
 #pragma once
 
 #include "kernels/portability.h"
@@ -39,6 +39,7 @@ AIT_INLINE float one_plus_erf(float x) {
 }
 
 AIT_INLINE float one_plus_tanh(float x) { return 2.f * reciprocal(1.f + power_of_two(x * -2.88539008f)); }
+AIT_INLINE float silu(float x) { return x * reciprocal(1.f + power_of_two(x * -1.44269504f)); }
 
 #else
 
@@ -53,6 +54,11 @@ AIT_INLINE float one_plus_erf(float x) {
 AIT_INLINE float one_plus_tanh(float x) {
   const float exponent = x * (-2.f * kLog2E);
   return 2.f / (1.f + quick_exp2(exponent > 128.f ? 128.f : exponent));
+}
+
+AIT_INLINE float silu(float x) {
+  const float exponent = x * -kLog2E;
+  return x / (1.f + quick_exp2(exponent > 128.f ? 128.f : exponent));
 }
 
 #endif

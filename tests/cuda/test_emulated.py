@@ -22,7 +22,7 @@ from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.emulating import emulated
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import in_thorough_runs, needs_emulator, needs_nvcc
-from tests.support.partitions import check_depthwise, check_horizons, check_long_rows
+from tests.support.partitions import check_depthwise, check_horizons, check_long_rows, check_norms_in_one_pass
 from tests.support.projects import UserProject
 from tests.support.running import assert_matches, eager
 
@@ -81,6 +81,10 @@ def test_other_candidates_match_eager(name, candidate, tmp_path, monkeypatch):
 
 def test_long_rows_are_reduced_in_parts(tmp_path):
     check_long_rows(tmp_path, A100, "float16")
+
+
+def test_a_norms_statistics_take_one_pass(tmp_path):
+    assert check_norms_in_one_pass(tmp_path, A100, None) == 5
 
 
 @pytest.mark.parametrize(

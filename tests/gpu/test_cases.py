@@ -15,7 +15,7 @@ from tests.support.cases import CASES, check_case
 from tests.support.choosing import all_tilings, backend_of, name_of, prefer
 from tests.support.epilogues import ROWS, SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
-from tests.support.partitions import check_depthwise, check_horizons, check_long_rows
+from tests.support.partitions import check_depthwise, check_horizons, check_long_rows, check_norms_in_one_pass
 from tests.support.random_graphs import check_random_model, seeds
 
 PRECISIONS = [(name, x) for name, case in CASES.items() for x in (None, "float16", "bfloat16") if case.halves or not x]
@@ -97,6 +97,11 @@ def test_other_candidates_match_eager(name, candidate, target, tmp_path, monkeyp
 @pytest.mark.parametrize("precision", [None, "float16"])
 def test_long_rows_are_reduced_in_parts(precision, target, tmp_path):
     check_long_rows(tmp_path, target, precision, ((1, 1), (17, 5), (20_003, 70), (300_001, 1200)))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_norms_statistics_take_one_pass(target, tmp_path):
+    check_norms_in_one_pass(tmp_path, target, None)
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

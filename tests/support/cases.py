@@ -392,6 +392,7 @@ def pooling_and_edge_padding(w, x):
         ),
         *(
             F.avg_pool3d(x[:, None], 2, divisor_override=3),
+            F.avg_pool2d(x[..., :3, :3], 1280, ceil_mode=True),
             F.adaptive_avg_pool2d(x, 1),
             F.adaptive_avg_pool2d(x, (4, 7)),
         ),

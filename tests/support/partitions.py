@@ -70,3 +70,21 @@ def check_horizons(folder, target, sizes=((1, 1, 1), (2, 70, 33), (2, 130, 260))
             values[-1][0, 0], values[-1][-1, -1] = -(2**63), 2**63 - 1
             assert_matches(session.run(values), eager(module, values), 2e-3, f"at {size}")
     assert [str(built.plan.kernels).count(f"kHasHorizon = {word}") for word in ("true", "false")] == [3, 3]
+
+
+def check_norms_in_one_pass(folder, target, precision):
+    """Of a channels-last image whose mean may be a million times its spread, and whose last part is not whole."""
+
+    def normed(_, x):
+        return F.group_norm(x.permute(0, 3, 1, 2), 2), x.var((1, 2))
+
+    inputs = [spec("float32", 2, "h", 61, 12)]
+    built = build(folder, Function(normed), inputs, {"h": 70}, target, precision, as_one_file=True)
+    with built.session() as session:
+        for height, offset in ((1, 0), (37, 0), (70, 1e6)):
+            x = torch.randn(2, height, 61, 12, generator=torch.Generator().manual_seed(0)) + offset
+            expected = [y.float() for y in normed(None, x.double() - offset)]
+            assert_matches(session.run([x]), expected, 2e-3 if precision else 1e-5, f"at {height}")
+        x[1, 3, 5, 7] = math.inf
+        assert all(torch.equal(a.isnan(), b.isnan()) for a, b in zip(session.run([x]), normed(None, x), strict=True))
+    return built.launches

@@ -15,7 +15,7 @@ from aitbuild.frontend.tensors import UnsupportedError, from_torch, to_torch
 from aitbuild.ir import ops, views
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import Index
-from aitbuild.ir.scalar import FUNCTIONS, Const, Expr, apply, cast, constant, where
+from aitbuild.ir.scalar import FUNCTIONS, Const, Expr, apply, cast, constant, sigmoid, where
 
 Formula = Callable[..., Expr]
 
@@ -93,10 +93,6 @@ def power(x: Expr, y: Expr) -> Expr:
 
 def _reciprocal(x: Expr) -> Expr:
     return apply("div", 1, x)
-
-
-def sigmoid(x: Expr) -> Expr:
-    return _reciprocal(apply("exp", -x) + 1)
 
 
 def _gelu(call: Call, x: Node, approximate: str) -> Node:

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 import torch
 
 from aitbuild.frontend.lowering.call import Call
-from aitbuild.frontend.lowering.pointwise import sigmoid
 from aitbuild.ir import loops, ops, views
 from aitbuild.ir.graph import Node, Region
-from aitbuild.ir.scalar import Expr, apply
+from aitbuild.ir.scalar import Expr, apply, sigmoid
 from aitbuild.ir.shapes import coords
 
 CELLS = ("lstm", "gru", "rnn_tanh", "rnn_relu")

@@ -14,6 +14,12 @@ def chunk_width(domain: Domain, widest: int) -> int:
     return next(n for n in (8, 4, 2, 1) if n <= widest and is_multiple(domain.columns, n))
 
 
+def is_contiguous(offset: Index, domain: Domain, widest: int) -> bool:
+    """Whether each such chunk lies in one aligned run of memory."""
+    lanes = Lanes(domain, Symbols(), widest)
+    return lanes._is_contiguous(lanes._split.index(offset))
+
+
 class Lanes:
     """Writes a column as `chunk * width + lane`. Contiguous loads go into a `Packs` struct, read up front."""
 

@@ -37,7 +37,7 @@ class Tiling(Candidate):
 
     @property
     def is_persistent(self) -> bool:
-        return self.pingpong * self.cooperative > 1
+        return self.pingpong * self.cooperative > 1 and self.split_k == 1
 
     def stages_for(self, depth: int) -> int:
         """A ring longer than the depth would only keep other blocks off the multiprocessor."""
@@ -51,7 +51,8 @@ class Tiling(Candidate):
         if self.main_loop != "wgmma":
             return self._ring * stage * self.split_k
         low_parts = self.columns * STEP * 2 if self.splits_floats else 0
-        received = (self.split_k - 1) * self.rows * self.columns * 4 // min(self.split_k, 4)
+        finishers = 4 if self.split_k >= 4 else 2
+        received = (self.split_k - 1) * self.rows * self.columns * 4 // finishers
         return self.stages * (stage + low_parts) + received
 
     @property
