@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,19 @@ import torch
 import transformers
 import yaml
 
+from benchmarks.networks import EFFICIENTNET_B0, as_if_trained, with_global_pooling
+
 
 @dataclass(frozen=True)
 class Case:
     title: str
     architecture: str
-    checkpoint: str
+    checkpoint: str  # empty for one that is always seeded
     output: str
-    shape: tuple[int, ...]  # of its tokens or its images
+    shape: tuple[int, ...]  # of its tokens, its spectrograms or its images
     is_masked: bool = False
+    part: str = ""  # the module that is timed, if not the whole model
+    settings: tuple[tuple[str, Any], ...] = ()  # in which a seeded one differs from the architecture's defaults
 
     @property
     def name(self) -> str:
@@ -28,8 +32,9 @@ class Case:
 
     def inputs(self) -> dict[str, torch.Tensor]:
         generator = torch.Generator().manual_seed(0)
-        if len(self.shape) == 4:
-            return {"pixel_values": torch.randn(self.shape, generator=generator)}
+        if len(self.shape) > 2:
+            name = "pixel_values" if len(self.shape) == 4 else "input_features"
+            return {name: torch.randn(self.shape, generator=generator)}
         ids = torch.randint(1000, 30000, self.shape, generator=generator)
         return {"input_ids": ids} | ({"attention_mask": torch.ones_like(ids)} if self.is_masked else {})
 
@@ -37,9 +42,8 @@ class Case:
         return tuple((x.half().to(dtype) if x.is_floating_point() else x).cuda() for x in self.inputs().values())
 
     def load(self, dtype: torch.dtype = torch.float32) -> torch.nn.Module:
-        model = getattr(transformers, self.architecture).from_pretrained(self.checkpoint, dtype=dtype)
-        model.config.use_cache = False
-        return _OneOutput(model, list(self.inputs()), self.output).eval()
+        model = load_part(self.architecture, self.checkpoint, self.part, dtype)
+        return _OneOutput(with_global_pooling(model), list(self.inputs()), self.output).eval()
 
     def manifest(self, dtype: str) -> dict[str, Any]:
         ranges = {"input_ids": [1000, 29999], "attention_mask": [0, 1]}
@@ -49,7 +53,29 @@ class Case:
             for name in self.inputs()
         }
         model = {"huggingface": self.checkpoint, "class": self.architecture, "args": {"dtype": dtype}}
+        if self.part:
+            args = {"architecture": self.architecture, "checkpoint": self.checkpoint, "part": self.part, "dtype": dtype}
+            model = {"source": f"{__name__}:load_part", "args": args}
         return {"name": "net", "model": model, "inputs": inputs, "outputs": [self.output]}
+
+
+def load_part(architecture: str, checkpoint: str, part: str, dtype: torch.dtype | str) -> torch.nn.Module:
+    model = getattr(transformers, architecture).from_pretrained(checkpoint, dtype=dtype)
+    model.config.use_cache = False
+    found: torch.nn.Module = model.get_submodule(part)
+    return found
+
+
+@torch.no_grad()
+def seeded(case: Case, folder: Path) -> Case:
+    """With random weights, so that nothing is downloaded."""
+    checkpoint = folder / case.architecture
+    if not checkpoint.exists():
+        torch.manual_seed(0)
+        architecture = getattr(transformers, case.architecture)
+        model = architecture(architecture.config_class(num_labels=1000, **dict(case.settings)))
+        as_if_trained(model, case.shape[1:]).half().save_pretrained(checkpoint)
+    return replace(case, checkpoint=str(checkpoint))
 
 
 class _OneOutput(torch.nn.Module):
@@ -76,6 +102,16 @@ def vit(batch: int) -> Case:
 
 MINILM = Case("MiniLM-L6", "BertModel", "sentence-transformers/all-MiniLM-L6-v2", "last_hidden_state", (1, 128), True)
 GPT2 = Case("GPT-2", "GPT2LMHeadModel", "openai-community/gpt2", "logits", (1, 256))
+MOBILENET = Case("MobileNetV2", "MobileNetV2ForImageClassification", "", "logits", (1, 3, 224, 224))
+EFFICIENTNET = replace(
+    MOBILENET,
+    title="EfficientNet-B0",
+    architecture="EfficientNetForImageClassification",
+    settings=tuple(EFFICIENTNET_B0.items()),
+)
+WHISPER = Case(
+    "Whisper-base encoder", "WhisperModel", "openai/whisper-base", "last_hidden_state", (1, 80, 3000), part="encoder"
+)
 
 
 def chosen(known: Sequence[Case], starts: Sequence[str]) -> list[Case]:

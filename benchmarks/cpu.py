@@ -1,4 +1,4 @@
-"""Pretrained models in float32 on this machine's CPU, beside OpenVINO, ONNX Runtime, AOTInductor and eager PyTorch.
+"""Models in float32 on this machine's CPU, beside OpenVINO, ONNX Runtime, AOTInductor and eager PyTorch.
 
 pip install -e '.[benchmarks]'
 python -m benchmarks.cpu [--threads 2] [--folder KEPT] [--cases MiniLM BERT ResNet]
@@ -17,7 +17,7 @@ from benchmarks import cases
 from benchmarks.chart import bar_chart
 from benchmarks.common import Peaks, Worker, cpu_peaks, interleaved_medians, require_close
 
-CASES = (cases.MINILM, cases.bert(1), cases.resnet(1))
+CASES = (cases.MINILM, cases.bert(1), cases.resnet(1), cases.MOBILENET, cases.EFFICIENTNET, cases.WHISPER)
 PEERS = ("OpenVINO", "ONNX Runtime", "AOTInductor", "PyTorch eager")
 ROUNDS, TOLERANCE = 21, 1e-4
 
@@ -89,8 +89,8 @@ def main() -> None:
     peaks = cpu_peaks(args.threads)
     print(f"{torch.backends.cpu.get_cpu_capability()}, {args.threads} threads, {peaks}, torch {torch.__version__}\n")
     with tempfile.TemporaryDirectory() as scratch:
-        chosen = cases.chosen(CASES, args.cases)
         folder = (args.folder or Path(scratch)).absolute()
+        chosen = [x if x.checkpoint else cases.seeded(x, folder) for x in cases.chosen(CASES, args.cases)]
         times = {case.name: measure(case, folder / case.title, args.threads, peaks) for case in chosen}
     if args.chart:
         args.chart.write_text(bar_chart(times))

@@ -16,7 +16,7 @@ from tabulate import tabulate
 
 from benchmarks import cases
 from benchmarks.common import interleaved_medians, require_close
-from benchmarks.gpu import ROUNDS, TOLERANCE, milliseconds, ours, seeded
+from benchmarks.gpu import ROUNDS, TOLERANCE, milliseconds, ours
 
 BATCHES = (1, 32)
 
@@ -56,7 +56,7 @@ def main() -> None:
     parser.add_argument("--target", default="cuda")
     target = parser.parse_args().target
     with tempfile.TemporaryDirectory() as name:
-        fixed = [seeded(cases.bert(batch), Path(name)) for batch in BATCHES]
+        fixed = [cases.seeded(cases.bert(batch), Path(name)) for batch in BATCHES]
         dynamic = build_dynamic(fixed[0], Path(name, "dynamic"), target)
         for case in fixed:
             built = cases.build(case.manifest("float16"), Path(name, case.name), target)

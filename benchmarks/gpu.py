@@ -11,37 +11,22 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-import transformers
 from tabulate import tabulate
 
 import aitbuild
 from benchmarks import aotinductor, cases
 from benchmarks.chart import bar_chart
 from benchmarks.common import Peaks, Worker, interleaved_medians, require_close
-from benchmarks.networks import as_if_trained
 
 CASES = (cases.bert(1), cases.bert(32), cases.GPT2, cases.resnet(1), cases.resnet(32), cases.vit(1), cases.vit(32))
 CALLS, ROUNDS, TOLERANCE = 50, 7, 1e-2
 SETTLING_SECONDS = 0.2  # a GPU at its power limit would otherwise start at the clock rate that the last contender left
 Call = Callable[[], torch.Tensor]
-
-
-@torch.no_grad()
-def seeded(case: cases.Case, folder: Path) -> cases.Case:
-    """The architecture's default configuration, so that nothing is downloaded."""
-    checkpoint = folder / case.architecture
-    if not checkpoint.exists():
-        torch.manual_seed(0)
-        architecture = getattr(transformers, case.architecture)
-        model = architecture(architecture.config_class(num_labels=1000))
-        as_if_trained(model, case.shape[1:]).half().save_pretrained(checkpoint)
-    return replace(case, checkpoint=str(checkpoint))
 
 
 def ours(library: Path, inputs: Sequence[torch.Tensor]) -> Call:
@@ -115,7 +100,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         root = (args.folder or Path(name)).absolute()
         folders = {
-            seeded(x, root): root / x.name.replace("/", "-").replace(" ", "-") for x in cases.chosen(CASES, args.cases)
+            cases.seeded(x, root): root / x.name.replace("/", "-").replace(" ", "-")
+            for x in cases.chosen(CASES, args.cases)
         }
         turns = root / "gpu.lock"
         with ThreadPoolExecutor(3 * len(folders)) as pool:

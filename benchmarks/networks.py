@@ -39,11 +39,21 @@ def _from_transformers(architecture: str, **settings: Any) -> nn.Module:
 def as_if_trained(model: nn.Module, image: Shape) -> nn.Module:
     """With batch norms as training leaves them. With their first values, ResNet overflows float16."""
     if norms := [x for x in model.modules() if isinstance(x, nn.BatchNorm2d)]:
+        for convolution in (x for x in model.modules() if isinstance(x, nn.Conv2d)):
+            nn.init.kaiming_normal_(convolution.weight)  # transformers' own can be too small for the norms' epsilon
         for norm in norms:
             norm.momentum = None
             norm.weight.uniform_(0.5, 1)
             norm.bias.uniform_(0, 1.5)
         model.train()(torch.randn(4, *image))
+    return model
+
+
+def with_global_pooling(model: nn.Module) -> nn.Module:
+    """transformers' EfficientNet pools with a window far larger than its image, which peers refuse or are slow with."""
+    for name, module in list(model.named_modules()):
+        if isinstance(module, nn.AvgPool2d) and module.kernel_size == EFFICIENTNET_B0["hidden_dim"]:
+            model.set_submodule(name, nn.AdaptiveAvgPool2d(1))
     return model
 
 
@@ -79,7 +89,7 @@ def _vae_decoder() -> nn.Module:
     return _Picked(Decoder(4, 3, ("UpDecoderBlock2D",) * 4, (128, 256, 512, 512)), nn.Module.__call__)
 
 
-_EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 224}
+EFFICIENTNET_B0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280, "image_size": 224}
 _MODELS: dict[str, Callable[[], nn.Module]] = {
     "BERT-base": lambda: _from_transformers("BertModel"),
     "GPT-2": lambda: _from_transformers("GPT2LMHeadModel"),
@@ -87,7 +97,7 @@ _MODELS: dict[str, Callable[[], nn.Module]] = {
     "Llama-1B's 4 layers": _llama_layers,
     "Whisper-small's encoder": _whisper_encoder,
     "Swin-T": lambda: _classifier("SwinForImageClassification"),
-    "EfficientNet-B0": lambda: _classifier("EfficientNetForImageClassification", **_EFFICIENTNET_B0),
+    "EfficientNet-B0": lambda: _classifier("EfficientNetForImageClassification", **EFFICIENTNET_B0),
     "SD 1.5's UNet": _unet,
     "SD 1.5's VAE decoder": _vae_decoder,
 }
@@ -95,7 +105,7 @@ _MODELS: dict[str, Callable[[], nn.Module]] = {
 
 def make(name: str, dtype: str) -> nn.Module:
     torch.manual_seed(0)
-    model = _MODELS[name]().eval()
+    model = with_global_pooling(_MODELS[name]()).eval()
     frequencies = {key: x for key, x in model.named_buffers() if "inv_freq" in key}  # as from_pretrained leaves them
     model.to(getattr(torch, dtype))
     for key, values in frequencies.items():

@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.passes import Pass
+from aitbuild.passes.upsampling import convolve_before_upsampling
+
+GPU_PASSES: dict[str, Pass] = {"convolve before upsampling": lambda graph, _: convolve_before_upsampling(graph)}
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from aitbuild.backends.backend import Backend, MachineTest
+from aitbuild.backends.backend import GPU_PASSES, Backend, MachineTest
 from aitbuild.backends.cuda_tilings import tilings_for
 from aitbuild.kernels.attention import TensorCoreAttention
 from aitbuild.kernels.common.capabilities import Capabilities, CodeUnit, MatmulUnit
@@ -75,4 +75,4 @@ def backend(target: CudaTarget) -> Backend:
         costs=target.costs,
     )
     test = MachineTest(compute_capability=target.compute_capability, runs_on_later=target.runs_on_later)
-    return Backend("cuda", capabilities, test, static_shared_bytes=_STATIC_SHARED_BYTES)
+    return Backend("cuda", capabilities, test, GPU_PASSES, static_shared_bytes=_STATIC_SHARED_BYTES)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from aitbuild.backends.backend import Backend, MachineTest
+from aitbuild.backends.backend import GPU_PASSES, Backend, MachineTest
 from aitbuild.kernels.attention import MfmaAttention
 from aitbuild.kernels.common.capabilities import Capabilities, CodeUnit, MatmulUnit
 from aitbuild.kernels.common.layouts import COPY_BYTES, in_columns
@@ -64,7 +64,7 @@ def backend(target: RocmTarget) -> Backend:
         shared_memory_bytes=target.shared_memory_bytes,
         costs=target.costs,
     )
-    return Backend("rocm", capabilities, MachineTest(architecture=target.architecture))
+    return Backend("rocm", capabilities, MachineTest(architecture=target.architecture), GPU_PASSES)
 
 
 def _unit(element_bytes: int, deepest: int) -> MatmulUnit:

@@ -20,7 +20,7 @@ from tests.support.building import ROOT, build, spec
 from tests.support.cases import check_case
 from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.emulating import emulated
-from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
+from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions, check_upsampling
 from tests.support.machine import in_thorough_runs, needs_emulator, needs_nvcc
 from tests.support.partitions import check_depthwise, check_horizons, check_long_rows, check_norms_in_one_pass
 from tests.support.projects import UserProject
@@ -57,6 +57,10 @@ def test_two_functions_share_a_cache_that_is_copied_and_saved(tmp_path):
 
 def test_activations_are_within_a_millionth(tmp_path):
     check_activations(tmp_path, A100)
+
+
+def test_a_convolution_reads_an_image_before_it_is_doubled(tmp_path):
+    check_upsampling(tmp_path, A100, "float16")
 
 
 def test_convolutions_and_reductions_are_exact(tmp_path):

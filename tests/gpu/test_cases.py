@@ -13,7 +13,14 @@ from aitbuild.toolchain.machine import resolve_target
 from tests.support.activations import check_activations
 from tests.support.cases import CASES, check_case
 from tests.support.choosing import all_tilings, backend_of, name_of, prefer
-from tests.support.epilogues import ROWS, SHAPES, check_convolutions, check_epilogues, check_reductions
+from tests.support.epilogues import (
+    ROWS,
+    SHAPES,
+    check_convolutions,
+    check_epilogues,
+    check_reductions,
+    check_upsampling,
+)
 from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
 from tests.support.partitions import check_depthwise, check_horizons, check_long_rows, check_norms_in_one_pass
 from tests.support.random_graphs import check_random_model, seeds
@@ -97,6 +104,11 @@ def test_other_candidates_match_eager(name, candidate, target, tmp_path, monkeyp
 @pytest.mark.parametrize("precision", [None, "float16"])
 def test_long_rows_are_reduced_in_parts(precision, target, tmp_path):
     check_long_rows(tmp_path, target, precision, ((1, 1), (17, 5), (20_003, 70), (300_001, 1200)))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_a_convolution_reads_an_image_before_it_is_doubled(target, tmp_path):
+    check_upsampling(tmp_path, target, "float16")
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

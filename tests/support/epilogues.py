@@ -81,3 +81,22 @@ def check_convolutions(folder, target, dtype, sizes=((1, 1, 1), (2, 9, 7), (3, 1
             assert_matches(session.run(values, repeats=3), eager(module, values), 0, f"at {size}")
     assert (built.launches, built.plan.metadata["workspace_bytes"]) == (2, 0)
     return built
+
+
+def check_upsampling(folder, target, dtype):
+    """The convolution reads the small image. Padding other than its own leaves it as it is."""
+
+    def upsampled(w, x):
+        doubled = F.interpolate(x, scale_factor=2.0)
+        return F.conv2d(doubled, w.filters, w.filters[:, 0, 0, 0], padding=1).relu(), F.conv2d(
+            F.pad(doubled, (1, 3, 1, 1)), w.filters
+        )
+
+    filters = torch.randint(-2, 3, (24, 16, 3, 3), generator=torch.Generator().manual_seed(0))
+    module, inputs = Function(upsampled, filters=filters.to(getattr(torch, dtype))), [spec(dtype, 2, 16, "h", "w")]
+    built = build(folder, module, inputs, {"h": 17, "w": 20}, target, as_one_file=True)
+    with built.session() as session:
+        for height, width in ((1, 1), (2, 5), (17, 3)):
+            values = random_inputs(inputs, {"h": height, "w": width}, integers=True)
+            assert_matches(session.run(values), eager(module, values), 0, f"at {height}x{width}")
+    assert "kTaps = 4" in str(built.plan.kernels) and "kTaps = 9" in str(built.plan.kernels)
