@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from aitbuild.codegen.renderer import Scope, Symbols
+from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, finish
 from aitbuild.ir.graph import Node, Scatter
 from aitbuild.ir.scalar import Expr, Substitution, from_index
@@ -46,15 +46,18 @@ class ScatterSpec(Spec):
         sizes, place, body = self.domain.as_text(symbols), Scope(symbols), Scope(symbols)
         offset = place.index(update.offset)
         is_checked = bool(symbols.indices)
-        result, element = body.value(update.value), f"{symbols.write(update.target)}[place]"
+        result, target = body.value(update.value), symbols.write(update.target)
         if self.kind == "set":
             stored = body.as_stored(result, update.target)
-            body.lines.append(f"{element} = {stored};")
+            body.lines.append(f"{target}[place] = {stored};")
         else:
-            body.lines.append(f"{element} = ait::{self.kind.title()}::combine({element}, {result});")
+            body.lines.append(f"return {result};")
         values = {
             "skeleton": f"{machine.skeletons}/scatter.h",
             "sizes": sizes,
+            "kind": self.kind.title(),
+            "type": c_type(update.target.dtype),
+            "target": target,
             "place": place.text,
             "offset": offset,
             "is_checked": is_checked,

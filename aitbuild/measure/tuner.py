@@ -1,5 +1,6 @@
 """Ranks a kernel's candidates: each is checked, and then timed on the tensors that the model gives it."""
 
+import hashlib
 import math
 import statistics
 import time
@@ -25,6 +26,7 @@ _CONTENDING = 1.25  # a candidate that is this many times slower than the best a
 _MARGIN = 1.02  # by which the cost model's choice must be beaten, so that noise does not rewrite the lock
 _SCRIPT_SECONDS, _MOST_LINES = 4e-3, 256
 _GPU_SCRIPT_SECONDS, _LEAST_GPU_LINES = 1.5e-3, 12
+_FINALISTS, _LEAST_CALL_LINES, _CALL_REPLAYS = 2, 32, 5
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,37 @@ class Tuner:
         if not any(row.seconds for row in rows):
             raise Error(f"every candidate for {', '.join(case.place)} failed; of the first, {rows[0].failure}")
         winner = min(rows, key=lambda row: (row.seconds or math.inf) / (_MARGIN if row.is_default else 1))
+        chosen = winner.parameters
+        if not winner.is_default and rows[0].seconds and not self._probe.program.is_host:
+            limit, times = (
+                rows[0].seconds / _MARGIN,
+                dict(zip(case.tried, (x.seconds or math.inf for x in rows), strict=True)),
+            )
+            faster = sorted((name for name in times if times[name] <= limit), key=times.__getitem__)
+            chosen = case.tried[self._best_in_a_whole_call(case, faster[:_FINALISTS])]
         rows.sort(key=lambda row: row.seconds or math.inf)
-        return Ranking(*case.place, rows, winner.parameters, len(unknown), time.monotonic() - start)
+        return Ranking(*case.place, rows, chosen, len(unknown), time.monotonic() - start)
+
+    def _best_in_a_whole_call(self, case: Case, finalists: list[str]) -> str:
+        """Among these and the cost model's choice. A GPU's kernels overlap, and share its caches and its power."""
+        default, site = next(iter(case.tried)), self._probe.program.sites[case.site]
+        _, script = self._probe.prepare(site.function, case.sizes)
+        model = hashlib.sha256(" ".join(line.kernel for line in script).encode()).hexdigest()
+        alone = {name: self._key(case, name) for name in (default, *finalists)}
+        keys = {name: key._replace(sizes=f"{key.sizes} in {model}") for name, key in alone.items()}
+        times = {name: timing.seconds or math.inf for name, key in keys.items() if (timing := self._timings.find(key))}
+        if len(times) < len(keys):
+            calls = math.ceil(_LEAST_CALL_LINES / len(script))
+            scripts = {
+                name: [x._replace(kernel=name) if x.kernel == default else x for x in script] * calls for name in keys
+            }
+            rounds = [
+                {name: self._probe.time(x, _CALL_REPLAYS)[0] for name, x in scripts.items()} for _ in range(_ROUNDS)
+            ]
+            times = {name: statistics.median(x[name] for x in rounds) for name in keys}
+            for name, seconds in times.items():
+                self._timings.add(keys[name], Timing(seconds))
+        return min(times, key=times.__getitem__)
 
     def _recorded(self, case: Case, name: str) -> Timing | None:
         return self._timings.find(self._key(case, name)) or self._timings.find(self._failure_key(case, name))

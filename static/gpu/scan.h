@@ -1,4 +1,5 @@
 // Running reductions. A group of threads takes a row, one stretch after another.
+// In a long row each thread has a run of neighbours, so that a stretch's barriers serve more of them.
 #pragma once
 
 #include "gpu/device.h"
@@ -20,17 +21,29 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
   if (row >= op.rows()) return;
   const Value start = Kind::template start<Value>();
   Total<Value> before = start;  // the stretches so far
-  for (index first = 0; first < op.columns(); first += Op::kRowThreads) {
-    const index column = first + threadIdx.x % Op::kRowThreads;
-    Value own = column < op.columns() ? op.value(row, column) : start, whole = own;
+  constexpr int kRun = Op::kRowThreads > kWave ? 8 : 1;
+  for (index first = 0; first < op.columns(); first += Op::kRowThreads * kRun) {
+    const index column = first + threadIdx.x % Op::kRowThreads * kRun;
+    Value own[kRun];
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) own[i] = column + i < op.columns() ? op.value(row, column + i) : start;
+#pragma unroll
+    for (int i = 1; i < kRun; ++i) own[i] = Kind::combine(own[i - 1], own[i]);
+    Value whole = own[kRun - 1];
     Total<Value> earlier = before;
     if constexpr (Op::kRowThreads >= kWave) {
 #pragma unroll
       for (int distance = 1; distance < kWave; distance *= 2) {
-        const Value other = shuffle(own, (lane - distance) & (kWave - 1));
-        if (lane >= distance) own = Kind::combine(other, own);
+        const Value other = shuffle(whole, (lane - distance) & (kWave - 1));
+        if (lane >= distance) whole = Kind::combine(other, whole);
       }
-      whole = shuffle(own, kWave - 1);
+      if constexpr (kRun > 1) {
+        const Value of_earlier_lanes = shuffle(whole, (lane - 1) & (kWave - 1));
+#pragma unroll
+        for (int i = 0; i < kRun - 1; ++i) own[i] = lane > 0 ? Value(Kind::combine(of_earlier_lanes, own[i])) : own[i];
+      }
+      own[kRun - 1] = whole;
+      whole = shuffle(whole, kWave - 1);
     }
     if constexpr (Op::kRowThreads > kWave) {
       __shared__ Value waves[Op::kRowThreads / kWave];
@@ -44,7 +57,10 @@ __global__ __launch_bounds__(kScanThreads) void scan_kernel(const Op op) {
     } else {
       before = Kind::combine(before, Total<Value>(whole));
     }
-    if (column < op.columns()) op.finish(row, column, Value(Kind::combine(earlier, Total<Value>(own))));
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      if (column + i < op.columns()) op.finish(row, column + i, Value(Kind::combine(earlier, Total<Value>(own[i]))));
+    }
   }
 }
 

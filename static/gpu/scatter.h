@@ -1,8 +1,8 @@
 // Updates a tensor in place, with no atomics, so every run gives the same bits.
 //
-// Where the rows are too few to fill the GPU, several threads share a row. If its places ascend, as when a prompt
-// goes into a cache, no two updates meet, and the threads share out the columns. Otherwise they share out the
-// places, and each thread makes its own places' updates in order.
+// Where the rows are too few to fill the GPU, several threads share a row. If its places never descend, as when a
+// prompt goes into a cache or bags are summed, the updates that meet are neighbours, and the thread that has the first
+// makes them all. Otherwise the threads share out the places, and each makes its own places' updates in order.
 #pragma once
 
 #include "gpu/device.h"
@@ -18,18 +18,18 @@ struct ScatterShape {
   int shares;  // threads that a row has in all
 };
 
-// Whether the places ascend in a lane's part of a row, and on into the next part.
+// Whether the places exist and never descend in a lane's part of a row, and on into the next part.
 template <class Op>
 AIT_INLINE bool ascends(const Op& op, typename Op::index row, int lane, int lanes) {
   using index = typename Op::index;
   const index length = ceil_div<index>(op.columns(), lanes), first = index_min<index>(lane * length, op.columns());
   const index count = index_min<index>(length + 1, op.columns() - first);
-  index last = -1;
+  index last = 0;
   bool all = true;
 #pragma unroll 4
   for (index i = 0; i < count; ++i) {
     const index place = op.place(row, first + i);
-    all &= place > last;
+    all &= place >= last;
     last = place;
   }
   return all;
@@ -51,6 +51,37 @@ AIT_INLINE void update_own_places(const Op& op, typename Op::index row, int shar
   }
 }
 
+// The first column after `first` that has a later place. Steps double and then halve, since most runs are short.
+template <class Op, class index = typename Op::index>
+AIT_INLINE index end_of_run(const Op& op, index row, index first, index place) {
+  const auto is_in_run = [&](int64_t column) { return column < op.columns() && op.place(row, index(column)) == place; };
+  int64_t last = first, step = 1;
+  for (; is_in_run(last + step); step *= 2) last += step;
+  while (step /= 2) last += is_in_run(last + step) ? step : 0;
+  return index(last + 1);
+}
+
+// A long run is combined in a register, in order, from values that are loaded many at a time.
+template <class Op, class index = typename Op::index>
+AIT_INLINE void update_run(const Op& op, index row, index column, index place) {
+  const index end = end_of_run(op, row, column, place);
+  if constexpr (Op::kCombines) {
+    constexpr int kAhead = 16;
+    auto total = *op.target(place);
+    for (; end - column >= kAhead; column += kAhead) {
+      decltype(total) values[kAhead];
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) values[i] = op.value(row, column + i);
+#pragma unroll
+      for (int i = 0; i < kAhead; ++i) total = Op::Kind::combine(total, values[i]);
+    }
+    for (; column < end; ++column) total = Op::Kind::combine(total, op.value(row, column));
+    *op.target(place) = total;
+  } else {
+    for (; column < end; ++column) op.update(row, column, place);
+  }
+}
+
 template <class Op>
 __global__ __launch_bounds__(kScatterThreads) void scatter_kernel(const Op op, const ScatterShape shape) {
   using index = typename Op::index;
@@ -68,7 +99,8 @@ __global__ __launch_bounds__(kScatterThreads) void scatter_kernel(const Op op, c
   for (int other = 0; other < shape.lanes; ++other) row_ascends &= parts_ascend[other * shape.band + own];
   if (!row_ascends) return update_own_places(op, row, share, shape.shares);
   for (int64_t column = share; column < op.columns(); column += shape.shares) {
-    op.update(row, index(column), op.place(row, index(column)));
+    const index place = op.place(row, index(column));
+    if (column == 0 || op.place(row, index(column - 1)) != place) update_run(op, row, index(column), place);
   }
 }
 

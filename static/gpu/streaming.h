@@ -212,9 +212,11 @@ AIT_INLINE void stage_rows(const Op& op, typename Shape::Row* rows, const Wait& 
 template <class Op, class Shape = StreamShape<Op>>
 AIT_INLINE void prefetch_rows(const Op& op) {
   constexpr int kMostBytes = 32 * 1024, kPerSector = 2 * Shape::kPerChunk;
-  if (Op::kBatches * Shape::kChunks == 1 || op.rows() * Op::kDepth * sizeof(typename Op::A) > kMostBytes) return;
-  for (int i = threadIdx.x * kPerSector; i < op.rows() * Op::kDepth; i += Shape::kThreads * kPerSector)
-    prefetch_near(op.a() + i / Op::kDepth * op.a_stride() + i % Op::kDepth);
+  if constexpr (Op::kBatches * Shape::kChunks > 1) {
+    if (op.rows() * Op::kDepth * sizeof(typename Op::A) > kMostBytes) return;
+    for (int i = threadIdx.x * kPerSector; i < op.rows() * Op::kDepth; i += Shape::kThreads * kPerSector)
+      prefetch_near(op.a() + i / Op::kDepth * op.a_stride() + i % Op::kDepth);
+  }
 }
 
 // Its registers are limited so that the next kernel's blocks fit beside its own.

@@ -22,7 +22,13 @@ from tests.support.choosing import all_tilings, name_of, prefer
 from tests.support.emulating import emulated
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions, check_upsampling
 from tests.support.machine import in_thorough_runs, needs_emulator, needs_nvcc
-from tests.support.partitions import check_depthwise, check_horizons, check_long_rows, check_norms_in_one_pass
+from tests.support.partitions import (
+    check_depthwise,
+    check_horizons,
+    check_long_orders,
+    check_long_rows,
+    check_norms_in_one_pass,
+)
 from tests.support.projects import UserProject
 from tests.support.running import assert_matches, eager
 
@@ -61,6 +67,11 @@ def test_activations_are_within_a_millionth(tmp_path):
 
 def test_a_convolution_reads_an_image_before_it_is_doubled(tmp_path):
     check_upsampling(tmp_path, A100, "float16")
+
+
+@pytest.mark.thorough
+def test_long_scatters_scans_and_sorts_are_exact(tmp_path):
+    check_long_orders(tmp_path, A100, 2100)
 
 
 def test_convolutions_and_reductions_are_exact(tmp_path):

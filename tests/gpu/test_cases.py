@@ -22,7 +22,13 @@ from tests.support.epilogues import (
     check_upsampling,
 )
 from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
-from tests.support.partitions import check_depthwise, check_horizons, check_long_rows, check_norms_in_one_pass
+from tests.support.partitions import (
+    check_depthwise,
+    check_horizons,
+    check_long_orders,
+    check_long_rows,
+    check_norms_in_one_pass,
+)
 from tests.support.random_graphs import check_random_model, seeds
 
 PRECISIONS = [(name, x) for name, case in CASES.items() for x in (None, "float16", "bfloat16") if case.halves or not x]
@@ -109,6 +115,11 @@ def test_long_rows_are_reduced_in_parts(precision, target, tmp_path):
 @pytest.mark.parametrize("target", GPU_TARGETS)
 def test_a_convolution_reads_an_image_before_it_is_doubled(target, tmp_path):
     check_upsampling(tmp_path, target, "float16")
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+def test_long_scatters_scans_and_sorts_are_exact(target, tmp_path):
+    check_long_orders(tmp_path, target, 20_001)
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

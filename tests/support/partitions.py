@@ -88,3 +88,19 @@ def check_norms_in_one_pass(folder, target, precision):
         x[1, 3, 5, 7] = math.inf
         assert all(torch.equal(a.isnan(), b.isnan()) for a, b in zip(session.run([x]), normed(None, x), strict=True))
     return built.launches
+
+
+def _in_order(w, x, places):
+    sums = torch.zeros(50, 3).index_add(0, places, x), torch.zeros(50, 3).index_reduce(0, places, x, "amax")
+    return *sums, torch.zeros(50, 3).index_copy(0, places, x), x.cumsum(0), x.T.sort(stable=True)[1]
+
+
+def check_long_orders(folder, target, longest):
+    """Scatters whose places come in runs, long or short, or in no order; and scans and sorts past their tiles."""
+    module, inputs = Function(_in_order), [spec("float32", "n", 3), spec("int64", "n", values=(0, 49))]
+    built = build(folder, module, inputs, {"n": longest}, target, as_one_file=True)
+    with built.session() as session:
+        for count, is_sorted in ((1, True), (70, True), (150, False), (longest, True)):
+            x, places = random_inputs(inputs, {"n": count}, integers=True)
+            values = [x, places.sort()[0] if is_sorted else places]
+            assert_matches(session.run(values), eager(module, values), 0, f"at {count}")
