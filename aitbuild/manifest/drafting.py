@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-_PRECISION = "# precision: float16  # a GPU's matrix units need this or bfloat16"
+_PRECISION = "# precision: float16  # a GPU is several times as fast with this or bfloat16"
 _ENDING = f"""\
 target: auto  # this machine's GPU, or else its CPU; or cuda:sm_90, rocm:gfx908, cpu:x86-64-v3, ...
 
