@@ -1,6 +1,7 @@
 """The models that are timed, as each contender takes them: tensors in, one tensor out, at fixed shapes."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -131,7 +132,9 @@ class Libraries:
 def run(folder: Path, *words: str) -> Any:
     """A command's JSON, for the manifest in a folder."""
     command = [sys.executable, "-m", "aitbuild", *words, str(folder / "build.yaml"), "--json"]
-    answer = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    paths = [str(Path(__file__).resolve().parents[1]), *filter(None, [os.environ.get("PYTHONPATH")])]  # for `source`
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    answer = json.loads(subprocess.run(command, capture_output=True, check=False, env=environment).stdout)
     if not answer["ok"]:
         raise SystemExit(answer["error"])
     return answer

@@ -218,6 +218,11 @@ class Scope:
                 | (scalar.Const(value=1), scalar.Apply(primitive="erf" | "tanh") as inner),
             ) if expr.dtype == FLOAT32:
                 return f"ait::one_plus_{inner.primitive}({self.value(inner.args[0])})"
+            case scalar.Apply(primitive="minimum" | "maximum", args=(scalar.Const() as bound, x)) if self._blends(
+                expr, bound
+            ) and not math.isnan(bound.value):
+                hidden = self._home(bound.coords)._define("float", f"ait::hidden({self.value(bound)})")
+                return f"ait::{'at_most' if expr.primitive == 'minimum' else 'at_least'}({hidden}, {self.value(x)})"
             case scalar.Apply(primitive="mul", args=(x, gate)) if expr.dtype == FLOAT32 and gate is scalar.sigmoid(x):
                 return f"ait::silu({self.value(x)})"
             case scalar.Apply():

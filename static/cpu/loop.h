@@ -17,6 +17,16 @@ AIT_INLINE float blend(uint32_t mask, float chosen, float other) {
   return bit_cast<float>((bit_cast<uint32_t>(chosen) & mask) | (bit_cast<uint32_t>(other) & ~mask));
 }
 
+// gcc turns a clamp between constants into nine comparisons and blends, and one between variables into two instructions.
+AIT_INLINE float hidden(float constant) {
+  uint32_t bits = bit_cast<uint32_t>(constant);
+  asm("" : "+r"(bits));
+  return bit_cast<float>(bits);
+}
+
+AIT_INLINE float at_least(float bound, float x) { return bound > x ? bound : x; }
+AIT_INLINE float at_most(float bound, float x) { return bound < x ? bound : x; }
+
 // The order of the additions depends on the length alone, never on the threads.
 template <class Kind, class T, int kLanes = 32, class Element>
 AIT_INLINE T reduce_row(int64_t length, const Element& element) {

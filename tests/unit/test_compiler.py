@@ -96,7 +96,7 @@ def test_query_key_and_value_are_one_matmul(tmp_path):
 
 def test_tensors_that_are_alive_together_never_share_the_arena(tmp_path):
     case = CASES["attention_masks"]
-    exported, result, target, _ = optimised(tmp_path, case.make(), case.inputs, case.dims, "cuda:sm_80")
+    exported, result, target, _ = optimised(tmp_path, case.make(), case.inputs, case.dims, "cuda:sm_75")
     steps = schedule(result.graph, result.recipe, [node.dtype for node in exported.graph.outputs], target)
     arena, alive = plan_arena(steps), {}
     for step, kernel in enumerate(steps.kernels):
