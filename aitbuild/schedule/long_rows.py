@@ -21,6 +21,7 @@ from aitbuild.kernels.common.capabilities import Capabilities
 _PARTS = 16
 _LONGEST = 16384  # which a block keeps in its registers
 _LONGEST_SCATTERED = 4096
+_LEAST_SCATTERED = 1 << 21  # elements, for which fetching one at a time takes longer than a launch
 _MOST_KEPT_RUNS, _LONGEST_RUN = 2048, 8  # a run is the neighbours that one load fetches
 _PRIMITIVES = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 
@@ -126,5 +127,8 @@ def _is_too_long(source: Node, op: Reduce, multiprocessors: int) -> bool:
     if kept and kept[-1] > op.axes[0]:
         neighbours = product(source.shape[kept[-1] + 1 :])
         run = math.gcd(int(neighbours), _LONGEST_RUN) if neighbours.is_const else 1
-        return length > max(_LONGEST_SCATTERED, _MOST_KEPT_RUNS * run)
+        is_wasteful = (
+            neighbours is ONE and source.shape[kept[-1]].low >= _PARTS and source.size.high >= _LEAST_SCATTERED
+        )
+        return (is_wasteful and length >= 8 * _PARTS) or length > max(_LONGEST_SCATTERED, _MOST_KEPT_RUNS * run)
     return length > _LONGEST and product(source.shape[axis] for axis in kept).high <= 2 * multiprocessors
