@@ -20,7 +20,7 @@ from aitbuild.support.errors import Error
 T = TypeVar("T")
 
 # Of the largest element, by the narrowest type that a kernel touches: a few roundings.
-_TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "float32": 1e-4}
+_TOLERANCES = {"bfloat16": 3e-2, "float16": 4e-3, "tf32": 4e-3, "float32": 1e-4}
 _ROUNDS = 5
 _CONTENDING = 1.25  # a candidate that is this many times slower than the best after two rounds gets no more
 _MARGIN = 1.02  # by which the cost model's choice must be beaten, so that noise does not rewrite the lock
@@ -168,7 +168,8 @@ class Tuner:
         return line, self._timeout or 20 + 50 * (time.monotonic() - start)
 
     def _require_right(self, name: str, site: Site, timeout: float) -> None:
-        tolerance = max(_TOLERANCES.get(node.dtype.name, 1e-9) for node in site.tensors)
+        types = [*(node.dtype.name for node in site.tensors), *site.kernel.spec.words()]  # the words may have tf32
+        tolerance = max(_TOLERANCES.get(name, 1e-9) for name in types)
         if (error := max(self._probe.errors(name, timeout), default=0)) > tolerance:
             raise Error(f"its result is wrong, by {error:.1e} of the largest element")
 
