@@ -12,7 +12,7 @@ from aitbuild.ir.index import ONE
 from aitbuild.ir.scalar import Apply, Cast, Expr, Load, loads, walk
 from aitbuild.ir.shapes import Shape
 from aitbuild.kernels.common.capabilities import Capabilities
-from aitbuild.kernels.common.lanes import Lanes, chunk_width, is_contiguous
+from aitbuild.kernels.common.lanes import Lanes
 from aitbuild.kernels.common.layouts import COPY_BYTES
 from aitbuild.kernels.common.resolver import Resolver
 from aitbuild.kernels.common.spec import Candidate, Reduction, Sizes, Spec, Store
@@ -148,8 +148,8 @@ class GpuLoop(LoopSpec):
     @cached_property
     def _row_width(self) -> int:
         """Narrower chunks are worth it if they make every load a whole one, as for a group of 10 channels."""
-        whole = (n for n in (8, 4, 2) if all(is_contiguous(x.offset, self.domain, n) for x in self._reduced_loads))
-        return chunk_width(self.domain, next(whole, 8))
+        tried = [Lanes(self.domain, gpu_symbols(), widest) for widest in (8, 4, 2)]
+        return next((x for x in tried if all(map(x.loads_whole_chunks, self._reduced_loads))), tried[0]).width
 
     @property
     def _reduced_loads(self) -> list[Load]:

@@ -84,38 +84,37 @@ class Tuner:
         ]
         if not any(row.seconds for row in rows):
             raise Error(f"every candidate for {', '.join(case.place)} failed; of the first, {rows[0].failure}")
-        winner = min(rows, key=lambda row: (row.seconds or math.inf) / (_MARGIN if row.is_default else 1))
-        chosen = winner.parameters
-        if not winner.is_default and rows[0].seconds and not self._probe.program.is_host:
-            limit, times = (
-                rows[0].seconds / _MARGIN,
-                dict(zip(case.tried, (x.seconds or math.inf for x in rows), strict=True)),
-            )
-            faster = sorted((name for name in times if times[name] <= limit), key=times.__getitem__)
-            chosen = case.tried[self._best_in_a_whole_call(case, faster[:_FINALISTS])]
+        winner = self._winner(case, {name: x.seconds or math.inf for name, x in zip(case.tried, results, strict=True)})
         rows.sort(key=lambda row: row.seconds or math.inf)
-        return Ranking(*case.place, rows, chosen, len(unknown), time.monotonic() - start)
+        return Ranking(*case.place, rows, case.tried[winner], len(unknown), time.monotonic() - start)
 
-    def _best_in_a_whole_call(self, case: Case, finalists: list[str]) -> str:
-        """Among these and the cost model's choice. A GPU's kernels overlap, and share its caches and its power."""
-        default, site = next(iter(case.tried)), self._probe.program.sites[case.site]
-        _, script = self._probe.prepare(site.function, case.sizes)
+    def _winner(self, case: Case, times: Mapping[str, float]) -> str:
+        default = next(iter(times))
+        faster = sorted((name for name in times if times[name] * _MARGIN < times[default]), key=times.__getitem__)
+        if faster and times[default] < math.inf and not self._probe.program.is_host:
+            whole = self._times_of_whole_calls(case, [default, *faster[:_FINALISTS]])
+            return min(whole, key=whole.__getitem__)
+        return faster[0] if faster else default
+
+    def _times_of_whole_calls(self, case: Case, names: list[str]) -> dict[str, float]:
+        """With each kernel in the place of the first. A GPU's kernels overlap, and share its caches and its power."""
+        _, script = self._probe.prepare(self._probe.program.sites[case.site].function, case.sizes)
         model = hashlib.sha256(" ".join(line.kernel for line in script).encode()).hexdigest()
-        alone = {name: self._key(case, name) for name in (default, *finalists)}
+        alone = {name: self._key(case, name) for name in names}
         keys = {name: key._replace(sizes=f"{key.sizes} in {model}") for name, key in alone.items()}
         times = {name: timing.seconds or math.inf for name, key in keys.items() if (timing := self._timings.find(key))}
-        if len(times) < len(keys):
-            calls = math.ceil(_LEAST_CALL_LINES / len(script))
-            scripts = {
-                name: [x._replace(kernel=name) if x.kernel == default else x for x in script] * calls for name in keys
-            }
-            rounds = [
-                {name: self._probe.time(x, _CALL_REPLAYS)[0] for name, x in scripts.items()} for _ in range(_ROUNDS)
-            ]
-            times = {name: statistics.median(x[name] for x in rounds) for name in keys}
-            for name, seconds in times.items():
-                self._timings.add(keys[name], Timing(seconds))
-        return min(times, key=times.__getitem__)
+        if len(times) == len(names):
+            return times
+
+        def seconds_with(name: str) -> float:
+            changed = [line._replace(kernel=name) if line.kernel == names[0] else line for line in script]
+            return self._probe.time(changed * math.ceil(_LEAST_CALL_LINES / len(script)), _CALL_REPLAYS)[0]
+
+        rounds = [{name: seconds_with(name) for name in names} for _ in range(_ROUNDS)]
+        times = {name: statistics.median(seconds[name] for seconds in rounds) for name in names}
+        for name, seconds in times.items():
+            self._timings.add(keys[name], Timing(seconds))
+        return times
 
     def _recorded(self, case: Case, name: str) -> Timing | None:
         return self._timings.find(self._key(case, name)) or self._timings.find(self._failure_key(case, name))

@@ -127,8 +127,8 @@ def _is_too_long(source: Node, op: Reduce, multiprocessors: int) -> bool:
     if kept and kept[-1] > op.axes[0]:
         neighbours = product(source.shape[kept[-1] + 1 :])
         run = math.gcd(int(neighbours), _LONGEST_RUN) if neighbours.is_const else 1
-        is_wasteful = (
-            neighbours is ONE and source.shape[kept[-1]].low >= _PARTS and source.size.high >= _LEAST_SCATTERED
-        )
-        return (is_wasteful and length >= 8 * _PARTS) or length > max(_LONGEST_SCATTERED, _MOST_KEPT_RUNS * run)
+        is_one_by_one = neighbours is ONE and source.shape[kept[-1]].low >= _PARTS
+        if is_one_by_one and source.size.high >= _LEAST_SCATTERED:
+            return length >= 8 * _PARTS
+        return length > max(_LONGEST_SCATTERED, _MOST_KEPT_RUNS * run)
     return length > _LONGEST and product(source.shape[axis] for axis in kept).high <= 2 * multiprocessors

@@ -60,8 +60,8 @@ def check_special_values(folder, target, precision=None):
     """Small integers have no low part, and zero times infinity must not come of that."""
     inputs = [spec("float32", 40, 96), spec("float32", 96, 40)]
     built = build(folder, Function(lambda _, a, b: a @ b), inputs, None, target, precision, as_one_file=True)
-    quiet_in_low_bits = torch.tensor(0x7F800001, dtype=torch.int32).view(torch.float32)
-    specials = [torch.inf, -torch.inf, torch.nan, quiet_in_low_bits, torch.finfo().max]
+    nan_in_low_bits = torch.tensor(0x7F800001, dtype=torch.int32).view(torch.float32)
+    specials = [torch.inf, -torch.inf, torch.nan, nan_in_low_bits, torch.finfo().max]
     torch.manual_seed(0)
     with built.session() as session:
         for a, b in (

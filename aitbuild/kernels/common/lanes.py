@@ -14,12 +14,6 @@ def chunk_width(domain: Domain, widest: int) -> int:
     return next(n for n in (8, 4, 2, 1) if n <= widest and is_multiple(domain.columns, n))
 
 
-def is_contiguous(offset: Index, domain: Domain, widest: int) -> bool:
-    """Whether each such chunk lies in one aligned run of memory."""
-    lanes = Lanes(domain, Symbols(), widest)
-    return lanes._is_contiguous(lanes._split.index(offset))
-
-
 class Lanes:
     """Writes a column as `chunk * width + lane`. Contiguous loads go into a `Packs` struct, read up front."""
 
@@ -86,6 +80,9 @@ class Lanes:
             "row_bytes": sum(size for size, by_row in sizes if by_row),
             "column_bytes": sum(size for size, by_row in sizes if not by_row),
         }
+
+    def loads_whole_chunks(self, load: Load) -> bool:
+        return self._is_contiguous(self._split.index(load.offset))
 
     def _is_packable(self, load: Load) -> bool:
         """Packs are read before anything is computed, so their addresses cannot depend on a result."""

@@ -21,9 +21,7 @@ class Tiling(Candidate):
     # The rest are wgmma's, but mma has splits too.
     pingpong: int = field(default=1, metadata={"key": "teams"})  # warpgroups that take tiles in turn
     cluster: int = 1  # blocks that share one load of the weights
-    split_k: int = field(
-        default=1, metadata={"key": "splits"}
-    )  # blocks or slices that each sum a part of one tile's depth
+    split_k: int = field(default=1, metadata={"key": "splits"})  # blocks or slices that share one tile's depth
     cooperative: int = field(default=1, metadata={"key": "bands"})  # warpgroups that share one tile's rows
 
     @property
