@@ -29,11 +29,11 @@ _ORDINARY_CORES = Tilings(
 _MMA = Tilings(
     modelled=(
         *_tilings("mma", (32, 64, 5), (64, 64, 4), (64, 128, 3), (128, 128, 3)),
-        *_tilings("mma", (32, 32, 3), split_k=4),
-        *_tilings("mma", (32, 64, 4), (64, 64, 3), split_k=2),
+        *_tilings("mma", (32, 32, 6), (32, 64, 4), split_k=2),
     ),
     others=(
-        *_tilings("mma", (32, 32, 6), (64, 32, 4), split_k=2),
+        *_tilings("mma", (64, 32, 4), split_k=2),
+        *_tilings("mma", (32, 32, 3), split_k=4),
         *_tilings("mma", (32, 32, 8), (32, 64, 8), (64, 32, 8), (64, 64, 6), (64, 128, 4), (128, 64, 3), (128, 64, 4)),
         *_tilings("mma", (128, 128, 2), (128, 128, 4), (128, 256, 3), (256, 128, 3)),
     ),
@@ -57,15 +57,13 @@ _WGMMA = Tilings(
         *_tilings("wgmma", (64, 128, 8), (128, 64, 9), (128, 128, 6), pingpong=2),
         *_tilings("wgmma", (128, 160, 6), (128, 192, 5), cooperative=2),
         *_tilings("wgmma", (128, 160, 5), cooperative=2, split_k=2),
-        *_tilings("wgmma", (128, 128, 5), cooperative=2, split_k=3),
+        *_tilings("wgmma", (128, 64, 8), cooperative=2, split_k=4),
         *_tilings("wgmma", (192, 192, 4), cooperative=3),
     ),
     others=(
         *_tilings("wgmma", (64, 32, 8), (64, 64, 6), (64, 128, 8)),
         *(Tiling("wgmma", 64, 32, 6, split_k=count) for count in (2, 4, 8)),
         *_tilings("wgmma", (64, 64, 6), split_k=4),
-        *_tilings("wgmma", (64, 64, 11), split_k=3),
-        *_tilings("wgmma", (128, 64, 8), (128, 160, 4), cooperative=2, split_k=4),
         *_tilings("wgmma", (64, 192, 7), (128, 96, 7), (128, 128, 6), pingpong=2, cluster=2),
         *_tilings("wgmma", (128, 64, 8), (128, 128, 6), (256, 64, 5), (256, 128, 4), cooperative=2),
         *_tilings("wgmma", (128, 192, 5), cooperative=2, cluster=2),
@@ -75,25 +73,21 @@ _WGMMA = Tilings(
     cutlass=(Tiling("cutlass_wgmma", 64, 64, 8), Tiling("cutlass_wgmma", 128, 128, 6, cluster=2)),
 )
 _SPLIT_FLOATS_WIDENING = Tilings(
-    modelled=_tilings("mma_3xtf32", (32, 64, 4), (64, 64, 3), (128, 64, 3)),
-    others=_tilings("mma_3xtf32", (32, 32, 6), (64, 32, 4), (64, 128, 3)),
+    modelled=_tilings("mma_3xtf32", (32, 64, 4), (64, 64, 3)),
+    others=_tilings("mma_3xtf32", (32, 32, 6), (64, 32, 4), (128, 64, 3)),
 )
 _SPLIT_FLOATS_MMA = Tilings(
     modelled=(*_SPLIT_FLOATS_WIDENING.modelled, Tiling("mma_3xtf32", 32, 32, 3, split_k=4)),
-    others=(*_SPLIT_FLOATS_WIDENING.others, *_tilings("mma_3xtf32", (32, 64, 3), (64, 64, 3), split_k=2)),
+    others=(*_SPLIT_FLOATS_WIDENING.others, *_tilings("mma_3xtf32", (32, 64, 3), split_k=2)),
 )
 _SPLIT_FLOATS_WGMMA = Tilings(
     modelled=(
-        *_tilings("wgmma_3xtf32", (64, 32, 6), (64, 64, 4)),
+        *_tilings("wgmma_3xtf32", (64, 32, 6), (64, 64, 4), (64, 96, 3)),
         *_tilings("wgmma_3xtf32", (64, 64, 4), split_k=2),
         *_tilings("wgmma_3xtf32", (64, 32, 5), split_k=4),
         *_tilings("wgmma_3xtf32", (128, 64, 6), (128, 96, 5), cooperative=2),
     ),
-    others=(
-        *_tilings("wgmma_3xtf32", (64, 96, 3)),
-        *_tilings("wgmma_3xtf32", (64, 32, 5), split_k=2),
-        *_tilings("wgmma_3xtf32", (64, 64, 3), split_k=4),
-    ),
+    others=(Tiling("wgmma_3xtf32", 64, 32, 5, split_k=2), Tiling("wgmma_3xtf32", 64, 64, 3, split_k=4)),
 )
 
 

@@ -24,6 +24,7 @@ from aitbuild.kernels.common.tilings import WGMMA_SPARE_BYTES
 
 _LARGEST_HEAD = 256
 _LARGEST_WGMMA_HEAD = 128
+_LONG_SEQUENCE = 1024
 _MOST_CPU_GROUP = 8
 
 
@@ -159,7 +160,15 @@ class TensorCoreAttention(AttentionSpec):
         fitting = [block for block in blocks if self.shared_bytes(block) <= machine.shared_memory_bytes]
         if not (machine.has_wgmma and self.dtype.is_half) or max(head, value_head) > _LARGEST_WGMMA_HEAD:
             return fitting
-        return [*(AttentionBlock(queries, keys, "wgmma") for queries in (64, 128) for keys in (64, 128)), *fitting]
+        others = (AttentionBlock(queries, keys, "wgmma") for queries in (64, 128) for keys in (64, 128))
+        return [*dict.fromkeys((self._best_for_wgmma(sizes), *others)), *fitting]
+
+    def _best_for_wgmma(self, sizes: Sizes) -> AttentionBlock:
+        """TMA is slow with rows that are not whole lines of the cache, so more queries then share each copy."""
+        queries, keys = (size.evaluate(sizes) for size in (self.domain.rows, self.scores.columns))
+        waits_for_copies = self.head % 64 != 0 and min(queries, keys) >= _LONG_SEQUENCE
+        takes_more_keys = max(self._heads) <= 64 and keys >= 128 and horizon_of(self.bias, self.scores) is None
+        return AttentionBlock(128 if waits_for_copies else 64, 128 if takes_more_keys else 64, "wgmma")
 
     def shared_bytes(self, candidate: AttentionBlock) -> int:
         return _shared_bytes(candidate, self._heads, self.dtype)

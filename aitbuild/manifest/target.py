@@ -44,12 +44,13 @@ class Costs(Schema):
     tile_cycles: _Cycles = 1400  # to start a tile
     slice_cycles: _Cycles = 300  # to add up the parts of a tile that one block's slices have summed
     # The rest are wgmma's.
-    splitting_cycles: _Cycles = 200  # added to a step whose floats are split
+    splitting_cycles: _Cycles = 550  # added to a step whose floats are split
     wgmma_results_per_cycle: _Rate = 9
     step_cycles: _Cycles = 190  # the least that one step of the main loop takes
     cluster_cycles: _Cycles = 20  # added to a step where blocks share a load
     cold_step_cycles: _Cycles = 30  # added to a step whose weights were not loaded ahead
     split_k_cycles: _Cycles = 900  # to add up a tile's parts
+    exchanged_sums_per_cycle: _Rate = 11  # in its place, for a tile that several warpgroups share
     wave_cycles: _Cycles = 1000  # between two waves of blocks
     persistent_cycles: _Cycles = 500  # to start a block that takes many tiles
     large_cluster_share: Annotated[_Rate, Field(le=1)] = 0.9  # of the multiprocessors that clusters of 4 can use

@@ -26,7 +26,7 @@ class WgmmaBlock {
   static constexpr int kABytes = Op::kTileRows * 128, kBBytes = Op::kTileColumns * 128;
   static constexpr int kStageBytes = kABytes + (Op::kSplitsFloats ? 2 : 1) * kBBytes;  // the low parts follow B
   // With splits, the sums of warp w go to block w % kFinishers, which has a slot for each such warp of each other block.
-  static constexpr int kFinishers = kSplitK < 2 ? 1 : kSplitK < 4 ? 2 : 4, kSlotsOfSender = 4 * Op::kCooperative / kFinishers;
+  static constexpr int kFinishers = kSplitK < 4 ? kSplitK : 4, kSlotsOfSender = 4 * Op::kCooperative / kFinishers;
   static constexpr int kSlotBytes = kWarpgroupRows * Op::kTileColumns, kInboxBytes = (kSplitK - 1) * kSlotsOfSender * kSlotBytes;
   using Sums = float[kSlabs][Op::kTileColumns / 2];
   using Products = std::conditional_t<std::is_same_v<typename Op::B, i8x2>, uint32_t, float>[kSlabs][Op::kTileColumns / 2];

@@ -48,8 +48,8 @@ def test_the_oldest_toolkit_builds_matmuls_convolutions_and_attention(oldest_too
     inputs, link = [spec("float32", 1, 64, 16, 16)], ("shared", "static")
     built = build(tmp_path, module, inputs, None, "cuda:sm_80+sm_90", "float16", link)
     functions = disassemble(built.library).split("Function :")
-    for kernel, instruction in (("matmul_mma", "HMMA"), ("matmul_wgmma", "HGMMA"), ("matmul_wgmma", "IM2COL")):
-        assert any(f"{kernel}_kernel" in code and instruction in code for code in functions), (kernel, instruction)
+    for kernel, instruction in (("MmaLoop", "HMMA"), ("matmul_wgmma", "HGMMA"), ("matmul_wgmma", "IM2COL")):
+        assert any(kernel in code and instruction in code for code in functions), (kernel, instruction)
     assert all(any(f"attention_{unit}_kernel" in code for code in functions) for unit in ("mma", "wgmma"))
     assert json.loads((built.prefix / "share/model/meta.json").read_text())["requires"]["cuda"] == OLDEST
 

@@ -49,8 +49,7 @@ class Tiling(Candidate):
         if self.main_loop != "wgmma":
             return self._ring * stage * self.split_k
         low_parts = self.columns * STEP * 2 if self.splits_floats else 0
-        finishers = 4 if self.split_k >= 4 else 2
-        received = (self.split_k - 1) * self.rows * self.columns * 4 // finishers
+        received = (self.split_k - 1) * self.rows * self.columns * 4 // min(self.split_k, 4)
         return self.stages * (stage + low_parts) + received
 
     @property
@@ -86,9 +85,10 @@ def cycles(tiling: Tiling, costs: Costs, multiprocessors: int, problem: Iterable
         ending = costs.tile_cycles + exchange + area / costs.results_per_cycle
         return math.ceil(tiles / multiprocessors) * (steps * step + ending)
     usable = multiprocessors * (costs.large_cluster_share if tiling.split_k > 2 else 1)
+    if tiling.splits_floats:  # two small blocks share a multiprocessor, and one splits while the other multiplies
+        sharing = 2 if not tiling.is_persistent and tiles * tiling.split_k > usable else 1
+        usable, arithmetic = usable * sharing, arithmetic * sharing + costs.splitting_cycles
     waves = math.ceil(tiles * tiling.split_k / usable)
-    if tiling.splits_floats:
-        arithmetic += costs.splitting_cycles
     loop = steps * (max(arithmetic, loading, costs.step_cycles) + (costs.cluster_cycles if tiling.cluster > 1 else 0))
     epilogue = area / costs.wgmma_results_per_cycle / math.sqrt(tiling.cooperative)
     if tiling.is_persistent:
@@ -96,4 +96,6 @@ def cycles(tiling: Tiling, costs: Costs, multiprocessors: int, problem: Iterable
         return costs.persistent_cycles + loop + epilogue + (waves - 1) * later
     cold = costs.cold_step_cycles * max(steps - tiling.stages, 0)  # weights that could not be loaded early
     exchange = costs.split_k_cycles if tiling.split_k > 1 else 0
+    if tiling.cooperative > 1:
+        exchange = tiling.split_k * area / costs.exchanged_sums_per_cycle
     return waves * (loop + cold + epilogue + exchange) + costs.wave_cycles * (waves - 1)
