@@ -1,5 +1,7 @@
 """float32 on tensor cores: its error against float64, and its infinities and NaNs."""
 
+import itertools
+
 import torch
 from torch.nn import functional as F
 
@@ -61,21 +63,24 @@ def check_special_values(folder, target, precision=None):
     inputs = [spec("float32", 40, 96), spec("float32", 96, 40)]
     built = build(folder, Function(lambda _, a, b: a @ b), inputs, None, target, precision, as_one_file=True)
     nan_in_low_bits = torch.tensor(0x7F800001, dtype=torch.int32).view(torch.float32)
-    specials = [torch.inf, -torch.inf, torch.nan, nan_in_low_bits, torch.finfo().max]
+    specials = {"inf": torch.inf, "-inf": -torch.inf, "NaN": torch.nan, "a NaN in the low bits": nan_in_low_bits}
+    specials["the largest float"] = torch.finfo().max
+    draws = {
+        "integers": lambda shape: torch.randint(-1, 2, shape) / 4,
+        "fractions": lambda shape: torch.rand(shape) - 0.5,
+    }
     torch.manual_seed(0)
+    differing = []
     with built.session() as session:
-        for a, b in (
-            [torch.randint(-1, 2, x["shape"]).float() for x in inputs],
-            [torch.rand(x["shape"]) - 0.5 for x in inputs],
-        ):
-            for number, value in enumerate(specials):
-                a[number, 7 * number], b[50 + number, number] = value, value
-            b[:50], a[:, 50:] = b[:50] / 4, a[:, 50:] / 4  # so that no finite sum overflows
+        for (name, value), (among, draw) in itertools.product(specials.items(), draws.items()):
+            a, b = (draw(x["shape"]) for x in inputs)
+            a[3, 7], b[50, 5] = value, value
             [result], expected = session.run([a, b]), (a[:, :, None].double() * b).sum(1)
-            assert torch.equal(result.isnan(), expected.isnan())
-            assert torch.equal(
-                result.nan_to_num(0, 1, -1) * result.isinf(),
-                expected.nan_to_num(0, 1, -1).sign().float() * expected.isinf(),
-            )
+            if not all(
+                torch.equal(test(result), test(expected)) for test in (torch.isnan, torch.isposinf, torch.isneginf)
+            ):
+                differing.append(f"{name} among {among}")
+                continue
             is_finite = expected.isfinite()
-            assert error_of(result[is_finite], expected[is_finite]) < (2e-3 if precision else 1e-6)
+            assert error_of(result[is_finite], expected[is_finite]) < (2e-3 if precision else 1e-6), (name, among)
+    assert not differing
