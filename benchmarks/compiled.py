@@ -20,13 +20,13 @@ import yaml
 from tabulate import tabulate
 
 import aitbuild
+from aitbuild.formats.comparisons import DEFAULT_TOLERANCES
 from benchmarks import cases
 from benchmarks.common import interleaved_medians, require_close
 from benchmarks.gpu import Call, milliseconds
 from benchmarks.networks import NETWORKS, Network, make
 
 ROUNDS = 3
-TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
 
 
 def build(network: Network, folder: Path, target: str) -> Path:
@@ -68,10 +68,11 @@ def measure(network: Network, library: Path, has_peer: bool) -> tuple[object, ..
         calls["peer"] = peer(network, model)
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         exact = copy.deepcopy(model).float()(*(x.float() if x.is_floating_point() else x for x in inputs)).cpu()
-    tolerance = TOLERANCES[network.precision or network.dtype]
+    tolerance = DEFAULT_TOLERANCES[network.precision or network.dtype]
+    limits = {"aitbuild": tolerance, "peer": max(tolerance, DEFAULT_TOLERANCES["tf32"])}
     errors = {
-        name: require_close(f"{network.name}: {name}", call().float().cpu(), exact, limit)
-        for (name, call), limit in zip(calls.items(), (tolerance, max(tolerance, TOLERANCES["tf32"])), strict=False)
+        name: require_close(f"{network.name}: {name}", call().float().cpu(), exact, limits[name])
+        for name, call in calls.items()
     }
     times = interleaved_medians({name: partial(milliseconds, call) for name, call in calls.items()}, ROUNDS)
     ratio = times["peer"] / times["aitbuild"] if has_peer else None

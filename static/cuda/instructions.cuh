@@ -58,11 +58,6 @@ AIT_INLINE void store_shared(uint32_t to, Chunk x) {
 
 AIT_INLINE float multiply_toward_zero(float a, float b) { return __fmul_rz(a, b); }
 
-AIT_INLINE float fast_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
-}
-
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
 
 AIT_DEFINE_PAIRS(bf16, 0xBF80BF80)

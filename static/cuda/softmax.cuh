@@ -5,6 +5,7 @@
 
 #include "cuda/instructions.cuh"
 #include "gpu/tiles.h"
+#include "kernels/activations.h"
 
 namespace ait {
 
@@ -50,7 +51,7 @@ class RunningSoftmax {
 #pragma unroll
       for (int i = 2 * line; i < kCount; i += 4) top = fmaxf(top, fmaxf(scores[i], scores[i + 1]));
       top = fmaxf(top, shuffle_xor(top, 1)), top = fmaxf(top, shuffle_xor(top, 2));
-      const float shift = top == -AIT_INFINITY ? 0.f : top, shrink = fast_exp2((peaks_[line] - shift) * kToExponent);
+      const float shift = top == -AIT_INFINITY ? 0.f : top, shrink = power_of_two((peaks_[line] - shift) * kToExponent);
       peaks_[line] = top;
       totals_[line] *= shrink;
       // The shift joins the multiplication, where its rounding is far below that of the weights.
@@ -62,7 +63,7 @@ class RunningSoftmax {
       }
 #pragma unroll
       for (int i = 2 * line; i < kCount; i += 4) {
-        scores[i] = fast_exp2(scores[i] * kToExponent + offset), scores[i + 1] = fast_exp2(scores[i + 1] * kToExponent + offset);
+        scores[i] = power_of_two(scores[i] * kToExponent + offset), scores[i + 1] = power_of_two(scores[i + 1] * kToExponent + offset);
         totals_[line] += scores[i] + scores[i + 1];
       }
 #pragma unroll

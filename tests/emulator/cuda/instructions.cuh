@@ -53,7 +53,6 @@ inline uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t choices) {
 }
 
 inline float multiply_toward_zero(float a, float b) { return emulator::truncated(double(a) * b); }
-inline float fast_exp2(float x) { return exp2f(x); }
 
 #if EMULATED_CAPABILITY >= 80
 
