@@ -1,19 +1,18 @@
 """The peer on a GPU: AOTInductor with freezing, built in a process of its own and replayed in a CUDA graph."""
 
 import contextlib
-import fcntl
 import os
 import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from benchmarks.cases import Case
+from benchmarks.gpu_timing import Call, captured, let_inductor_take_turns
 
 MODES = ("default", "max-autotune")
 
@@ -41,37 +40,14 @@ def package(case: Case, mode: str, folder: Path, turns: Path, patience: float | 
     return unfinished.rename(path)
 
 
-def captured(path: Path, inputs: Sequence[torch.Tensor]) -> Callable[[], torch.Tensor]:
-    peer = torch._inductor.aoti_load_package(str(path), run_single_threaded=True)
-    graph = torch.cuda.CUDAGraph()
+def replayed(path: Path, inputs: Sequence[torch.Tensor]) -> Call:
     with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            peer(*inputs)
-    torch.cuda.synchronize()
-    with torch.cuda.graph(graph):
-        result = peer(*inputs)
-
-    def replay(_kept_alive: object = peer) -> torch.Tensor:
-        graph.replay()
-        return result
-
-    return replay
+        return captured(torch._inductor.aoti_load_package(str(path), run_single_threaded=True), inputs)
 
 
 @torch.no_grad()
 def _compile(path: str, case: Case, mode: str, turns: Path) -> None:
-    from torch._inductor.runtime.benchmarking import benchmarker
-
-    time = benchmarker.benchmark_gpu
-
-    def in_turn(call: Callable[[], Any], *arguments: Any, **options: Any) -> Any:
-        call()  # the first one compiles, which must not keep the other builds waiting
-        torch.cuda.synchronize()
-        with turns.open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            return time(call, *arguments, **options)
-
-    benchmarker.benchmark_gpu = in_turn
+    let_inductor_take_turns(turns)
     program = torch.export.export(case.load(torch.float16).cuda(), case.gpu_inputs())
     if len(case.shape) == 4:  # an exported ViT has an all-true mask, which sends attention down a slow path
         attention = torch.ops.aten.scaled_dot_product_attention.default

@@ -6,14 +6,10 @@ The peer has freezing and channels-last. In float32 it has PyTorch's defaults, s
 """
 
 import argparse
-import copy
-import multiprocessing
 import tempfile
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 import yaml
@@ -23,7 +19,7 @@ import aitbuild
 from aitbuild.formats.comparisons import DEFAULT_TOLERANCES
 from benchmarks import cases
 from benchmarks.common import interleaved_medians, require_close
-from benchmarks.gpu import Call, milliseconds
+from benchmarks.gpu_timing import Call, Peer, captured, milliseconds
 from benchmarks.networks import NETWORKS, Network, make
 
 ROUNDS = 3
@@ -35,48 +31,31 @@ def build(network: Network, folder: Path, target: str) -> Path:
     return Path(cases.run(folder, "build", "--no-cache", "--no-verify")["artifacts"][0]["library"])
 
 
-def captured(function: Callable[..., torch.Tensor], inputs: Sequence[torch.Tensor]) -> Call:
-    function(*inputs)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        result = function(*inputs)
-
-    def replay(_kept_alive: object = (function, inputs)) -> torch.Tensor:
-        graph.replay()
-        return result
-
-    return replay
-
-
-@torch.no_grad()
-def peer(network: Network, model: Any) -> Call:
-    torch.compiler.reset()
+def peer(network: Network) -> Call:
+    model = make(network.model, network.dtype).cuda().to(memory_format=torch.channels_last)
     inputs = [x.cuda().to(memory_format=torch.channels_last) if x.dim() == 4 else x.cuda() for x in network.inputs()]
     with torch._inductor.config.patch(freezing=True):
-        return captured(torch.compile(model.cuda().to(memory_format=torch.channels_last), dynamic=False), inputs)
-
-
-def compile_peer(network: Network) -> None:
-    """In a process of its own, which fills Inductor's cache."""
-    peer(network, make(network.model, network.dtype))
+        return captured(torch.compile(model, dynamic=False), inputs)
 
 
 @torch.no_grad()
-def measure(network: Network, library: Path, has_peer: bool) -> tuple[object, ...]:
-    model, inputs = make(network.model, network.dtype).cuda(), [x.cuda() for x in network.inputs()]
-    calls = {"aitbuild": captured(aitbuild.load(library), inputs)}
-    if has_peer:
-        calls["peer"] = peer(network, model)
+def in_float32(network: Network) -> torch.Tensor:
+    model, inputs = make(network.model, network.dtype).cuda().float(), [x.cuda() for x in network.inputs()]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        exact = copy.deepcopy(model).float()(*(x.float() if x.is_floating_point() else x for x in inputs)).cpu()
-    tolerance = DEFAULT_TOLERANCES[network.precision or network.dtype]
-    limits = {"aitbuild": tolerance, "peer": max(tolerance, DEFAULT_TOLERANCES["tf32"])}
-    errors = {
-        name: require_close(f"{network.name}: {name}", call().float().cpu(), exact, limits[name])
-        for name, call in calls.items()
-    }
-    times = interleaved_medians({name: partial(milliseconds, call) for name, call in calls.items()}, ROUNDS)
-    ratio = times["peer"] / times["aitbuild"] if has_peer else None
-    return network.name, times["aitbuild"], times.get("peer"), ratio, errors["aitbuild"], errors.get("peer")
+        result: torch.Tensor = model(*(x.float() if x.is_floating_point() else x for x in inputs)).cpu()
+    return result
+
+
+def measure(network: Network, library: Path, exact: torch.Tensor, other: Peer | None) -> tuple[object, ...]:
+    ours = captured(aitbuild.load(library), [x.cuda() for x in network.inputs()])
+    tolerance, timers = DEFAULT_TOLERANCES[network.precision or network.dtype], {"ours": partial(milliseconds, ours)}
+    error = require_close(network.name, ours().float().cpu(), exact, tolerance)
+    if other is None:
+        return network.name, interleaved_medians(timers, ROUNDS)["ours"], None, None, error
+    limit = max(tolerance, DEFAULT_TOLERANCES["tf32"])
+    its_error = require_close(f"{network.name}: the peer", other.result(), exact, limit)
+    times = interleaved_medians(timers | {"peer": other.milliseconds}, ROUNDS)
+    return network.name, times["ours"], times["peer"], times["peer"] / times["ours"], error, its_error
 
 
 def main() -> None:
@@ -87,16 +66,14 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, help="in which to keep the builds for another run")
     args = parser.parse_args()
     chosen = [network for network in NETWORKS if network.name.startswith(tuple(args.cases))]
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(chosen)) as threads:
         folders = [(args.folder or Path(scratch)).absolute() / str(NETWORKS.index(network)) for network in chosen]
-        with (
-            ThreadPoolExecutor(8) as threads,
-            ProcessPoolExecutor(8, multiprocessing.get_context("spawn")) as processes,
-        ):
-            compiled = processes.map(compile_peer, [] if args.no_peers else chosen)
-            libraries = list(threads.map(partial(build, target=args.target), chosen, folders))
-            list(compiled)
-        rows = [measure(network, x, not args.no_peers) for network, x in zip(chosen, libraries, strict=True)]
+        peers = {} if args.no_peers else {x: Peer(partial(peer, x), Path(scratch, "gpu.lock")) for x in chosen}
+        building = threads.map(partial(build, target=args.target), chosen, folders)
+        expected, libraries = list(map(in_float32, chosen)), list(building)
+        for other in peers.values():
+            other.result()  # nothing is timed while a peer still tunes
+        rows = list(map(measure, chosen, libraries, expected, map(peers.get, chosen)))
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}")
     headers = ("", "ms", "peer, ms", "peer / aitbuild", "relative error", "the peer's")
     print(tabulate(rows, headers, floatfmt=("", ".3f", ".3f", ".2f", ".1e", ".1e")))

@@ -1,6 +1,6 @@
 """One token of a Llama-shaped decoder in bfloat16 on this machine's GPU, beside the same model under torch.compile.
 
-python -m benchmarks.decoding [--cases 1B 135M] [--no-peers]
+python -m benchmarks.decoding [--cases 1B 135M] [--no-peers] [--folder KEPT]
 
 Each side first takes 1,024 tokens, and is then timed at the next position in a CUDA graph. The peer has attention as
 two matmuls, and coordinate-descent tuning. Every build is untuned, and verifies itself against eager.
@@ -8,11 +8,10 @@ A `task` is the same model in transformers' own code, timed by the clock as `gen
 """
 
 import argparse
-import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,7 +24,7 @@ from tabulate import tabulate
 import aitbuild
 from benchmarks import cases, llama
 from benchmarks.common import interleaved_medians, require_close
-from benchmarks.gpu import gpu_peaks, milliseconds
+from benchmarks.gpu_timing import Call, Peer, captured, gpu_peaks, milliseconds
 
 POSITION, ROUNDS, TOLERANCE, QUANTISED_TOLERANCE = 1024, 3, 5e-2, 0.5
 NEW_TOKENS, SAMPLING = 64, {"temperature": 0.8, "top_k": 50, "top_p": 0.9, "seed": 1}
@@ -50,7 +49,7 @@ class Case:
     def build(self, folder: Path) -> Path:
         options = {"weights": "external", "quantize": self.quantize}
         manifest = {"name": "llama", **self._model(), "target": self.target, "options": options}
-        folder.mkdir()
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / "build.yaml").write_text(yaml.safe_dump(manifest, sort_keys=False))
         return Path(cases.run(folder, "build", "--no-cache")["artifacts"][0]["library"])
 
@@ -89,17 +88,10 @@ CASES = (
 )
 
 
-@torch.no_grad()
-def peer(size: str) -> Step:
+def peer(size: str) -> Call:
     model = llama.make(size, in_matmuls=True).cuda()
-    compiled: Step = torch.compile(model, fullgraph=True, dynamic=False, options={"coordinate_descent_tuning": True})
-    compiled(torch.zeros(1, 1, dtype=torch.int64, device="cuda"), torch.zeros(1, dtype=torch.int64, device="cuda"))
-    return compiled
-
-
-def compile_peer(size: str) -> None:
-    """In a process of its own, which fills Inductor's cache."""
-    peer(size)
+    options = {"coordinate_descent_tuning": True}
+    return after_the_text(torch.compile(model, fullgraph=True, dynamic=False, options=options), 1, 1)
 
 
 def seeded_text(count: int) -> torch.Tensor:
@@ -123,18 +115,16 @@ def task_milliseconds(model: aitbuild.Model, **sampling: Any) -> float:
     return (time.perf_counter() - start) * 1e3 / len(made.tokens)
 
 
-def captured(step: Step, sequences: int, count: int) -> tuple[Callable[[], Any], torch.Tensor]:
-    """What replays a call once the cache has been filled, and the first sequence's logits."""
+def after_the_text(step: Step, sequences: int, count: int) -> Call:
+    """Fills the cache. Returns what replays the next call, and gives the first sequence's logits."""
     text = seeded_text(count).cuda()
     tokens, positions = text[:count].repeat(sequences, 1), torch.zeros(sequences, dtype=torch.int64, device="cuda")
-    step(tokens, positions)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        logits = step(tokens, positions)
+    replay = captured(lambda *inputs: step(*inputs)[0], (tokens, positions))
     for position in range(POSITION + 1 if count == 1 else 1):
         tokens.copy_(text[position : position + count])
         positions.fill_(position)
-        graph.replay()
-    return lambda: (graph.replay(), step, tokens, positions, logits), logits[0].float().cpu()
+        replay()
+    return replay
 
 
 @torch.no_grad()
@@ -142,25 +132,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--cases", nargs="+", default=[""], help="the starts of their names")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--folder", type=Path, help="in which to keep the builds for another run")
     args = parser.parse_args()
     chosen = [case for case in CASES if case.name.startswith(tuple(args.cases))]
     sizes = [] if args.no_peers else [case.size for case in chosen if case.beside == f"{case.name}, torch.compile"]
-    spawning = multiprocessing.get_context("spawn")
-    with tempfile.TemporaryDirectory() as folder:
-        with ThreadPoolExecutor(len(chosen)) as threads, ProcessPoolExecutor(2, spawning) as processes:
-            compiled = processes.map(compile_peer, sizes)
-            libraries = list(threads.map(Case.build, chosen, (Path(folder, str(n)) for n in range(len(chosen)))))
-            list(compiled)
-        models = {case: aitbuild.load(library) for case, library in zip(chosen, libraries, strict=True)}
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(chosen)) as threads:
+        peers = {f"{size}, torch.compile": Peer(partial(peer, size), Path(scratch, "gpu.lock")) for size in sizes}
+        folders = [(args.folder or Path(scratch)).absolute() / str(CASES.index(case)) for case in chosen]
+        models = dict(zip(chosen, map(aitbuild.load, threads.map(Case.build, chosen, folders)), strict=True))
+        logits = {name: x.result() for name, x in peers.items()}
     tasks = {case: model for case, model in models.items() if case.is_task}
-    calls = {x.name: captured(model, x.sequences, x.tokens) for x, model in models.items() if not x.is_task}
-    calls |= {f"{size}, torch.compile": captured(peer(size), 1, 1) for size in sizes}
-    logits = {name: x for name, (_, x) in calls.items()} | {x.name: task_logits(model) for x, model in tasks.items()}
+    calls = {x.name: after_the_text(model, x.sequences, x.tokens) for x, model in models.items() if not x.is_task}
+    logits |= {name: call().float().cpu() for name, call in calls.items()}
+    logits |= {case.name: task_logits(model) for case, model in tasks.items()}
     for case in chosen:
         if case.beside in logits:
             tolerance = QUANTISED_TOLERANCE if case.quantize else TOLERANCE
             require_close(case.name, logits[case.name], logits[case.beside], tolerance)
-    timers = {name: partial(milliseconds, call) for name, (call, _) in calls.items()}
+    timers = {name: partial(milliseconds, call) for name, call in calls.items()}
+    timers |= {name: x.milliseconds for name, x in peers.items()}
     for case, model in tasks.items():
         models[sampled := replace(case, detail="task, top-k and top-p")] = model
         timers[case.name] = partial(task_milliseconds, model)
@@ -169,13 +159,12 @@ def main() -> None:
     peaks, rows = gpu_peaks(), []
     for case, model in models.items():
         ms, shape = times[case.name], llama.SHAPES[case.size]
-        unread = (
-            0 if shape.is_tied else shape.vocabulary * shape.width * 2
-        )  # an embedding, of which a token reads one row
+        # A token reads one row of an embedding.
+        unread = 0 if shape.is_tied else shape.vocabulary * shape.width * 2
         share = (model.metadata["weight_bytes"] - unread) / peaks.bytes_per_second / (ms / 1e3)
         ratio = times[case.beside] / ms if case.beside in times else None
         rows.append((case.name, ms * 1e3, model.metadata["launches"], share, ratio, ratio and case.beside))
-    rows += [(name, ms * 1e3) for name, ms in times.items() if name.endswith("torch.compile")]
+    rows += [(name, ms * 1e3) for name, ms in times.items() if name in peers]
     print(f"{torch.cuda.get_device_name()}, {peaks}, torch {torch.__version__}")
     headers = ("", "us", "launches", "weights / bandwidth", "times as fast as", "")
     print(tabulate(rows, headers, floatfmt=("", ".0f", ".0f", ".0%", ".2f", "")))

@@ -16,7 +16,8 @@ from tabulate import tabulate
 
 from benchmarks import cases
 from benchmarks.common import interleaved_medians, require_close
-from benchmarks.gpu import ROUNDS, TOLERANCE, milliseconds, ours
+from benchmarks.gpu import ROUNDS, TOLERANCE, ours
+from benchmarks.gpu_timing import milliseconds
 
 BATCHES = (1, 32)
 

@@ -8,8 +8,7 @@ Everything is built at once, and the builds take turns on the GPU to time their 
 import argparse
 import shlex
 import tempfile
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -22,37 +21,15 @@ import aitbuild
 from benchmarks import aotinductor, cases
 from benchmarks.chart import bar_chart
 from benchmarks.common import Peaks, Worker, interleaved_medians, require_close
+from benchmarks.gpu_timing import Call, gpu_peaks, milliseconds
 
 CASES = (cases.bert(1), cases.bert(32), cases.GPT2, cases.resnet(1), cases.resnet(32), cases.vit(1), cases.vit(32))
-CALLS, ROUNDS, TOLERANCE = 50, 7, 1e-2
-SETTLING_SECONDS = 0.2  # a GPU at its power limit would otherwise start at the clock rate that the last contender left
-Call = Callable[[], torch.Tensor]
+ROUNDS, TOLERANCE = 7, 1e-2
 
 
 def ours(library: Path, inputs: Sequence[torch.Tensor]) -> Call:
     model = aitbuild.load(library)
     return lambda: model.run_flat(list(inputs))[0]
-
-
-def milliseconds(call: Call) -> float:
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
-    settled = time.monotonic() + SETTLING_SECONDS
-    while time.monotonic() < settled:
-        for _ in range(10):
-            call()
-        torch.cuda.synchronize()
-    call()  # so that the GPU is busy when the clock starts
-    start.record()
-    for _ in range(CALLS):
-        call()
-    end.record()
-    end.synchronize()
-    return start.elapsed_time(end) / CALLS
-
-
-def gpu_peaks() -> Peaks:
-    square, long = torch.randn(8192, 8192, device="cuda").half(), torch.ones(2**28, device="cuda")
-    return Peaks(2e3 * 8192**3 / milliseconds(lambda: square @ square.T), 4e3 * len(long) / milliseconds(long.sum))
 
 
 def footprint(kind: str, path: Path, folder: Path) -> tuple[float, float, float]:
@@ -74,7 +51,7 @@ def measure(
     footprints = {"aitbuild": footprint("aitbuild", built.tuned, folder)}
     footprints |= {name: footprint("aotinductor", file, folder) for name, file in list(peers.items())[:1]}
     calls = {name: ours(file, inputs) for name, file in files.items()}
-    calls |= {name: aotinductor.captured(package, inputs) for name, package in peers.items()}
+    calls |= {name: aotinductor.replayed(package, inputs) for name, package in peers.items()}
     expected = case.load().cuda()(*case.gpu_inputs(torch.float32)).cpu()
     errors = {name: require_close(name, call().cpu(), expected, TOLERANCE) for name, call in calls.items()}
     times = interleaved_medians({name: partial(milliseconds, call) for name, call in calls.items()}, ROUNDS)
