@@ -12,7 +12,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -37,7 +37,7 @@ class Case:
     detail: str = ""
     sequences: int = 1
     tokens: int = 1  # of each sequence in a call
-    quantize: dict[str, Any] | None = None
+    quantize: dict[str, Any] | None = field(default=None, hash=False)
     target: str = "cuda"
     beside: str = ""  # the case that its time is compared with
     is_task: bool = False
