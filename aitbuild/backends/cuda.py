@@ -62,6 +62,7 @@ def backend(target: CudaTarget) -> Backend:
             float_tilings=tilings.codes_as_floats,
         ),
         few_rows=16,
+        prefetches_weights=True,
         main_loops="cuda/{}.cuh",
         tf32_tilings=tilings.tf32,
         has_wgmma=target.matrix_unit == "wgmma",

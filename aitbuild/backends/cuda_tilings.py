@@ -28,13 +28,13 @@ _ORDINARY_CORES = Tilings(
 )
 _MMA = Tilings(
     modelled=(
-        *_tilings("mma", (32, 64, 5), (64, 64, 4), (64, 128, 3), (128, 128, 3)),
-        *_tilings("mma", (32, 32, 6), (32, 64, 4), split_k=2),
+        *_tilings("mma", (32, 64, 5), (64, 64, 4), (64, 128, 3), (128, 64, 3), (128, 128, 3)),
+        *_tilings("mma", (32, 32, 6), (64, 32, 4), (128, 64, 3), split_k=2),
+        *_tilings("mma", (32, 32, 3), split_k=4),
     ),
     others=(
-        *_tilings("mma", (64, 32, 4), split_k=2),
-        *_tilings("mma", (32, 32, 3), split_k=4),
-        *_tilings("mma", (32, 32, 8), (32, 64, 8), (64, 32, 8), (64, 64, 6), (64, 128, 4), (128, 64, 3), (128, 64, 4)),
+        *_tilings("mma", (32, 64, 4), (64, 64, 3), split_k=2),
+        *_tilings("mma", (32, 32, 8), (32, 64, 8), (64, 32, 8), (64, 64, 6), (64, 128, 4), (128, 64, 4)),
         *_tilings("mma", (128, 128, 2), (128, 128, 4), (128, 256, 3), (256, 128, 3)),
     ),
     cutlass=_tilings("cutlass_mma", (64, 64, 4), (128, 128, 3), (128, 256, 3)),
@@ -56,7 +56,7 @@ _WGMMA = Tilings(
         *_tilings("wgmma", (64, 32, 12), split_k=4),
         *_tilings("wgmma", (64, 128, 8), (128, 64, 9), (128, 128, 6), pingpong=2),
         *_tilings("wgmma", (128, 160, 6), (128, 192, 5), cooperative=2),
-        *_tilings("wgmma", (128, 160, 5), cooperative=2, split_k=2),
+        *_tilings("wgmma", (128, 96, 6), (128, 160, 5), cooperative=2, split_k=2),
         *_tilings("wgmma", (128, 64, 8), cooperative=2, split_k=4),
         *_tilings("wgmma", (192, 192, 4), cooperative=3),
     ),

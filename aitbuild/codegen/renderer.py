@@ -55,6 +55,7 @@ class Symbols:
         self.indices: list[Indirect] = []  # that come from data, and so are checked
         self.requirements: dict[str, str] = {}  # the message of each of the model's checks, and its flag
         self.may_overflow: list[Node] = []  # the tensors that it stores in a checked type
+        self.looks_ahead = False  # whether its last pointer and its last dim say which weights to prefetch
         self.largest_index = 0
 
     def read(self, node: Node) -> str:

@@ -30,11 +30,14 @@ def finish(template: str, symbols: Symbols, **values: Any) -> Source:
     pointers = [(f"const {c_type(node.dtype)}*", name) for node, name in symbols.reads.items()]
     pointers += [(f"{c_type(node.dtype)}*", name) for node, name in symbols.writes.items()]
     pointers += [("int32_t*", name) for name in symbols.flags]
+    dims = list(symbols.dims.values())
+    if symbols.looks_ahead:
+        pointers, dims = [*pointers, ("const char*", "ahead")], [*dims, "bytes_ahead"]
     text = render(
         template,
         name=_PLACEHOLDER,
         pointers=pointers,
-        dims=list(symbols.dims.values()),
+        dims=dims,
         index_type="int32_t" if symbols.narrows_indices and symbols.largest_index < _INDEX_32_LIMIT else "int64_t",
         **values,
     )

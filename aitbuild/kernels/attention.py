@@ -159,9 +159,18 @@ class TensorCoreAttention(AttentionSpec):
         blocks = (AttentionBlock(queries, keys) for queries in (64, 32, 16, 128) for keys in key_counts)
         fitting = [block for block in blocks if self.shared_bytes(block) <= machine.shared_memory_bytes]
         if not (machine.has_wgmma and self.dtype.is_half) or max(head, value_head) > _LARGEST_WGMMA_HEAD:
-            return fitting
+            best = self._best_for_mma(machine, sizes)
+            return sorted(fitting, key=lambda block: block != best)
         others = (AttentionBlock(queries, keys, "wgmma") for queries in (64, 128) for keys in (64, 128))
         return [*dict.fromkeys((self._best_for_wgmma(sizes), *others)), *fitting]
+
+    def _best_for_mma(self, machine: Capabilities, sizes: Sizes) -> AttentionBlock:
+        """Over a long sequence the blocks wait for the cache, unless more queries share each copy."""
+        queries, keys = (size.evaluate(sizes) for size in (self.domain.rows, self.scores.columns))
+        is_long = min(queries, keys) >= _LONG_SEQUENCE and horizon_of(self.bias, self.scores) is None
+        has_few_blocks = self.domain.all_rows.evaluate(sizes) <= 64 * machine.multiprocessors
+        takes_all_keys = has_few_blocks and self.scores.columns.is_const and 64 < keys <= 128 and max(self._heads) <= 64
+        return AttentionBlock(128 if is_long else 64, 128 if takes_all_keys else 64)
 
     def _best_for_wgmma(self, sizes: Sizes) -> AttentionBlock:
         """TMA is slow with rows that are not whole lines of the cache, so more queries then share each copy."""

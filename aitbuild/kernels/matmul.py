@@ -174,6 +174,7 @@ class GpuMatmul(MatmulSpec):
 
     def generate(self, machine: Capabilities) -> Generated:
         symbols = gpu_symbols()
+        symbols.looks_ahead = machine.prefetches_weights
         values = self._main_loop_values(symbols, machine)
         values |= gpu_stores(self, symbols, _WIDEST_CHUNK, self._reduced)
         values["b_is_constant"] = self.streamed_weights is not None

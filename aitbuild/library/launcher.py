@@ -13,6 +13,7 @@ from aitbuild.ir.index import ZERO, Atom, Dim
 from aitbuild.ir.module import dim_atom
 from aitbuild.ir.scalar import Expr
 from aitbuild.library.faults import faults_in, faults_of
+from aitbuild.library.prefetching import weights_ahead
 from aitbuild.library.program import Launch, Program, ScheduledFunction
 from aitbuild.schedule.memory import largest_bytes
 from aitbuild.schedule.tree import Repeat, Step
@@ -77,6 +78,7 @@ def _bodies(
 
     def body(function: ScheduledFunction) -> str:
         symbols, launches = HostSymbols(function), {launch.kernel: launch for launch in function.launches[variant]}
+        ahead = weights_ahead(function.launches[variant], program.weight_offsets)
 
         def loop_head(region: Region) -> Iterator[str]:
             steps = symbols.size(region.steps)
@@ -102,6 +104,9 @@ def _bodies(
                 pointers = [_address(node, function, program, symbols) for node in launch.tensors]
                 pointers += [f"frame.faults + {flags[fault]}" for fault in faults_in(launch, function, program)]
                 dims = [symbols.size(dim.as_index) for dim in launch.generated.symbols.dims]
+                if step in ahead:
+                    pointers.append(f"frame.weights + {ahead[step][0]}")
+                    dims.append(str(ahead[step][1]))
                 yield from f"{opening(function, launch)},".splitlines()
                 yield f"             {{{', '.join(pointers)}}}, {{{', '.join(dims)}}});"
 

@@ -42,7 +42,7 @@ class Costs(Schema):
     bytes_per_cycle: _Rate = 80  # that it loads
     results_per_cycle: _Rate = 6  # that an epilogue stores
     tile_cycles: _Cycles = 1400  # to start a tile
-    slice_cycles: _Cycles = 300  # to add up the parts of a tile that one block's slices have summed
+    slice_cycles: _Cycles = 300  # to add up the parts of a small tile that one block's slices have summed
     # The rest are wgmma's.
     splitting_cycles: _Cycles = 550  # added to a step whose floats are split
     wgmma_results_per_cycle: _Rate = 9

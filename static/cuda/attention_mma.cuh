@@ -41,7 +41,8 @@ AIT_INLINE void add_block(RunningSoftmax<Op, Shape::kValueHead>& running, const 
 #pragma unroll
     for (int column = 0; column < Shape::kValueHead; column += 16) {
       load_transposed_matrices(b, values + (key + lane % 16) * Shape::kValuePitch + (column + lane / 16 * 8) * 2);
-      mma_pair<typename Op::Value>(running.sums + column / 2, a, b);
+      mma(typename Op::Value(), running.sums + column / 2, a, b);
+      if (column + 8 < Op::kValueHead) mma(typename Op::Value(), running.sums + column / 2 + 4, a, b + 2);
     }
   }
 }
@@ -81,12 +82,11 @@ __global__ __launch_bounds__(Shape::kThreads) void attention_mma_kernel(const Op
   RunningSoftmax<Op, Shape::kValueHead> running(op, batch, first + warp * 16);
   running.find_horizon(), end = own.visible_keys(op);
   for (index key = 0; key < end; key += Shape::kKeys) {
-    if (key) __syncthreads();  // every warp has left the stage that is filled next
-    fill(key + Shape::kKeys);
     float bias[Shape::kKeys / 2];
-    const bool is_visible = running.template read_bias<true>(key, bias);
-    wait_for_copies<1>();
-    __syncthreads();
+    const bool is_visible = running.template read_bias<(Op::kLastKeys > 0)>(key, bias);
+    wait_for_copies<0>();
+    __syncthreads();  // past it, every warp has also left the stage that is filled next
+    fill(key + Shape::kKeys);
     if (__any_sync(kWholeWarp, is_visible)) {
       const uint32_t queries = query_tile + warp * 16 * Shape::kPitch, keys = stage_of(key), values = keys + Shape::kKeys * Shape::kPitch;
       if constexpr (std::is_same_v<typename Op::Value, float>) add_block_of_floats<Op, Shape>(running, bias, queries, keys, values);
@@ -100,7 +100,7 @@ template <class Op>
 int attention_mma(const Context& context, const Op& op) {
   using Shape = AttentionShape<Op>;
   const Grid grid{QueryBlock<Op>::count(op), Shape::kThreads, Shape::kSharedBytes};
-  return launch(context, grid, attention_mma_kernel<Op>, op);
+  return launch(context, spread_out(context, grid), attention_mma_kernel<Op>, op);
 }
 
 }  // namespace ait

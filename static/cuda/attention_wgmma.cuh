@@ -150,7 +150,7 @@ int attention_wgmma(const Context& context, const Op& op) {
       describe_matrices(context, &maps.value, op.value_base(), op.value_elements(), op.keys(), op.value_stride(), Op::kValueHead, Op::kKeys);
   if (!is_described) return cudaErrorInvalidValue;
   constexpr int kSharedBytes = 1024 + Block::kQueryBytes + Op::kStages * Block::kStageBytes;
-  return launch(context, {blocks, Block::kThreads, kSharedBytes}, attention_wgmma_kernel<Op>, maps, op);
+  return launch(context, spread_out(context, {blocks, Block::kThreads, kSharedBytes}), attention_wgmma_kernel<Op>, maps, op);
 }
 
 }  // namespace ait

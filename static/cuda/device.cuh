@@ -39,11 +39,30 @@ AIT_INLINE void prefetch_line([[maybe_unused]] const void* address) {
 #endif
 }
 
+// A later kernel's weights. The first kThreads threads of every block share them.
+template <int kThreads, class Op>
+AIT_INLINE void prefetch_weights_ahead(const Op& op) {
+  constexpr uint64_t kLine = 128;
+  const uint64_t first = (uint64_t(blockIdx.x) * kThreads + threadIdx.x) * kLine, stride = gridDim.x * kLine * kThreads;
+#pragma unroll 1
+  for (uint64_t at = first; at < op.bytes_ahead; at += stride) prefetch_line(op.ahead + at);
+}
+
 // Into L1.
 AIT_INLINE void prefetch_near([[maybe_unused]] const void* address) {
 #ifdef __CUDA_ARCH__
   asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 #endif
+}
+
+// A kernel that starts early finds room on few multiprocessors, and its blocks would all crowd onto those.
+// With this grid they ask for so much shared memory that none takes more than its share.
+inline Grid spread_out(const Context& context, Grid grid) {
+  if (!AIT_DEPENDENT_LAUNCH) return grid;
+  const int64_t share = ceil_div<int64_t>(index_max<int64_t>(grid.blocks, 1), context.multiprocessors);
+  grid.most_shared_bytes = context.multiprocessor_shared_bytes / 2;
+  grid.shared_bytes = index_max<int>(grid.shared_bytes, context.multiprocessor_shared_bytes / (share + 1));
+  return grid;
 }
 
 template <class... Parameters, class... Arguments>

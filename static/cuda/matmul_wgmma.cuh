@@ -105,6 +105,7 @@ class WgmmaBlock {
     constexpr int kSpareRegisters = kRegisters - kSlabs * Op::kTileColumns / 2 - 48;
     using Ending = Epilogue<Op, kSlabs, 64, Op::kTileColumns, kSpareRegisters>;
     const int row = row_part * kWarpgroupRows + warp * 16;
+    prefetch_weights_ahead<kConsumers * 128>(op_);
     wait_for_earlier_kernels();
     for (int i = turn; i < tiles_; i += Op::kPingpong) {
       const ClusterTile tile = tile_at(i);

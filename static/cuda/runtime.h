@@ -15,7 +15,7 @@ using Selection = CUcontext;  // what a thread works on
 
 struct Context {
   cudaStream_t stream;
-  int multiprocessors;
+  int multiprocessors, multiprocessor_shared_bytes;
   // These are looked up at run time, so that nothing links to the driver.
   decltype(&cuTensorMapEncodeTiled) encode_tensor_map;
   decltype(&cuTensorMapEncodeIm2col) encode_window_map;

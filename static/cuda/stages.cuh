@@ -165,6 +165,7 @@ __global__ __launch_bounds__(Loop::kThreads * Op::kSplitK) void matmul_in_stages
   wait_for_earlier_kernels();
 #pragma unroll
   for (int stage = 0; stage < Op::kStages - 1; ++stage) fill(stage, ring + stage * Loop::kStageBytes);
+  prefetch_weights_ahead<Loop::kThreads * Op::kSplitK>(op);
 
   const int warp = threadIdx.x % Loop::kThreads / 32;
   const int row = warp / Loop::kWarpsAcross * Loop::kWarpRows, column = warp % Loop::kWarpsAcross * Loop::kWarpColumns;

@@ -53,6 +53,8 @@ ait_status most_shared_memory(int number, int* bytes) {
 ait_status describe(int number, Context* context) {
   AIT_TRY(check(cudaDeviceGetAttribute(&context->multiprocessors, cudaDevAttrMultiProcessorCount, number),
                 "querying the GPU"));
+  AIT_TRY(check(cudaDeviceGetAttribute(&context->multiprocessor_shared_bytes, cudaDevAttrMaxSharedMemoryPerMultiprocessor, number),
+                "querying the GPU"));
   AIT_TRY(check(look_up("cuTensorMapEncodeTiled", &context->encode_tensor_map), "looking up a driver function"));
   return check(look_up("cuTensorMapEncodeIm2col", &context->encode_window_map), "looking up a driver function");
 }

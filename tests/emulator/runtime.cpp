@@ -173,6 +173,7 @@ Error cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int) {
   switch (attribute) {
     case cudaDevAttrComputeCapabilityMajor: return give(value, compute_capability() / 10);
     case cudaDevAttrComputeCapabilityMinor: return give(value, compute_capability() % 10);
+    case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
     case cudaDevAttrMaxSharedMemoryPerBlockOptin: return give(value, most_shared_bytes());
     default: return give(value, 8);
   }

@@ -54,6 +54,7 @@ class Capabilities:
     has_wgmma: bool = False
     has_async_copies: bool = False  # from memory to a block's shared memory
     few_rows: int = 0  # the most rows, or queries, for which it has kernels of their own: see passes/few_rows.py
+    prefetches_weights: bool = False  # see library/prefetching.py
     has_narrow_indices: bool = False  # whether 32-bit indices are worth using where they are safe
     splits_long_rows: bool = False  # see schedule/long_rows.py
     wave_width: int = 1

@@ -9,6 +9,7 @@ from aitbuild.manifest.target import Costs
 
 WGMMA_SPARE_BYTES = 2048  # of shared memory, for barriers and alignment
 STEP = 64  # the depth of one stage of a main loop, in halves
+_SMALL_TILE = 32 * 64
 _SPLIT_FLOATS = "_3xtf32"  # ends the name of a unit that splits its operands: see static/cuda/tf32.cuh
 
 
@@ -81,7 +82,7 @@ def cycles(tiling: Tiling, costs: Costs, multiprocessors: int, problem: Iterable
     loading = (tiling.rows + tiling.columns / tiling.cluster) * STEP * 2 / costs.bytes_per_cycle
     if unit != "wgmma":
         step = tiling.split_k * (arithmetic + loading) + loading  # slices hide each other's waits
-        exchange = costs.slice_cycles if tiling.split_k > 1 else 0
+        exchange = costs.slice_cycles * max(area / _SMALL_TILE, 1) if tiling.split_k > 1 else 0
         ending = costs.tile_cycles + exchange + area / costs.results_per_cycle
         return math.ceil(tiles / multiprocessors) * (steps * step + ending)
     usable = multiprocessors * (costs.large_cluster_share if tiling.split_k > 2 else 1)
