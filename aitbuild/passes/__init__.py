@@ -17,7 +17,7 @@ from aitbuild.passes.precision import Precision, apply_precision
 from aitbuild.passes.rounding import round_what_is_copied, round_what_is_tested
 from aitbuild.passes.scales import fold_scales
 from aitbuild.passes.siblings import merge_sibling_matmuls
-from aitbuild.passes.simplify import simplify
+from aitbuild.passes.simplify import read_halves_directly, simplify
 from aitbuild.passes.steps import keep_read_steps
 
 
@@ -43,6 +43,7 @@ LAST: dict[str, Pass] = {
     "legalise anchors": lambda graph, context: legalise_anchors(graph, context.machine, context.precision),
     "apply precision": lambda graph, context: apply_precision(graph, context.precision),
     "round what is copied": lambda graph, _: round_what_is_copied(graph),
+    "read halves directly": lambda graph, _: read_halves_directly(graph),
     "choose in place": lambda graph, context: choose_in_place(graph, context.machine),
     "choose layouts": lambda graph, context: choose_layouts(graph, context.machine),
 }

@@ -18,6 +18,7 @@ from aitbuild.kernels.streaming import can_stream
 
 LEAST_WEIGHTS = 1 << 20  # that are worth compiling a second set of kernels for
 _LEAST_KEYS = 32  # for each query
+_MOST_SLICES = 4  # of one matmul; more have readers too far apart to share a kernel
 
 
 def deciding_rows(graph: Graph, machine: Capabilities) -> Index | None:
@@ -106,6 +107,6 @@ def _slices_of(node: Node, graph: Graph) -> Iterator[tuple[Node, tuple[int, int]
             slices[-1] = slices[-1][0], max(slices[-1][1], last + 1)
         else:
             slices.append((first, last + 1))
-    if len(slices) > 1 and slices[0][0] >= 0 and slices[-1][1] <= int(node.shape[-1]):
+    if 1 < len(slices) <= _MOST_SLICES and slices[0][0] >= 0 and slices[-1][1] <= int(node.shape[-1]):
         for user, (first, _) in spans.items():
             yield user, next((start, end) for start, end in slices if start <= first < end)

@@ -2,16 +2,30 @@
 
 from functools import cache
 
-from aitbuild.formats.dtypes import INT64
+from aitbuild.formats.dtypes import FLOAT32, INT64
 from aitbuild.ir import ops, views
 from aitbuild.ir.elements import ELEMENTWISE, element, load
-from aitbuild.ir.graph import Graph, Map, Node, Scan, View, rewrite
+from aitbuild.ir.graph import Graph, Map, Node, Scan, View, rewrite, with_args
 from aitbuild.ir.scalar import Const, Expr, Operand, from_index
 from aitbuild.ir.shapes import Point, coords
+
+_COPY = Map(Operand(FLOAT32, 0))
 
 
 def simplify(graph: Graph) -> Graph:
     return rewrite(graph, lambda _, node: _simplified(node))
+
+
+def read_halves_directly(graph: Graph) -> Graph:
+    """A map computes in float32 in any case. An epilogue would otherwise store `x.float()` for it, beside `x`."""
+
+    def narrow(arg: Node) -> Node:
+        return arg.args[0] if arg.op is _COPY and arg.dtype == FLOAT32 and arg.args[0].dtype.is_half else arg
+
+    def read(_: Node, node: Node) -> Node:
+        return with_args(node, tuple(map(narrow, node.args))) if isinstance(node.op, Map) else node
+
+    return rewrite(graph, read) if any(narrow(node) is not node for node in graph.nodes) else graph
 
 
 def _simplified(node: Node) -> Node:
