@@ -64,7 +64,8 @@ def check_special_values(folder, target, precision=None):
     built = build(folder, Function(lambda _, a, b: a @ b), inputs, None, target, precision, as_one_file=True)
     nan_in_low_bits = torch.tensor(0x7F800001, dtype=torch.int32).view(torch.float32)
     specials = {"inf": torch.inf, "-inf": -torch.inf, "NaN": torch.nan, "a NaN in the low bits": nan_in_low_bits}
-    specials["the largest float"] = torch.finfo().max
+    # With tf32 anything larger rounds to infinity, as it does in cuBLAS.
+    specials["the largest float"] = (2 - 2**-10) * 2.0**127 if precision else torch.finfo().max
     draws = {
         "integers": lambda shape: torch.randint(-1, 2, shape) / 4,
         "fractions": lambda shape: torch.rand(shape) - 0.5,
