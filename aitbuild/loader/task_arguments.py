@@ -48,7 +48,12 @@ def as_packed_ids(ids: Any) -> bytes:
 
 
 def are_messages(prompt: Any) -> bool:
-    return isinstance(prompt, list | tuple) and any(isinstance(item, Mapping) for item in prompt)
+    return _holds_any(prompt, Mapping)
+
+
+def _holds_any(items: Any, kind: type) -> bool:
+    """It tests each type once, since a prompt has thousands of ids."""
+    return isinstance(items, list | tuple) and any(issubclass(x, kind) for x in set(map(type, items)))
 
 
 def as_messages(messages: Sequence[Any]) -> list[Message]:
@@ -64,7 +69,7 @@ def as_messages(messages: Sequence[Any]) -> list[Message]:
 def as_prompt(prompt: Any) -> Prompt:
     if isinstance(prompt, str | bytes):
         return as_utf8(prompt, "the prompt")
-    if isinstance(prompt, Mapping) or (isinstance(prompt, list | tuple) and any(isinstance(x, str) for x in prompt)):
+    if isinstance(prompt, Mapping) or _holds_any(prompt, str):
         raise Error(f"a prompt is one text, a list of ids or a list of messages, not {prompt!r:.80}")
     return as_messages(prompt) if are_messages(prompt) else as_ids(prompt)
 

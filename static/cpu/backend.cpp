@@ -116,6 +116,8 @@ ait_status wait(Workspace&, void*) { return AIT_OK; }
 
 ait_status send(Workspace&, void* to, const void* from, size_t bytes, void*) { return copy(0, to, from, bytes); }
 
+ait_status copy_aside(Workspace&, void* to, const void* from, size_t bytes) { return copy(0, to, from, bytes); }
+
 ait_status note_progress(Workspace&, void*) { return AIT_OK; }
 
 ait_status fetch(Workspace&, void* to, const void* from, size_t bytes) { return copy(0, to, from, bytes); }

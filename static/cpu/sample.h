@@ -61,6 +61,7 @@ struct OneThread {
     return total;
   }
 
+  Best peak(float) const { return best([](float) { return true; }, [&](int64_t column) { return op.logit(row, column); }); }
   float below_first(float, float, float) const { return -AIT_INFINITY; }
 };
 

@@ -286,6 +286,13 @@ ait_status send(Workspace& workspace, void* to, const void* from, size_t bytes, 
   return copy_on(static_cast<Stream>(stream), to, from, bytes);
 }
 
+ait_status copy_aside(Workspace& workspace, void* to, const void* from, size_t bytes) {
+  const OnDevice on(workspace.device.number);
+  AIT_TRY(on.status());
+  AIT_TRY(copy_on(workspace.own_stream.get(), to, from, bytes));
+  return check(AIT_GPU(StreamSynchronize)(workspace.own_stream.get()), "copying");
+}
+
 ait_status note_progress(Workspace& workspace, void* stream) {
   const OnDevice on(workspace.device.number);
   AIT_TRY(on.status());
@@ -297,8 +304,7 @@ ait_status fetch(Workspace& workspace, void* to, const void* from, size_t bytes)
   const OnDevice on(workspace.device.number);
   AIT_TRY(on.status());
   AIT_TRY(check(AIT_GPU(EventSynchronize)(workspace.progress.get()), "waiting for a result"));
-  AIT_TRY(copy_on(workspace.own_stream.get(), to, from, bytes));
-  return check(AIT_GPU(StreamSynchronize)(workspace.own_stream.get()), "copying a result");
+  return copy_aside(workspace, to, from, bytes);
 }
 
 int32_t* faults(Workspace& workspace) { return workspace.faults.get(); }
@@ -319,11 +325,8 @@ ait_status settle(Workspace& workspace, void* handle) {
 }
 
 ait_status copy_state(Workspace& workspace, void* to, const void* from) {
-  if (!workspace.program.info.state_bytes) return AIT_OK;
-  const OnDevice on(workspace.device.number);
-  AIT_TRY(on.status());
-  AIT_TRY(copy_on(workspace.own_stream.get(), to, from, workspace.program.info.state_bytes));
-  return check(AIT_GPU(StreamSynchronize)(workspace.own_stream.get()), "copying the state");
+  const size_t bytes = workspace.program.info.state_bytes;
+  return bytes ? copy_aside(workspace, to, from, bytes) : AIT_OK;
 }
 
 void* allocate(int device, size_t bytes) {

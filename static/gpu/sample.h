@@ -15,12 +15,20 @@ class OneBlock {
  public:
   AIT_INLINE OneBlock(const Op& op, index row) : op_(op), row_(row) {}
 
+  // Where few tokens can be drawn, each thread notes its greatest logits, so that later passes read little.
+  AIT_INLINE Best peak(float count) {
+    if (count <= kSamplingThreads / 2) return note_greatest(), best_in_block(first_);
+    for_own_logits([&](index column, float logit) {
+      if (logit > first_.value) first_ = {logit, int32_t(column)};
+    });
+    return best_in_block(first_);
+  }
+
   template <class Matters, class Value>
   AIT_INLINE Best best(const Matters& matters, const Value& value_at) const {
-    const auto better = [](Best a, Best b) { return b.value > a.value || (b.value == a.value && b.column < a.column) ? b : a; };
     Best own{-AIT_INFINITY, 0};
     for_own_columns(matters, [&](index column) { own = better(own, {value_at(column), int32_t(column)}); });
-    return across_block(own, better);
+    return best_in_block(own);
   }
 
   template <class Matters, class Part>
@@ -30,15 +38,13 @@ class OneBlock {
     return across_block(own, [](Tally a, Tally b) { return sum(a, b); });
   }
 
-  // Each thread notes its greatest logits. The threads whose first lies above a value are no more than the logits that do.
-  AIT_INLINE float below_first(float count, float low, float high) {
-    if (count > kSamplingThreads / 2) return -AIT_INFINITY;
-    note_greatest();
+  // The threads whose first lies above a value are no more than the logits that do.
+  AIT_INLINE float below_first(float count, float low, float high) const {
+    if (!has_notes_) return -AIT_INFINITY;
     float found = -AIT_INFINITY;
     for (int step = 0; step < kMostBisections; ++step) {
       const float middle = low + (high - low) / 2;
-      const Tally own{first_.value > middle ? 1.f : 0.f, 0.f};
-      const float threads = across_block(own, [](Tally a, Tally b) { return sum(a, b); }).count;
+      const float threads = __syncthreads_count(first_.value > middle);
       if (threads < count) high = middle;
       else found = low = middle;
       if (threads >= count && threads <= 1.5f * count) break;
@@ -48,31 +54,40 @@ class OneBlock {
 
  private:
   static constexpr int kMostBisections = 12;
-  static constexpr int kBatch = 8;  // of logits that a thread requests before it uses any
+  static constexpr int kBatch = 16;  // of logits that a thread requests before it uses any
 
+  static AIT_INLINE Best better(Best a, Best b) { return (b.value > a.value) | ((b.value == a.value) & (b.column < a.column)) ? b : a; }
+  static AIT_INLINE Best best_in_block(Best own) { return across_block(own, [](Best a, Best b) { return better(a, b); }); }
   static AIT_INLINE Tally sum(Tally a, Tally b) { return {a.count + b.count, a.mass + b.mass}; }
 
   template <class Function>
   AIT_INLINE void for_own_logits(const Function& function) const {
-    for (index first = threadIdx.x; first < op_.columns(); first += kBatch * kSamplingThreads) {
-      float logits[kBatch];
+    constexpr int kInBatch = kBatch * kSamplingThreads;
+    index start = 0;
+    for (; start + kInBatch <= op_.columns(); start += kInBatch) for_batch</*kMayOverhang=*/false>(start + threadIdx.x, function);
+    if (start < op_.columns()) for_batch<true>(start + threadIdx.x, function);
+  }
+
+  template <bool kMayOverhang, class Function>
+  AIT_INLINE void for_batch(index first, const Function& function) const {
+    const auto exists = [&](int i) { return !kMayOverhang || first + i * kSamplingThreads < op_.columns(); };
+    float logits[kBatch];
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) logits[i] = op_.logit(row_, index_min(first + i * kSamplingThreads, op_.columns() - 1));
+    for (int i = 0; i < kBatch; ++i) logits[i] = op_.logit(row_, exists(i) ? first + i * kSamplingThreads : 0);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        if (const index column = first + i * kSamplingThreads; column < op_.columns()) function(column, logits[i]);
-      }
+    for (int i = 0; i < kBatch; ++i) {
+      if (exists(i)) function(first + i * kSamplingThreads, logits[i]);
     }
   }
 
   AIT_INLINE void note_greatest() {
     third_ = -AIT_INFINITY;
     for_own_logits([&](index column, float logit) {
-      if (!(logit > third_)) return;
       const Best next{logit, int32_t(column)};
-      third_ = logit > second_.value ? second_.value : logit;
-      if (logit > first_.value) second_ = first_, first_ = next;
-      else if (logit > second_.value) second_ = next;
+      const bool is_first = logit > first_.value, is_second = logit > second_.value;
+      third_ = is_second ? second_.value : fmaxf(third_, logit);
+      second_ = is_first ? first_ : is_second ? next : second_;
+      first_ = is_first ? next : first_;
     });
     has_notes_ = true;
   }

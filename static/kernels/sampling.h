@@ -34,8 +34,8 @@ constexpr float kRangeOfNoise = 20.f;  // it lies between -2.9 and 16.7
 constexpr float kNegligible = 40.f;    // in nats below the peak
 
 // A Team's `best` and `tally` reduce a function of the column, and all its threads get the same result. They may leave out
-// the columns whose logits do not matter, which are the lowest. `below_first` gives a value in a range that has at least
-// so many logits above it, or minus infinity.
+// the columns whose logits do not matter, which are the lowest. `peak` finds the greatest logit, and is told how many
+// can be drawn. `below_first` then gives a value in a range that has at least so many logits above it, or minus infinity.
 template <class Op, class Team>
 class Sampler {
   using index = typename Op::index;
@@ -44,11 +44,11 @@ class Sampler {
   AIT_INLINE Sampler(const Op& op, index row) : op_(op), row_(row), team_(op, row) {}
 
   AIT_INLINE int32_t draw() {
-    const Best top = team_.best([](float) { return true; }, [&](index column) { return op_.logit(row_, column); });
     const float temperature = op_.temperature(row_), top_k = op_.top_k(row_), top_p = op_.top_p(row_);
+    const float most = top_k >= 1.f && temperature > 0.f ? floor(top_k) : AIT_INFINITY;
+    const Best top = team_.peak(most);
     if (!(temperature > 0.f) || !(abs(top.value) < AIT_INFINITY)) return top.column;
     peak_ = top.value, scale_ = minimum(1.f / temperature, 1e30f);
-    const float most = top_k >= 1.f ? floor(top_k) : AIT_INFINITY;
     const bool has_nucleus = top_p > 0.f && top_p < 1.f;
     const uint64_t key = op_.key(row_);
     const float negligible = peak_ - kNegligible / scale_, outside = team_.below_first(most, negligible, peak_);

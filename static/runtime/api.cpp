@@ -365,6 +365,10 @@ ait_status send(Session* session, void* to, const void* from, size_t bytes, void
   return backend::send(*session->workspace, to, from, bytes, stream);
 }
 
+ait_status copy_aside(Session* session, void* to, const void* from, size_t bytes) {
+  return backend::copy_aside(*session->workspace, to, from, bytes);
+}
+
 ait_status note_progress(Session* session, void* stream) { return backend::note_progress(*session->workspace, stream); }
 
 ait_status fetch(Session* session, void* to, const void* from, size_t bytes, void* stream) {

@@ -38,8 +38,10 @@ ait_status reset(Workspace& workspace);
 ait_status run(Workspace& workspace, const Call& call, void* stream);
 ait_status wait(Workspace& workspace, void* stream);
 // These keep a GPU busy between a task's calls. `send` enqueues a copy from the host, whose source must stay until that has run.
-// `fetch` copies to the host once the stream has reached its last `note_progress`, whatever has been enqueued since.
+// `copy_aside` copies at once and waits for that alone, whatever kernels are running.
+// `fetch` does so once the stream has reached its last `note_progress`, whatever has been enqueued since.
 ait_status send(Workspace& workspace, void* to, const void* from, size_t bytes, void* stream);
+ait_status copy_aside(Workspace& workspace, void* to, const void* from, size_t bytes);
 ait_status note_progress(Workspace& workspace, void* stream);
 ait_status fetch(Workspace& workspace, void* to, const void* from, size_t bytes);
 int32_t* faults(Workspace& workspace);

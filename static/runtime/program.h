@@ -143,6 +143,7 @@ ait_status run_for_task(Session* session, int32_t function, const ait_tensor* in
                         const ait_tensor* outputs, int32_t output_count, void* stream);
 // As the back end's. `fetch` also reports a fault that has been flagged by then.
 ait_status send(Session* session, void* to, const void* from, size_t bytes, void* stream);
+ait_status copy_aside(Session* session, void* to, const void* from, size_t bytes);
 ait_status note_progress(Session* session, void* stream);
 ait_status fetch(Session* session, void* to, const void* from, size_t bytes, void* stream);
 

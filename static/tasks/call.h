@@ -47,17 +47,14 @@ class Call {
   // The input is another call's result, which stays on the device.
   void take(std::string_view name, const Call& earlier, Shape shape) { place(position_of(name), earlier.output().data, shape); }
 
-  // On a GPU these two only enqueue.
-  void send_inputs(void* stream) {
-    for (size_t position = 0; position < given_.size(); ++position) {
-      Given& given = given_[position];
-      if (!given.is_sent) require_ok(send(session_, memory_[position].get(), given.bytes.data(), given.bytes.size(), stream));
-      given.is_sent = true;
-    }
+  // A copy among a GPU's kernels would hold them up. No earlier run of this call may still need its inputs.
+  void send_inputs_aside() {
+    send_inputs([&](void* to, const std::string& bytes) { return copy_aside(session_, to, bytes.data(), bytes.size()); });
   }
 
+  // On a GPU it only enqueues.
   void start(void* stream) {
-    send_inputs(stream);
+    send_inputs([&](void* to, const std::string& bytes) { return send(session_, to, bytes.data(), bytes.size(), stream); });
     require_ok(output_shapes(model_, number_, inputs_.data(), inputs_.size(), outputs_.data(), outputs_.size()));
     require_ok(run_for_task(session_, number_, inputs_.data(), inputs_.size(), outputs_.data(), outputs_.size(), stream));
   }
@@ -79,6 +76,15 @@ class Call {
     const Model* model;
     void operator()(void* data) const { memory_free(model, data); }
   };
+
+  template <class Send>
+  void send_inputs(const Send& send_one) {
+    for (size_t position = 0; position < given_.size(); ++position) {
+      Given& given = given_[position];
+      if (!given.is_sent) require_ok(send_one(memory_[position].get(), given.bytes));
+      given.is_sent = true;
+    }
+  }
 
   size_t position_of(std::string_view name) const {
     size_t position = 0;

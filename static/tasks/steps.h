@@ -24,14 +24,17 @@ struct Choice {
 
 class Steps {
  public:
-  explicit Steps(Session* session) : session_(session), step_(session, "step"), prefill_(session, "prefill"), sample_(session, "sample") {}
+  explicit Steps(Session* session)
+      : session_(session), step_(session, "step"), other_step_(session, "step"), prefill_(session, "prefill"), sample_(session, "sample") {}
 
   size_t vocabulary() const { return sample_.largest("logits", 1); }
   size_t most_rows() const { return step_.largest("tokens", 0); }
   bool takes_marks() const { return sample_.takes("marks"); }
 
   // Of an encoder-decoder. The step needs only its length.
-  void set_source(const Ids& source) { step_.set("source", source.data(), {source.size()}); }
+  void set_source(const Ids& source) {
+    for (Call* step : {&step_, &other_step_}) step->set("source", source.data(), {source.size()});
+  }
 
   // Each row's token goes to that position of that sequence.
   void step(const Ids& tokens, const Ids& positions, const Ids& sequences, void* stream) {
@@ -52,30 +55,29 @@ class Steps {
   Ids choose(const Choice& choice, void* stream) {
     Ids tokens(choice.draws.size());
     prepare(choice);
-    is_running_ = runs_ahead_ = false;
+    is_running_ = false;
     sample_.run(stream, tokens.data());
     return tokens;
   }
 
   // Chooses one sequence's token. The step that takes it is enqueued before the host has it, so a GPU need not wait for the host.
   int64_t choose_and_step(const Choice& choice, int64_t position, int64_t sequence, void* stream) {
-    if (!runs_ahead_) wait(stream);
+    Call& step = last_ == &step_ ? other_step_ : step_;
     prepare(choice);
-    step_.take("tokens", sample_, {1, 1});
-    step_.set("positions", &position, {1});
-    step_.set("sequences", &sequence, {1});
-    step_.send_inputs(stream);  // so they have arrived when the token has, and can be set again
+    step.take("tokens", sample_, {1, 1});
+    step.set("positions", &position, {1});
+    step.set("sequences", &sequence, {1});
+    sample_.send_inputs_aside(), step.send_inputs_aside();
     sample_.start(stream);
     require_ok(note_progress(session_, stream));
-    step_.start(stream);
-    last_ = &step_, is_running_ = runs_ahead_ = true;
+    step.start(stream);
+    last_ = &step, is_running_ = true;
     int64_t token;
     require_ok(fetch(session_, &token, sample_.output().data, sizeof token, stream));
     return token;
   }
 
   void wait(void* stream) {
-    runs_ahead_ = false;
     if (std::exchange(is_running_, false)) last_->wait(stream);
   }
 
@@ -98,10 +100,10 @@ class Steps {
   }
 
   Session* session_;
-  Call step_, prefill_, sample_;
+  Call step_, other_step_;  // which take turns, so that one gets its inputs while the other runs
+  Call prefill_, sample_;
   Call* last_ = nullptr;
   bool is_running_ = false;
-  bool runs_ahead_ = false;  // whether the step that runs is known to have its inputs
 };
 
 }  // namespace ait

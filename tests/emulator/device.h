@@ -26,6 +26,17 @@
 #define blockIdx emulator::block
 #define __syncthreads emulator::barrier
 
+inline int __syncthreads_count(bool holds) {
+  static int count = 0;  // a block's threads take turns
+  __syncthreads();
+  count += holds;
+  __syncthreads();
+  const int result = count;
+  __syncthreads();
+  count = 0;
+  return result;
+}
+
 inline float rsqrtf(float x) { return 1.f / sqrtf(x); }
 inline double rsqrt(double x) { return 1. / sqrt(x); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t(a) * b >> 32; }
