@@ -1,5 +1,6 @@
 """What the benchmarks share: the check of results, interleaved timing, and the floor."""
 
+import math
 import re
 import statistics
 import subprocess
@@ -15,7 +16,7 @@ from numpy.typing import ArrayLike
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 HAND_WRITTEN = Path(__file__).resolve().with_name("hand_written")  # a decoder's step, with no task around it
-_CALLS = 5
+_MOST_CALLS, _MILLISECONDS_IN_TURN = 5, 300
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,14 @@ class Worker:
         if self.process.stdout.readline() != "ready\n":
             raise SystemExit(f"{kind} failed")
         self.seconds_to_first_result = time.perf_counter() - start
-        self.result = np.load(files[1])
+        self.result, self._calls = np.load(files[1]), 1
 
     def milliseconds(self) -> float:
         time.sleep(0.25)  # until the last contender's threads have stopped spinning
-        print(_CALLS, file=self.process.stdin)
-        return float(self.process.stdout.readline())
+        print(self._calls, file=self.process.stdin)
+        each = float(self.process.stdout.readline())
+        self._calls = min(math.ceil(_MILLISECONDS_IN_TURN / each), _MOST_CALLS)
+        return each
 
     def peak_megabytes(self) -> float:
         return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) * 1024 / 1e6

@@ -51,13 +51,14 @@ def measure(case: cases.Case, folder: Path, threads: int, peaks: Peaks) -> dict[
     """Prints the case's table. Returns our milliseconds and the peers'."""
     manifest, options = case.manifest("float32"), ("--threads", str(threads))
     ours = cases.build(manifest, folder / "native", "cpu", *options)
-    narrow = cases.build(manifest, folder / "avx2", "cpu:x86-64-v3", *options)
     contenders = {
         "aitbuild": ("aitbuild", ours.tuned, threads),
         "aitbuild, untuned": ("aitbuild", ours.untuned, threads),
-        "aitbuild, AVX2": ("aitbuild", narrow.tuned, threads),
         "aitbuild, one thread": ("aitbuild", ours.tuned, 1),
     } | {name: (*peer, threads) for name, peer in convert_for_peers(case, folder).items()}
+    if torch.backends.cpu.get_cpu_capability() == "AVX512":
+        narrow = cases.build(manifest, folder / "avx2", "cpu:x86-64-v3", *options)
+        contenders["aitbuild, AVX2"] = ("aitbuild", narrow.tuned, threads)
     for contender in contenders.values():  # so that every one's files are in the page cache
         Worker(*contender, folder).process.communicate()
     workers = {name: Worker(*contender, folder) for name, contender in contenders.items()}

@@ -106,7 +106,7 @@ def build_in_this_process(settings):
     return built.library
 
 
-def check_model(name, folder, target, weights, precision="float32", tolerance=1e-4, build=build_as_users_do):
+def settings_for(name, folder, target, weights, precision, tolerance):
     """`weights` is "small", "seeded" or "pretrained"."""
     entry, path = ZOO[name], ROOT / "examples" / "zoo" / f"{name}.yaml"
     changes = entry.small if weights == "small" else {}
@@ -118,20 +118,24 @@ def check_model(name, folder, target, weights, precision="float32", tolerance=1e
         overrides.append(
             f"model.{'huggingface' if 'huggingface' in path.read_text() else 'args.checkpoint'}={checkpoint}"
         )
-    settings = Settings(path, [target], build_dir=folder / "build", overrides=overrides)
+    return Settings(path, [target], build_dir=folder / "build", overrides=overrides)
+
+
+def check_model(name, folder, target, weights, precision="float32", tolerance=1e-4, build=build_as_users_do):
+    settings = settings_for(name, folder, target, weights, precision, tolerance)
     library = build(settings)
 
     project = settings.read_project()
     [model] = flat_models(load_model(project), project)
     with Session(library) as session, torch.no_grad():
-        for sizes in entry.sizes:
-            inputs = _inputs(model.declared, dict(zip(project.manifest.dims, sizes, strict=True)))
+        for sizes in ZOO[name].sizes:
+            inputs = inputs_for(model.declared, dict(zip(project.manifest.dims, sizes, strict=True)))
             error = max(map(error_of, session.run(inputs), model(*inputs)))
             print(f"{name} ({weights}) for {target} at {sizes}: relative error {error:.1e}")
             assert error < tolerance, sizes
 
 
-def _inputs(declared, sizes):
+def inputs_for(declared, sizes):
     """Random, but with masks and offsets as real data has them."""
     torch.manual_seed(0)
     inputs = dict(zip(declared.inputs, samples.random_inputs(declared, sizes), strict=True))
