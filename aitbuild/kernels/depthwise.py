@@ -26,6 +26,7 @@ from aitbuild.kernels.common.tiled import Matrices, Tiled
 
 _STRIPS = (4, 2, 1, 7)
 _MOST_LINE_TAPS = 32
+_MOST_CPU_LINE_TAPS = 7  # whose weights fit in the registers
 
 
 @dataclass(frozen=True)
@@ -71,8 +72,12 @@ class DepthwiseSpec(Tiled):
 
 class CpuDepthwise(DepthwiseSpec):
     def generate(self, machine: Capabilities) -> Generated:
-        symbols = cpu_symbols()
-        values = self._main_loop_values(symbols) | {"body": cpu_stores(self, Scope(symbols))}
+        symbols, last = cpu_symbols(), self.axes[-1]
+        values = self._main_loop_values(symbols)
+        values["body"] = cpu_stores(self, Scope(symbols))
+        slides = last.slide.dilation == 1 and last.slide.stride < last.slide.size <= _MOST_CPU_LINE_TAPS
+        values |= {"line_taps": last.slide.size if slides else 1, "stride": last.slide.stride if slides else 1}
+        values["sizes"]["line"] = symbols.size(last.results)
         return Generated(symbols, lambda _: finish("cpu/depthwise.cpp", symbols, **values))
 
 
