@@ -42,10 +42,10 @@ AIT_INLINE void prefetch_line([[maybe_unused]] const void* address) {
 // A later kernel's weights. The first kThreads threads of every block share them.
 template <int kThreads, class Op>
 AIT_INLINE void prefetch_weights_ahead(const Op& op) {
-  constexpr uint64_t kLine = 128;
-  const uint64_t first = (uint64_t(blockIdx.x) * kThreads + threadIdx.x) * kLine, stride = gridDim.x * kLine * kThreads;
+  constexpr unsigned kLine = 128;
 #pragma unroll 1
-  for (uint64_t at = first; at < op.bytes_ahead; at += stride) prefetch_line(op.ahead + at);
+  for (unsigned line = blockIdx.x * kThreads + threadIdx.x; line < op.bytes_ahead / kLine; line += gridDim.x * kThreads)
+    prefetch_line(op.ahead + line * kLine);
 }
 
 // Into L1.

@@ -143,6 +143,7 @@ template <class Op, class Loop>
 __global__ __launch_bounds__(Loop::kThreads * Op::kSplitK) void matmul_in_stages_kernel(const Op op) {
   using index = typename Op::index;
   let_next_kernel_start();
+  prefetch_weights_ahead<Loop::kThreads * Op::kSplitK>(op);
 
   const Tile<Op> tile = Tile<Op>::at(op, blockIdx.x);
   const int slice = Op::kSplitK > 1 ? threadIdx.x / Loop::kThreads : 0;
@@ -165,7 +166,6 @@ __global__ __launch_bounds__(Loop::kThreads * Op::kSplitK) void matmul_in_stages
   wait_for_earlier_kernels();
 #pragma unroll
   for (int stage = 0; stage < Op::kStages - 1; ++stage) fill(stage, ring + stage * Loop::kStageBytes);
-  prefetch_weights_ahead<Loop::kThreads * Op::kSplitK>(op);
 
   const int warp = threadIdx.x % Loop::kThreads / 32;
   const int row = warp / Loop::kWarpsAcross * Loop::kWarpRows, column = warp % Loop::kWarpsAcross * Loop::kWarpColumns;

@@ -26,6 +26,8 @@
 #define blockIdx emulator::block
 #define __syncthreads emulator::barrier
 
+static const emulator::Position& gridDim = emulator::grid_size;  // not a macro, since a launch has a member of that name
+
 inline int __syncthreads_count(bool holds) {
   static int count = 0;  // a block's threads take turns
   __syncthreads();

@@ -22,7 +22,7 @@ switch_fibre:
 
 namespace emulator {
 
-Position thread, block;
+Position thread, block, grid_size;
 
 namespace {
 
@@ -155,6 +155,7 @@ void run_grid(const Grid& grid, Body* body, const void* arguments) {
   const auto [blocks, threads, shared_bytes] = grid;
   if (!blocks || !threads || threads > kMostThreads || threads % kWave) stop("a grid is empty or not of whole waves");
   current_body = body, current_arguments = arguments;
+  grid_size.x = blocks;
   for (block.x = 0; block.x < blocks; ++block.x) clear_shared_memory(shared_bytes, threads), run_block(threads);
 }
 

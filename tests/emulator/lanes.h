@@ -11,7 +11,7 @@ struct Position {
   unsigned x;
 };
 
-extern Position thread, block;
+extern Position thread, block, grid_size;
 
 void barrier();
 uint64_t exchange(uint64_t bits, int source_lane);

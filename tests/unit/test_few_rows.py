@@ -67,3 +67,25 @@ def test_a_model_that_is_never_called_with_few_rows_has_one_schedule(tmp_path):
 def test_what_one_kernel_cannot_do_stays_apart(function, kinds, tmp_path):
     module = Function(function, a=torch.randn(64, 64), b=torch.randn(64, 64)).bfloat16()
     assert schedules(tmp_path, module, [spec("bfloat16", 4, 64)]) == [kinds]
+
+
+def test_a_matmul_of_many_slices_stays_one_kernel(tmp_path):
+    def layers(w, x, condition):
+        for shift in (condition @ w.shifts).split(64, 1):
+            x = (x @ w.layer).relu() + shift
+        return x
+
+    module = Function(layers, shifts=torch.ones(64, 6 * 64), layer=torch.ones(64, 64))
+    [kinds] = schedules(tmp_path, module, [spec("float32", 100, 64), spec("float32", 1, 64)])
+    assert kinds.count("streaming") == 1
+
+
+def test_an_epilogue_stores_no_float32_copy_for_a_norm(tmp_path):
+    def layer(w, x):
+        wide = (x := x + x @ w.layer).float()
+        return x, (wide * wide.pow(2).mean(-1, keepdim=True).rsqrt()).half()
+
+    module = Function(layer, layer=torch.ones(64, 64).half())
+    job = export(tmp_path, module, [spec("float16", 100, 64)], None, "cuda:sm_90")
+    kernels = plan_step.lowered(job, job.targets[0].target).functions[0].schedule.kernels
+    assert {node.dtype.name for kernel in kernels for node in kernel.spec.written} == {"float16"}
