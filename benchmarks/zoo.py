@@ -29,14 +29,13 @@ ROUNDS, TOLERANCE = 3, 2e-2
 def measure(name: str, settings: Settings, library: Path) -> tuple[object, ...]:
     project, sizes = settings.read_project(), zoo.ZOO[name].sizes[-1]
     [model] = flat_models(load_model(project), project)
-    inputs = [x.cuda() for x in zoo.inputs_for(model.declared, dict(zip(project.manifest.dims, sizes, strict=True)))]
+    given = zoo.inputs_for(model.declared, dict(zip(project.manifest.dims, sizes, strict=True)))
+    expected, inputs, loaded = model(*given)[0], [x.cuda() for x in given], aitbuild.load(library)
+    calls = {"aitbuild": captured(lambda *values: loaded.run_flat(list(values)), inputs)}
     for encoder in (x for x in model.modules() if isinstance(x, torch.nn.TransformerEncoder)):
-        encoder.use_nested_tensor = False  # with which it would wait for the GPU, as no graph can
-    loaded = aitbuild.load(library)
-    calls = {"aitbuild": captured(lambda *given: loaded.run_flat(list(given)), inputs)}
+        encoder.use_nested_tensor = False  # which zeroes the padding, but waits for the GPU, as no graph can
     with torch.device("cuda"):
-        expected = model.cuda()(*inputs)[0].cpu()
-        calls["eager"] = captured(model.half(), [x.half() if x.is_floating_point() else x for x in inputs])
+        calls["eager"] = captured(model.cuda().half(), [x.half() if x.is_floating_point() else x for x in inputs])
     require_close(name, calls["aitbuild"]()[0].float().cpu(), expected, TOLERANCE)
     times = interleaved_medians({key: partial(milliseconds, call) for key, call in calls.items()}, ROUNDS)
     return name, "x".join(map(str, sizes)), times["aitbuild"], times["eager"], times["eager"] / times["aitbuild"]
