@@ -237,6 +237,23 @@ def test_keep_takes_any_weight_or_its_holder_and_other_floats_are_named(keep, co
     assert list(matrices.values()) == [32] * count and module.notes.expanded_codes == floats
 
 
+@pytest.mark.parametrize("name", ["0.weight", "1.weight"])
+def test_keep_takes_either_name_of_a_tied_weight(name, tmp_path):
+    module = nn.Sequential(*(nn.Linear(32, 32) for _ in range(3)))
+    module[1].weight = module[0].weight
+    found = codings(tmp_path, module, [spec("float32", 1, 32)], None, quantize={"weights": "int8", "keep": [name]})
+    assert found == {"2.weight": "int8"}
+
+
+def test_narrow_and_stacked_matrices_are_named_among_the_floats(tmp_path):
+    shapes = {"first": (32, 8), "narrow": (8, 40), "experts": (2, 40, 16)}
+    weights = {name: torch.randn(shape) for name, shape in shapes.items()}
+    module = Function(lambda w, x: x @ w.first @ w.narrow @ w.experts, **weights)
+    job = export(tmp_path, module, [spec("float32", 2, 3, 32)], options={"quantize": "int8"})
+    floats = Module.read(job.folders.export / "graph.json").notes.expanded_codes
+    assert floats == ["weights.narrow", "weights.experts"]
+
+
 def test_a_weight_that_is_not_finite_is_named(tmp_path):
     module = nn.Sequential(nn.Linear(32, 32))
     module[0].weight.data[3, 3] = torch.nan

@@ -12,7 +12,7 @@ from aitbuild.frontend.quantising.matrix import LEAST_DEPTH, Matrix
 from aitbuild.frontend.quantising.quantiser import quantise
 from aitbuild.frontend.quantising.uses import Use, use_of, with_matrices
 from aitbuild.frontend.reference.eager import HALVES, Eager
-from aitbuild.ir.graph import ANCHORS, Coding, Dequantise, Graph, Node, State, Weight
+from aitbuild.ir.graph import ANCHORS, Coding, Dequantise, Graph, Matmul, Node, State, Weight
 from aitbuild.ir.index import round_up
 from aitbuild.ir.module import Module
 from aitbuild.ir.quantised import DEPTH_MULTIPLE
@@ -73,7 +73,7 @@ class Quantisation:
 def quantised(
     module: Module,
     weights: Mapping[str, torch.Tensor],
-    registered: Collection[str],
+    registered: Mapping[str, torch.Tensor],
     from_checkpoints: Mapping[str, Matrix],
     origins: Sequence[Origin],
     project: Project,
@@ -84,7 +84,7 @@ def quantised(
     spec, static = project.manifest.options.quantize, static_nodes(graph)
     names = {x: x.op.name for x in graph.nodes if isinstance(x.op, Weight) and x.op.name in registered}
     uses = {x: use for x in names if (spec or from_checkpoints) and (use := use_of(x, graph, static))}
-    kept = _kept(spec, names, uses, graph, origins, project) if spec else set()
+    kept = _kept(spec, _with_tied_names(names, registered), uses, graph, origins, project) if spec else set()
     choices = _choices(spec, uses, graph, kept) if spec else {}
     matrices: dict[Node, tuple[str, Matrix, Use]] = {}
     for node, use in uses.items():
@@ -94,7 +94,7 @@ def quantised(
             matrices[node] = name, matrix, use
         elif node in choices and name not in module.notes.large_weights:
             matrices[node] = name, done.add_own(name, choices[node], project), use
-    left = [names[x] for x in names if spec and x not in uses and x not in kept and _is_sizeable_matrix(x)]
+    left = [names[x] for x in names if spec and x not in uses and x not in kept and _is_sizeable_matrix(x, graph)]
     graph = with_matrices(graph, matrices) if matrices else graph
     if spec and not any(isinstance(node.op, Dequantise) for node in graph.nodes):
         wanted = (
@@ -116,14 +116,14 @@ def quantised(
 
 def _kept(
     spec: QuantizeSpec,
-    names: Mapping[Node, str],
+    names: Mapping[Node, Sequence[str]],
     uses: Mapping[Node, Use],
     graph: Graph,
     origins: Sequence[Origin],
     project: Project,
 ) -> set[Node]:
     """The weights that a kept module reads or holds, and those that are named themselves."""
-    paths = {node: _paths_to(name.removeprefix("model.")) for node, name in names.items()}
+    paths = {node: [x for name in own for x in _paths_to(name.removeprefix("model."))] for node, own in names.items()}
     modules = origins_matching(project.manifest.options.keep_float32, origins, project, ("options", "keep_float32"))
     modules |= origins_matching(spec.keep, origins, project, (*KEY, "keep"), [x for own in paths.values() for x in own])
 
@@ -133,6 +133,14 @@ def _kept(
         return is_named or not modules.isdisjoint(map(graph.origins.get, readers))
 
     return set(filter(is_kept, names))
+
+
+def _with_tied_names(names: Mapping[Node, str], registered: Mapping[str, torch.Tensor]) -> dict[Node, list[str]]:
+    """A tied weight has a name in each module that holds it."""
+    by_tensor: dict[int, list[str]] = {}
+    for name, tensor in registered.items():
+        by_tensor.setdefault(id(tensor), []).append(name)
+    return {node: by_tensor[id(registered[name])] for node, name in names.items()}
 
 
 def _paths_to(name: str) -> list[str]:
@@ -157,8 +165,12 @@ def _choices(spec: QuantizeSpec, uses: Mapping[Node, Use], graph: Graph, kept: C
     return {node: choice_for(node, use) for node, use in uses.items() if node not in kept}
 
 
-def _is_sizeable_matrix(node: Node) -> bool:
-    return node.rank == 2 and node.dtype.kind == "float" and min(map(int, node.shape)) >= LEAST_DEPTH
+def _is_sizeable_matrix(node: Node, graph: Graph) -> bool:
+    """A narrow one counts too if a matmul reads it, and so does a stack of them."""
+    if node.rank < 2 or node.dtype.kind != "float" or int(node.size) < LEAST_DEPTH**2:
+        return False
+    is_multiplied = any(isinstance(reader.op, Matmul) for reader in graph.readers(node))
+    return is_multiplied or (node.rank == 2 and min(map(int, node.shape)) >= LEAST_DEPTH)
 
 
 def _is_in(matrix: Matrix, done: Quantisation) -> bool:
