@@ -254,6 +254,17 @@ def test_narrow_and_stacked_matrices_are_named_among_the_floats(tmp_path):
     assert floats == ["weights.narrow", "weights.experts"]
 
 
+def test_experts_that_data_chooses_are_named_and_filters_are_not(tmp_path):
+    def layers(w, x, chosen, image):
+        return (x @ w.first) @ w.experts[chosen], nn.functional.conv2d(image, w.filters)
+
+    shapes = {"first": (32, 32), "experts": (4, 32, 16), "filters": (8, 8, 3, 3)}
+    module = Function(layers, **{name: torch.randn(shape) for name, shape in shapes.items()})
+    inputs = [spec("float32", 2, 3, 32), spec("int64", 2, values=(0, 3)), spec("float32", 1, 8, 5, 5)]
+    job = export(tmp_path, module, inputs, options={"quantize": "int8"})
+    assert Module.read(job.folders.export / "graph.json").notes.expanded_codes == ["weights.experts"]
+
+
 def test_a_weight_that_is_not_finite_is_named(tmp_path):
     module = nn.Sequential(nn.Linear(32, 32))
     module[0].weight.data[3, 3] = torch.nan

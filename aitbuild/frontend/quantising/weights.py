@@ -12,7 +12,7 @@ from aitbuild.frontend.quantising.matrix import LEAST_DEPTH, Matrix
 from aitbuild.frontend.quantising.quantiser import quantise
 from aitbuild.frontend.quantising.uses import Use, use_of, with_matrices
 from aitbuild.frontend.reference.eager import HALVES, Eager
-from aitbuild.ir.graph import ANCHORS, Coding, Dequantise, Graph, Matmul, Node, State, Weight
+from aitbuild.ir.graph import ANCHORS, Coding, Convolution, Dequantise, Graph, Node, State, Weight
 from aitbuild.ir.index import round_up
 from aitbuild.ir.module import Module
 from aitbuild.ir.quantised import DEPTH_MULTIPLE
@@ -166,11 +166,9 @@ def _choices(spec: QuantizeSpec, uses: Mapping[Node, Use], graph: Graph, kept: C
 
 
 def _is_sizeable_matrix(node: Node, graph: Graph) -> bool:
-    """A narrow one counts too if a matmul reads it, and so does a stack of them."""
-    if node.rank < 2 or node.dtype.kind != "float" or int(node.size) < LEAST_DEPTH**2:
-        return False
-    is_multiplied = any(isinstance(reader.op, Matmul) for reader in graph.readers(node))
-    return is_multiplied or (node.rank == 2 and min(map(int, node.shape)) >= LEAST_DEPTH)
+    """A stack of matrices counts too, but not a convolution's filters."""
+    is_filters = any(isinstance(reader.op, Convolution) for reader in graph.readers(node))
+    return node.rank >= 2 and node.dtype.kind == "float" and int(node.size) >= LEAST_DEPTH**2 and not is_filters
 
 
 def _is_in(matrix: Matrix, done: Quantisation) -> bool:
