@@ -176,7 +176,7 @@ class TensorCoreAttention(AttentionSpec):
         """TMA is slow with rows that are not whole lines of the cache, so more queries then share each copy."""
         queries, keys = (size.evaluate(sizes) for size in (self.domain.rows, self.scores.columns))
         waits_for_copies = self.head % 64 != 0 and min(queries, keys) >= _LONG_SEQUENCE
-        # With a dynamic number of keys, nvcc may keep the larger block's scores in memory.
+        # A call may have few of a dynamic number of keys, and its last block costs as much as a whole one.
         has_many_keys = self.scores.columns.is_const and keys >= 128 and horizon_of(self.bias, self.scores) is None
         takes_more_keys = has_many_keys and max(self._heads) <= 64
         return AttentionBlock(128 if waits_for_copies else 64, 128 if takes_more_keys else 64, "wgmma")

@@ -9,7 +9,7 @@ from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, Source, finish
 from aitbuild.ir.graph import Node
 from aitbuild.ir.index import ONE
-from aitbuild.ir.scalar import Apply, Cast, Expr, Load, loads, walk
+from aitbuild.ir.scalar import Apply, Cast, Expr, Indirect, Load, loads, walk
 from aitbuild.ir.shapes import Shape
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.lanes import Lanes
@@ -157,9 +157,14 @@ class GpuLoop(LoopSpec):
         return [read for read in reads if self.domain.column in read.coords]
 
     def _reads_across_rows(self) -> bool:
-        """Whether a row's elements are far apart, as for a mean over a channels-last image."""
-        column, reads = self.domain.column, self._reduced_loads
-        return bool(reads) and all(any(atoms == (column,) and n >= 16 for atoms, n in x.offset.terms) for x in reads)
+        """Whether a row's elements are far apart, as for a mean over a channels-last image, or over looked-up rows."""
+        column, offsets = self.domain.column, (read.offset for read in self._reduced_loads)
+        lookups = [
+            x for offset in offsets for x in offset.positions if isinstance(x, Indirect) and column in x.value.coords
+        ]
+        indices, steps = loads(*(x.value for x in lookups)), {(atom,) for atom in (column, *lookups)}
+        reads = [read for read in self._reduced_loads if read not in indices]
+        return bool(reads) and all(any(atoms in steps and n >= 16 for atoms, n in x.offset.terms) for x in reads)
 
 
 def innermost_axes(shape: Shape) -> tuple[int, ...]:

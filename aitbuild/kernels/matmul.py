@@ -12,7 +12,7 @@ from aitbuild.formats.dtypes import FLOAT32, DType
 from aitbuild.ir import composites, ops, views
 from aitbuild.ir.convolution import convolution_by_patches, with_last_axis_in_channels
 from aitbuild.ir.graph import Convolution, Matmul, Node, Op, Packed, Slide, with_operands
-from aitbuild.ir.index import ONE, ZERO, Index, ceil_div, combine, const, is_multiple, is_nonnegative
+from aitbuild.ir.index import ONE, ZERO, Index, ceil_div, combine, const, is_multiple, is_nonnegative, product
 from aitbuild.ir.scalar import Expr, loads
 from aitbuild.kernels.common import tilings
 from aitbuild.kernels.common.capabilities import Capabilities
@@ -25,6 +25,7 @@ from aitbuild.kernels.common.tilings import Tiling, Tilings
 
 _SHORTEST_RUN = 8  # of channels that a convolution's kernel copies at once
 _WIDEST_CHUNK = 8  # of neighbouring results that one GPU thread holds
+_MOST_IN_TINY_PRODUCT = 16  # results
 _LEAST_DEPTH_FOR_TF32 = 64  # below it, the ordinary cores keep up with memory, and round less than split floats do
 
 
@@ -138,6 +139,17 @@ class CpuMatmul(MatmulSpec):
 
 
 class GpuMatmul(MatmulSpec):
+    @classmethod
+    def legalise(cls, anchor: Node, stored_as: DType, machine: Capabilities) -> Node:
+        """A batch of tiny products would leave each of its tiles nearly empty."""
+        if (
+            isinstance(anchor.op, Matmul)
+            and anchor.rank > 2
+            and product(anchor.shape[-2:]).high <= _MOST_IN_TINY_PRODUCT
+        ):
+            return composites.matmul_in_primitives(*anchor.args)
+        return super().legalise(anchor, stored_as, machine)
+
     def tilings(self, machine: Capabilities) -> Tilings:
         return machine.tf32_tilings if self.dtype.is_tf32 and machine.tf32_tilings else machine.unit(self.dtype).tilings
 

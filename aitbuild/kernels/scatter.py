@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
 from aitbuild.codegen.source import Generated, finish
 from aitbuild.ir.graph import Node, Scatter
-from aitbuild.ir.scalar import Expr, Substitution, from_index
+from aitbuild.ir.index import Index
+from aitbuild.ir.scalar import Expr, Substitution, coords_of, from_index
 from aitbuild.ir.shapes import binding
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.resolver import Resolver
@@ -41,6 +42,11 @@ class ScatterSpec(Spec):
     def expressions(self) -> list[Expr]:
         return [*super().expressions, from_index(self.stores[0].offset)]
 
+    @property
+    def _rows_are_alike(self) -> bool:
+        both = {self.domain.row, self.domain.column}
+        return not any(both <= coords_of(Index((term,))) for term in self.stores[0].offset.terms)
+
     def generate(self, machine: Capabilities) -> Generated:
         symbols, [update] = Symbols(narrows_indices=machine.has_narrow_indices), self.stores
         sizes, place, body = self.domain.as_text(symbols), Scope(symbols), Scope(symbols)
@@ -61,6 +67,7 @@ class ScatterSpec(Spec):
             "place": place.text,
             "offset": offset,
             "is_checked": is_checked,
+            "rows_are_alike": self._rows_are_alike,
             "body": body.text_with_stores,
         }
         return Generated(symbols, lambda _: finish("scatter", symbols, **values))

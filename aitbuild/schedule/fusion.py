@@ -316,7 +316,8 @@ def _misfit(group: Group | None, node: Node) -> str:
 
 def _possible_points(node: Node, group: Group) -> Iterator[Point]:
     """Ways to line the node up with the group, each of which visits every element once."""
-    for arg in node.args if isinstance(node.op, ir.Map) else ():
+    ends_reduction = isinstance(node.op, ir.Check) and bool(group.reduced_axes)
+    for arg in node.args if isinstance(node.op, ir.Map) or ends_reduction else ():
         if (point := group.point_of(arg)) is not None:
             yield point
     if node.shape == group.shape:

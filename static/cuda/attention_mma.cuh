@@ -23,7 +23,8 @@ template <class Op, class Shape = AttentionShape<Op>>
 AIT_INLINE void add_block(RunningSoftmax<Op, Shape::kValueHead>& running, const float (&bias)[Shape::kKeys / 2],
                           uint32_t queries, uint32_t keys, uint32_t values) {
   const int lane = threadIdx.x % 32;
-  float scores[Shape::kKeys / 2] = {};
+  float scores[Shape::kKeys / 2];
+  set_to_zero(scores);
   uint32_t a[4], b[4];
 #pragma unroll
   for (int k = 0; k < Shape::kHead; k += 16) {

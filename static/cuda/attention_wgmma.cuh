@@ -21,6 +21,7 @@ class WgmmaAttention {
   using T = typename Op::Value;
   static constexpr int kKeys = Op::kKeys, kBoxes = (Op::kHead + 63) / 64, kValueBoxes = (Op::kValueHead + 63) / 64;
   static constexpr int kQueryBox = Op::kQueries * 128, kKeyBox = kKeys * 128;
+  static constexpr int kColumns = (Op::kValueHead + 15) / 16 * 16, kLastBoxColumns = kColumns - (kValueBoxes - 1) * 64;
 
  public:
   static constexpr int kThreads = 2 * Op::kQueries;
@@ -79,7 +80,8 @@ class WgmmaAttention {
     if (key) fill(key + kKeys);
     wait_for_phase(full(key), key / kKeys / 2 % 2);
     if (!is_visible) return;
-    float scores[kCount / 2] = {};
+    float scores[kCount / 2];
+    set_to_zero(scores);
     multiply_keys<kCount>(scores, keys_at(key));
     if (running_.has_rows) running_.weigh(scores, bias);
     multiply_values<kCount>(scores, values_at(key));
@@ -114,8 +116,11 @@ class WgmmaAttention {
 #pragma unroll
     for (int part = 0; part < kCount / 16; ++part) {
 #pragma unroll
-      for (int box = 0; box < kValueBoxes; ++box)
-        wgmma_64_transposed(T(), running_.sums + box * 32, a[part], b + (box * kKeyBox + part * 16 * 128) / 16);
+      for (int box = 0; box < kValueBoxes; ++box) {
+        const uint64_t b_part = b + (box * kKeyBox + part * 16 * 128) / 16;
+        if (box + 1 < kValueBoxes) wgmma_transposed<64>(T(), running_.sums + box * 32, a[part], b_part);
+        else wgmma_transposed<kLastBoxColumns>(T(), running_.sums + box * 32, a[part], b_part);
+      }
     }
     commit_products();
     wait_for_products<0>();
@@ -128,7 +133,7 @@ class WgmmaAttention {
   const uint32_t barriers_, queries_;
   const QueryBlock<Op> own_;
   index end_ = op_.keys();  // of the keys that any of its queries sees
-  RunningSoftmax<Op, kValueBoxes * 64> running_;
+  RunningSoftmax<Op, kColumns> running_;
 };
 
 template <class Op>

@@ -16,11 +16,13 @@ class RunningSoftmax {
   static constexpr float kToExponent = 1.44269504f * (Op::kIsPlain ? Op::kScale : 1.f);
 
  public:
-  float sums[kColumns / 2] = {};
+  float sums[kColumns / 2];
   const bool has_rows;
 
   AIT_INLINE RunningSoftmax(const Op& op, index batch, index first_row)
-      : has_rows(first_row < op.rows()), op_(op), batch_(batch), row_(first_row + threadIdx.x % 32 / 4) {}
+      : has_rows(first_row < op.rows()), op_(op), batch_(batch), row_(first_row + threadIdx.x % 32 / 4) {
+    set_to_zero(sums);
+  }
 
   // It may read what earlier kernels wrote.
   AIT_INLINE void find_horizon() {

@@ -6,6 +6,7 @@
 #include "cuda/gather.cuh"
 #include "cuda/tf32.cuh"
 #include "cuda/wgmma.cuh"
+#include "gpu/pack.h"
 
 namespace ait {
 
@@ -16,6 +17,8 @@ class SplitFloatProducts {
   static_assert(kChunks * kThreads * sizeof(Chunk) == kBBytes);
 
  public:
+  AIT_INLINE SplitFloatProducts() { set_to_zero(sums_), set_to_zero(of_step_), set_to_zero(corrections_); }
+
   // Loads the warp's 16 rows of a stage. B's high parts take its place, and its low parts follow.
   AIT_INLINE void prepare(uint32_t a, int row, uint32_t b) {
     const auto place = [&](int i) -> uint32_t { return b + (i * kThreads + threadIdx.x) * sizeof(Chunk); };
@@ -69,7 +72,7 @@ class SplitFloatProducts {
   }
 
  private:
-  float sums_[kSums] = {}, of_step_[kSums] = {}, corrections_[kSums] = {};
+  float sums_[kSums], of_step_[kSums], corrections_[kSums];
   uint32_t next_a_[kParts][4];
   FloatParts a_[kParts];
 };

@@ -13,6 +13,13 @@ template <> struct Unsigned<4> { using Type = uint32_t; };
 template <> struct Unsigned<8> { using Type = uint64_t; };
 template <> struct Unsigned<16> { using Type = uint4; };
 
+// For a long array of registers. nvcc may turn `= {}` into a loop, and the array must then lie in memory.
+template <int kCount>
+AIT_INLINE void set_to_zero(float (&values)[kCount]) {
+#pragma unroll
+  for (float& value : values) value = 0.f;
+}
+
 // Small elements stay together in a register until they are used, so a load does not wait to be unpacked.
 template <class T, int kCount>
 class Pack {

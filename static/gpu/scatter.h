@@ -18,19 +18,20 @@ struct ScatterShape {
   int shares;  // threads that a row has in all
 };
 
-// Whether the places exist and never descend in a lane's part of a row, and on into the next part.
+// Whether the places of a lane's columns exist, and none lies after the next column's.
 template <class Op>
 AIT_INLINE bool ascends(const Op& op, typename Op::index row, int lane, int lanes) {
   using index = typename Op::index;
-  const index length = ceil_div<index>(op.columns(), lanes), first = index_min<index>(lane * length, op.columns());
-  const index count = index_min<index>(length + 1, op.columns() - first);
-  index last = 0;
+  constexpr int kAhead = 4;  // so that their loads overlap
+  const int64_t last = op.columns() - 1;
   bool all = true;
-#pragma unroll 4
-  for (index i = 0; i < count; ++i) {
-    const index place = op.place(row, first + i);
-    all &= place >= last;
-    last = place;
+  for (int64_t first = lane; first <= last && all; first += kAhead * lanes) {
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) {
+      const int64_t column = index_min(first + i * lanes, last);
+      const index place = op.place(row, index(column));
+      all &= (place >= 0) & (place <= op.place(row, index(index_min(column + 1, last))));
+    }
   }
   return all;
 }
@@ -65,48 +66,59 @@ AIT_INLINE index end_of_run(const Op& op, index row, index first, index place) {
 template <class Op, class index = typename Op::index>
 AIT_INLINE void update_run(const Op& op, index row, index column, index place) {
   const index end = end_of_run(op, row, column, place);
+  if (end == column + 1) return op.update(row, column, place);
   if constexpr (Op::kCombines) {
     constexpr int kAhead = 16;
     auto total = *op.target(place);
-    for (; end - column >= kAhead; column += kAhead) {
+    for (index left = end - column; left > 0; left -= kAhead) {
       decltype(total) values[kAhead];
 #pragma unroll
-      for (int i = 0; i < kAhead; ++i) values[i] = op.value(row, column + i);
+      for (int i = 0; i < kAhead; ++i) values[i] = op.value(row, end - index_max<index>(left - i, 1));
 #pragma unroll
-      for (int i = 0; i < kAhead; ++i) total = Op::Kind::combine(total, values[i]);
+      for (int i = 0; i < kAhead; ++i) total = i < left ? Op::Kind::combine(total, values[i]) : total;
     }
-    for (; column < end; ++column) total = Op::Kind::combine(total, op.value(row, column));
     *op.target(place) = total;
   } else {
     for (; column < end; ++column) op.update(row, column, place);
   }
 }
 
+// Every thread of the block must call it.
+template <class Op>
+AIT_INLINE bool row_ascends(const Op& op, const ScatterShape& shape, typename Op::index first_row, bool has_work) {
+  __shared__ bool descends[kScatterThreads];
+  const int own = Op::kRowsAreAlike ? 0 : threadIdx.x % shape.band;
+  descends[threadIdx.x] = false;
+  __syncthreads();
+  const bool own_part_ascends = Op::kRowsAreAlike ? ascends(op, first_row, threadIdx.x, kScatterThreads)
+                                                  : !has_work || ascends(op, first_row + own, threadIdx.x / shape.band, shape.lanes);
+  if (!own_part_ascends) descends[own] = true;
+  __syncthreads();
+  return !descends[own];
+}
+
 template <class Op>
 __global__ __launch_bounds__(kScatterThreads) void scatter_kernel(const Op op, const ScatterShape shape) {
   using index = typename Op::index;
-  __shared__ bool parts_ascend[kScatterThreads];
   let_next_kernel_start();
-  const int blocks_each = shape.shares / shape.lanes, lane = threadIdx.x / shape.band, own = threadIdx.x % shape.band;
+  const int blocks_each = shape.shares / shape.lanes, lane = threadIdx.x / shape.band;
   const int share = blockIdx.x % blocks_each * shape.lanes + lane;
-  const index row = index(blockIdx.x / blocks_each) * shape.band + own;
+  const index first_row = index(blockIdx.x / blocks_each) * shape.band, row = first_row + threadIdx.x % shape.band;
   const bool has_work = lane < shape.lanes && row < op.rows();
   wait_for_earlier_kernels();
-  parts_ascend[threadIdx.x] = has_work && shape.shares > 1 && ascends(op, row, lane, shape.lanes);
-  __syncthreads();
+  const bool is_in_order = shape.shares > 1 && row_ascends(op, shape, first_row, has_work);
   if (!has_work) return;
-  bool row_ascends = true;
-  for (int other = 0; other < shape.lanes; ++other) row_ascends &= parts_ascend[other * shape.band + own];
-  if (!row_ascends) return update_own_places(op, row, share, shape.shares);
+  if (!is_in_order) return update_own_places(op, row, share, shape.shares);
   for (int64_t column = share; column < op.columns(); column += shape.shares) {
     const index place = op.place(row, index(column));
-    if (column == 0 || op.place(row, index(column - 1)) != place) update_run(op, row, index(column), place);
+    if (place >= 0 && (column == 0 || op.place(row, index(column - 1)) != place)) update_run(op, row, index(column), place);
   }
 }
 
 template <class Op>
 int scatter(const Context& context, const Op& op) {
-  constexpr int kNeighbours = 8;  // rows that a block keeps together, since they are often neighbours in memory
+  // The rows that a block keeps together, since they are often neighbours in memory.
+  constexpr int kNeighbours = Op::kRowsAreAlike ? 32 : 8;
   const int64_t rows = op.rows(), room = int64_t(context.multiprocessors) * 512;
   if (rows == 0) return 0;
   const int wanted = index_max<int64_t>(index_min<int64_t>(room / rows, op.columns() / 4), 1);

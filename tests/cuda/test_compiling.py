@@ -68,6 +68,18 @@ def test_candidates_that_only_tuning_chooses_compile_and_spill_nothing(
     assert served and instruction in code and "STL" not in code
 
 
+class _Attend(torch.nn.Module):
+    def forward(self, queries, keys):
+        return torch.nn.functional.scaled_dot_product_attention(queries, keys, keys)
+
+
+@pytest.mark.parametrize(("head", "keys"), [(80, 77), (128, 77), (256, "n")])
+def test_attention_keeps_the_sums_of_a_large_head_in_registers(head, keys, tmp_path):
+    inputs = [spec("float16", 2, "n", head), spec("float16", 2, keys, head)]
+    built = build(tmp_path, _Attend(), inputs, {"n": 300}, "cuda:sm_90", as_one_file=True)
+    assert disassemble(built.library).count("STL") < 16  # with the sums in memory there are hundreds
+
+
 @pytest.mark.parametrize(("target", "instruction"), [("cuda:sm_90", "HGMMA.64x"), ("cuda:sm_80", "HMMA.16816.F32")])
 def test_convolutions_gather_their_patches_for_the_tensor_cores(target, instruction, tmp_path):
     _, built = build_case("convolutions", tmp_path, target, "float16", as_one_file=True)

@@ -214,7 +214,7 @@ def attention_masks(w, q, k, v, keep, bias):
 
 @case([f32(2, "q", 300), f32(2, "k", 300)], {"q": 70, "k": 150}, [(1, 1), (70, 150), (17, 33)])
 def attention_head_sizes(w, x, y):
-    sizes = [(5, 7), (24, 40), (64, 64), (128, 128), (256, 256), (300, 8)]
+    sizes = [(5, 7), (24, 40), (40, 24), (64, 64), (80, 80), (128, 128), (256, 256), (300, 8)]
     return [F.scaled_dot_product_attention(x[..., :d], y[..., :d], y[..., -e:]) for d, e in sizes]
 
 

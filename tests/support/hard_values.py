@@ -227,7 +227,7 @@ def check_data_that_eager_rejects(folder, target):
     bad = [
         *((0, [0.0, value, 1.0], CHECK_FAILED, "between 0 and 1") for value in (1.5, -0.1, NAN)),
         *((1, [True, flag, flag], CHECK_FAILED, "written through a mask") for flag in (False, True)),
-        *((2, offsets, CHECK_FAILED, "offsets must start at 0") for offsets in ([1, 1, 3], [0, 3, 1])),
+        *((2, offsets, CHECK_FAILED, "offsets must start at 0") for offsets in ([1, 1, 3], [0, 3, 1], [0, 1, 5])),
         *((3, [[0, place], [1, 2]], INDEX_OUT_OF_RANGE, "out of range") for place in (4, -1)),
         *([(4, [-0.01], CHECK_FAILED, "quantile")] if _TRACES_QUANTILE else []),
     ]

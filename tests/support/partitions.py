@@ -92,7 +92,8 @@ def check_norms_in_one_pass(folder, target, precision):
 
 def _in_order(w, x, places):
     sums = torch.zeros(50, 3).index_add(0, places, x), torch.zeros(50, 3).index_reduce(0, places, x, "amax")
-    return *sums, torch.zeros(50, 3).index_copy(0, places, x), x.cumsum(0), x.T.sort(stable=True)[1]
+    each_its_own = torch.zeros(50, 3).scatter_add(0, torch.stack([places, 49 - places, places // 7], 1), x)
+    return *sums, each_its_own, torch.zeros(50, 3).index_copy(0, places, x), x.cumsum(0), x.T.sort(stable=True)[1]
 
 
 def check_long_orders(folder, target, longest):

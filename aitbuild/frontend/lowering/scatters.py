@@ -7,6 +7,7 @@ from typing import Any
 from aitbuild.formats.dtypes import BOOL, FLOAT64, INT64
 from aitbuild.frontend.lowering.call import Call, Lowering, Value, fixed, with_axis
 from aitbuild.frontend.lowering.indexing import along, embedding, indexed, is_mask
+from aitbuild.frontend.lowering.searching import search
 from aitbuild.ir import ops, views
 from aitbuild.ir.elements import element, load
 from aitbuild.ir.graph import Map, Node
@@ -151,8 +152,7 @@ def _embedding_bag(
         # Eager's float32 sums stop at the last offset. Its other kernels each treat an early one in their own way.
         is_last_the_end = has_last_offset and (how != "sum" or table.dtype == FLOAT64)
         _require_offsets(call, offsets, indices.size, is_last_the_end)
-        starts = _counts((indices.size + 1,), offsets.shape, [offsets])
-        numbers = ops.pointwise(lambda begun: begun - 1, views.narrow(ops.scan("sum", starts, 0), 0, 0, indices.size))
+        numbers = _bag_numbers(offsets, indices.size)
         axes: Axes = [views.reshape(numbers, (indices.size, 1)), 1]
         room = offsets.size  # after a last offset, one more than the bags
         totals = ops.scatter(kind, call.full((room, width), call.dtype.identity(kind)), rows, axes, wraps=False)
@@ -163,20 +163,24 @@ def _embedding_bag(
     return [_divided(call, totals, counts) if how == "mean" else totals]
 
 
+def _bag_numbers(offsets: Node, total: Index) -> Node:
+    """Of each index: the last bag that begins at or before it."""
+    places = ops.generate((total,), from_index(coords((total,))[0]), INT64)
+    begun = search(Call((total,), INT64), offsets, places, False, right=True)
+    return ops.copy(ops.pointwise(lambda count: count - 1, begun))
+
+
 def _require_offsets(call: Call, offsets: Node, total: Index, is_last_the_end: bool) -> None:
     number = from_index(coords(offsets.shape)[0])
     previous = views.pad(offsets, [(ONE, -ONE)])
 
     def is_valid(offset: Expr, before: Expr) -> Expr:
         valid = where(apply("equal", number, 0), apply("equal", offset, 0), apply("less_equal", before, offset))
-        if is_last_the_end:
-            is_last = apply("equal", number, from_index(offsets.size - 1))
-            is_end = apply("equal", cast(offset, INT64), from_index(total))
-            valid = apply("bit_and", valid, where(is_last, is_end, True))
-        return valid
+        fits = apply("equal" if is_last_the_end else "less_equal", cast(offset, INT64), from_index(total))
+        return apply("bit_and", valid, where(apply("equal", number, from_index(offsets.size - 1)), fits, True))
 
-    ending = ", and end at the number of indices" if is_last_the_end else ""
-    message = f"an embedding bag's offsets must start at 0 and never fall{ending}"
+    ending = "end at" if is_last_the_end else "stay within"
+    message = f"an embedding bag's offsets must start at 0 and never fall, and {ending} the number of indices"
     call.require(ops.pointwise(is_valid, offsets, previous), message)
 
 
