@@ -1,6 +1,7 @@
 """Attention in one kernel. The domain's rows are the queries, and its columns the values' head."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -162,24 +163,37 @@ class TensorCoreAttention(AttentionSpec):
             best = self._best_for_mma(machine, sizes)
             return sorted(fitting, key=lambda block: block != best)
         others = (AttentionBlock(queries, keys, "wgmma") for queries in (64, 128) for keys in (64, 128))
-        return [*dict.fromkeys((self._best_for_wgmma(sizes), *others)), *fitting]
+        return [*dict.fromkeys((self._best_for_wgmma(machine, sizes), *others)), *fitting]
 
     def _best_for_mma(self, machine: Capabilities, sizes: Sizes) -> AttentionBlock:
         """Over a long sequence the blocks wait for the cache, unless more queries share each copy."""
-        queries, keys = (size.evaluate(sizes) for size in (self.domain.rows, self.scores.columns))
-        is_long = min(queries, keys) >= _LONG_SEQUENCE and horizon_of(self.bias, self.scores) is None
         has_few_blocks = self.domain.all_rows.evaluate(sizes) <= 64 * machine.multiprocessors
-        takes_all_keys = has_few_blocks and self.scores.columns.is_const and 64 < keys <= 128 and max(self._heads) <= 64
-        return AttentionBlock(128 if is_long else 64, 128 if takes_all_keys else 64)
+        takes_all_keys = has_few_blocks and self._has_keys(65, 128) and max(self._heads) <= 64
+        return AttentionBlock(
+            128 if self._is_long(sizes) and not self._has_horizon else 64, 128 if takes_all_keys else 64
+        )
 
-    def _best_for_wgmma(self, sizes: Sizes) -> AttentionBlock:
+    def _best_for_wgmma(self, machine: Capabilities, sizes: Sizes) -> AttentionBlock:
         """TMA is slow with rows that are not whole lines of the cache, so more queries then share each copy."""
-        queries, keys = (size.evaluate(sizes) for size in (self.domain.rows, self.scores.columns))
-        waits_for_copies = self.head % 64 != 0 and min(queries, keys) >= _LONG_SEQUENCE
-        # A call may have few of a dynamic number of keys, and its last block costs as much as a whole one.
-        has_many_keys = self.scores.columns.is_const and keys >= 128 and horizon_of(self.bias, self.scores) is None
-        takes_more_keys = has_many_keys and max(self._heads) <= 64
-        return AttentionBlock(128 if waits_for_copies else 64, 128 if takes_more_keys else 64, "wgmma")
+        has_many_blocks = self.domain.all_rows.evaluate(sizes) >= 2 * 128 * machine.multiprocessors
+        if self.head % 64 != 0 and self.domain.rows.evaluate(sizes) >= _LONG_SEQUENCE:
+            return AttentionBlock(
+                128, 128 if self._has_keys(65) and not self._has_horizon and max(self._heads) <= 80 else 64, "wgmma"
+            )
+        if self._has_horizon:
+            return AttentionBlock(128 if has_many_blocks and self._is_long(sizes) else 64, 64, "wgmma")
+        return AttentionBlock(64, 128 if self._has_keys(128) and max(self._heads) <= 64 else 64, "wgmma")
+
+    def _is_long(self, sizes: Sizes) -> bool:
+        return all(size.evaluate(sizes) >= _LONG_SEQUENCE for size in (self.domain.rows, self.scores.columns))
+
+    def _has_keys(self, least: int, most: float = math.inf) -> bool:
+        """In every call. Of a dynamic number a call may have few, and their block costs as much as a whole one."""
+        return self.scores.columns.is_const and least <= int(self.scores.columns) <= most
+
+    @property
+    def _has_horizon(self) -> bool:
+        return horizon_of(self.bias, self.scores) is not None
 
     def shared_bytes(self, candidate: AttentionBlock) -> int:
         return _shared_bytes(candidate, self._heads, self.dtype)

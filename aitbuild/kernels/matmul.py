@@ -25,6 +25,7 @@ from aitbuild.kernels.common.tilings import Tiling, Tilings
 
 _SHORTEST_RUN = 8  # of channels that a convolution's kernel copies at once
 _WIDEST_CHUNK = 8  # of neighbouring results that one GPU thread holds
+_MOST_SMALL_WEIGHTS, _LEAST_ROWS_FOR_SMALL_WEIGHTS = 1 << 16, 48  # they fill half of a small L2
 _MOST_IN_TINY_PRODUCT = 16  # results
 _LEAST_DEPTH_FOR_TF32 = 64  # below it, the ordinary cores keep up with memory, and round less than split floats do
 
@@ -36,6 +37,9 @@ class Blocking(Candidate):
     rows: int
     columns: int
     depth: int
+
+
+_BLOCKINGS = tuple(itertools.starmap(Blocking, itertools.product((144, 48, 288), (256, 512), (512, 256, 128))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,14 +122,30 @@ class MatmulSpec(Tiled):
 
 class CpuMatmul(MatmulSpec):
     def candidates(self, machine: Capabilities, sizes: Sizes) -> Sequence[Blocking]:
-        return list(itertools.starmap(Blocking, itertools.product((144, 48, 288), (256, 512), (512, 256, 128))))
+        return _BLOCKINGS
 
     def generate(self, machine: Capabilities) -> Generated:
         symbols = cpu_symbols()
         values = self._main_loop_values(symbols, machine)
         values["body"] = cpu_stores(self, Scope(symbols), self._reduced)
         values["prefetches"] = self._prefetches(symbols)
-        return Generated(symbols, lambda blocking: finish("cpu/matmul.cpp", symbols, candidate=blocking, **values))
+
+        def write(blocking: Blocking) -> Source:
+            """Only the first blocking has the loop for small weights, so tuning can choose the general one."""
+            small_weights = self._small_weights if blocking == _BLOCKINGS[0] else None
+            return finish("cpu/matmul.cpp", symbols, candidate=blocking, small_weights=small_weights, **values)
+
+        return Generated(symbols, write)
+
+    @property
+    def _small_weights(self) -> tuple[int, int] | None:
+        """Their depth and columns, if they suit static/cpu/small_weights.h."""
+        domain, shape = self.domain, (self.depth, self.domain.columns)
+        is_plain = domain.batches is ONE and not self.partials and self.operands["b"].source.dtype == FLOAT32
+        if not is_plain or domain.rows.high < _LEAST_ROWS_FOR_SMALL_WEIGHTS or not all(x.is_const for x in shape):
+            return None
+        depth, columns = map(int, shape)
+        return (depth, columns) if depth <= _BLOCKINGS[0].depth and depth * columns <= _MOST_SMALL_WEIGHTS else None
 
     def _prefetches(self, symbols: Symbols) -> str:
         """Asks for the runs of memory that the epilogue will read and write for a row."""

@@ -115,9 +115,7 @@ void finish_and_reduce_block(const void* shared, const Block& given, float* sums
 }
 
 template <class Op>
-void gather_patches(const Matmul& matmul, const Block& given, float* to, int64_t stride) {
-  const Op op = *static_cast<const Op*>(matmul.op);
-  const Block block = given;
+AIT_INLINE void gather_block(const Op op, const Block block, float* to, int64_t stride) {
   for (int64_t row = 0; row < block.rows; ++row, to += stride) {
     const Place<int64_t> corner = op.corner(block.row + row);
     if constexpr (Op::kChannels < 16 && Op::kTaps <= 64) {  // runs so short that checking each would cost most
@@ -144,6 +142,11 @@ void gather_patches(const Matmul& matmul, const Block& given, float* to, int64_t
       else __builtin_memcpy(run, from, count * sizeof(float));
     }
   }
+}
+
+template <class Op>
+void gather_patches(const Matmul& matmul, const Block& block, float* to, int64_t stride) {
+  gather_block(*static_cast<const Op*>(matmul.op), block, to, stride);
 }
 
 template <class Op>

@@ -1,13 +1,16 @@
 import pytest
+import torch
 
 from aitbuild.kernels.attention import AttentionBlock
 from aitbuild.kernels.loop import RowLanes
 from aitbuild.kernels.matmul import Blocking
+from tests.support.building import Function, build, spec
 from tests.support.cases import CASES, check_case
 from tests.support.choosing import prefer
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
 from tests.support.machine import in_thorough_runs, runnable
 from tests.support.random_graphs import check_random_model, seeds
+from tests.support.running import assert_matches, eager, random_inputs
 
 LEVELS = runnable("cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
 
@@ -93,3 +96,21 @@ def test_other_candidates_match_eager(name, candidate, tmp_path, monkeypatch):
     served = prefer(monkeypatch, candidate)
     check_case(name, tmp_path, "cpu", None)
     assert served
+
+
+def _with_small_weights(w, image):
+    features = torch.nn.functional.conv2d(image, w.stem, stride=2, padding=1).relu()
+    return torch.nn.functional.conv2d(features, w.wider).clamp(0, 6)
+
+
+def test_small_weights_give_the_bits_of_the_general_loop(tmp_path):
+    """With many threads there are too few rows for each, and the general loop takes over."""
+    module = Function(_with_small_weights, stem=torch.randn(24, 3, 3, 3) / 4, wider=torch.randn(141, 24, 1, 1) / 4)
+    inputs = [spec("float32", 1, 3, "height", 14)]
+    built = build(tmp_path, module, inputs, {"height": 80}, as_one_file=True)
+    assert built.plan.kernels["kernels"].text.count("matmul_with_small_weights") == 2
+    with built.session(threads=1) as alone, built.session(threads=16) as shared:
+        for height in (1, 7, 9, 31, 80):
+            values = random_inputs(inputs, {"height": height})
+            assert_matches(alone.run(values), eager(module, values), 1e-5, f"at {height}")
+            assert all(map(torch.equal, alone.run(values), shared.run(values)))
