@@ -66,7 +66,9 @@ def _examine_tools(target: NamedTarget) -> tuple[dict[str, str], str | None]:
     compilers = {}
     try:
         toolchain = find_toolchain(target.spec)
-        compilers = {Path(x.command[0]).name: _identity(x) for x in toolchain.compilers().values()}
+        for role, compiler in toolchain.compilers().items():
+            name = "hipcc's clang" if role == "hipcc" else Path(compiler.command[0]).name
+            compilers[name] = _identity(compiler)
         _try_building(toolchain)
     except Error as error:
         return compilers, str(error)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+REFUSED = "the library would refuse the inputs that it is checked on: "  # begins a remark
 DEFAULT_TOLERANCES = {"float32": 1e-4, "tf32": 1e-2, "float16": 1e-2, "bfloat16": 5e-2}
 
 Verdict = Literal["ok", "mismatch", "nothing compared"]

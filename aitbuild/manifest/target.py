@@ -128,8 +128,13 @@ def canonical_name(text: str) -> str:
 
 def unknown_target(text: str) -> str:
     name = canonical_name(text)
-    if (capability := capability_in(name)) is not None:
+    if "," in name:
+        hint = "; give each target by itself, or join them with + for one library"
+    elif (capability := capability_in(name)) is not None:
         hint = _nvidia_advice(capability)
+    elif name.startswith("cuda:"):
+        known = ", ".join(x for x in builtin_targets() if x.startswith("cuda:"))
+        hint = f"; NVIDIA's targets are named for the compute capability, and are {known}"
     elif name.startswith("rocm:gfx"):
         known = ", ".join(x for x in builtin_targets() if x.startswith("rocm:"))
         hint = f"; an AMD GPU runs only its own target, and those are {known}"

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from aitbuild.formats.arrays import Array
-from aitbuild.formats.comparisons import Comparison
+from aitbuild.formats.comparisons import REFUSED, Comparison, has_mismatch
 from aitbuild.ir.graph import Weight
 from aitbuild.ir.module import Function, Module
 from aitbuild.ir.work import work_of
+from aitbuild.measure.interpreting import Interpreted
 from aitbuild.measure.noise import NoiseFinder
 from aitbuild.measure.recorded import Case, cases_in, chains_of, functions_in
 from aitbuild.measure.slack import SlackFinder
 from aitbuild.measure.verify import compare_case
+from aitbuild.support.errors import Error
 
 _MOST_OPERATIONS = 5e9  # for the cases after the first
 
@@ -41,8 +43,24 @@ def check_graph(
         found = _check(
             module, weights, recorded, tolerance, SlackFinder(module, weights, max(tolerance, rounding)), suspects
         )
+        found = replace(found, comparisons=_with_refusal(found.comparisons, module, weights, recorded))
     numbers = {key.partition("/")[0] for key in recorded} if rounding else ()
     return replace(found, slack=found.slack | {f"{number}/noise": np.array(rounding) for number in numbers})
+
+
+def _with_refusal(
+    rows: list[Comparison], module: Module, weights: Path, recorded: Mapping[str, Array]
+) -> list[Comparison]:
+    """Eager accepts some data that the library refuses. The graph's results then mean nothing, and the rows say why."""
+    if not module.graph.checks or not has_mismatch(rows):
+        return rows
+    model = Interpreted(module, weights)
+    for case in quick_cases(cases_in(recorded, module.functions), module):
+        try:
+            model.run(case, with_checks=True)
+        except Error as error:
+            return [replace(row, remark=f"{REFUSED}{error}") if row.verdict == "mismatch" else row for row in rows]
+    return rows
 
 
 def _check(

@@ -34,8 +34,9 @@ class Interpreted:
         case: Case,
         adjust: Callable[[Node, Array], Array] = lambda _, value: value,
         known: Mapping[Node, Array] | None = None,
+        with_checks: bool = False,
     ) -> list[Array]:
-        """In the order of the case's expected values. The model's checks are left to the library."""
+        """In the order of the case's expected values. By default the model's checks are left to the library."""
         function = self._module.functions[case.function]
         dims = function.atoms_for(array.shape for array in case.inputs)
         graph, results = function.graph_at(dims), self.results_of(case)
@@ -51,7 +52,7 @@ class Interpreted:
                 return np.zeros([int(size) for size in node.shape])
             return self._weights[node.op.name]
 
-        roots = [*graph.results, *graph.assignments, *results]
+        roots = [*(graph.checks if with_checks else ()), *graph.results, *graph.assignments, *results]
         values = dict(zip(roots, evaluate(roots, leaf, dims, adjust, known), strict=True))
         self._state = before | {
             state: values[x] for x in graph.assignments if isinstance((state := x.args[0]).op, State)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from aitbuild.engine.step import Step
 from aitbuild.formats import export_files, quantisation_report
-from aitbuild.formats.comparisons import Comparison, has_mismatch, table, tolerance_for
+from aitbuild.formats.comparisons import REFUSED, Comparison, has_mismatch, table, tolerance_for
 from aitbuild.formats.quantisation_report import QuantisationReport
 from aitbuild.manifest.functions import declared_functions
 from aitbuild.pipeline.facts import manifest_facts
@@ -88,6 +88,8 @@ def graph_mismatch(job: Job) -> str:
     rows = read_report(job.folders.checked / GRAPH_REPORT)
     if not has_mismatch(rows):
         return ""
+    if refusal := next((row.remark for row in rows if row.remark.startswith(REFUSED)), ""):
+        return f"{refusal}\n  to give others, set their `values` or verify.inputs"
     return (
         f"the graph that was traced does not match eager PyTorch:\n{table(rows)}\n"
         "The model may do something else while it is traced, as with torch.compiler.is_compiling(). "

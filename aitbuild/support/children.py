@@ -1,6 +1,7 @@
 """Running one of aitbuild's functions in a process of its own, which may import torch, or crash."""
 
 import contextlib
+import faulthandler
 import os
 import pickle
 import re
@@ -22,6 +23,7 @@ _BOOTSTRAP = (
     "import importlib.util as u, sys; s = u.spec_from_file_location('aitbuild', sys.argv.pop(1));"
     "sys.modules['aitbuild'] = m = u.module_from_spec(s); s.loader.exec_module(m);"
 )
+_CRASH_REPORT, _MOST_CALLERS = "Fatal Python error: ", 3
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 
 
@@ -55,13 +57,21 @@ def call_in_child(
         )
         if finished.returncode:
             log.seek(0)
-            output = log.read().decode(errors="replace").strip()[-4000:]
-            raise Error(f"{doing} {describe_exit(finished.returncode)}\n{output}".strip())
+            output, _, stack = log.read().decode(errors="replace").partition(_CRASH_REPORT)
+            lines = [f"{doing} {describe_exit(finished.returncode)}", *_places_in(stack), output.strip()[-4000:]]
+            raise Error("\n".join(lines).strip())
         answer.seek(0)
         result: Result | Error = pickle.load(answer)
     if isinstance(result, Error):
         raise result
     return result
+
+
+def _places_in(stack: str) -> list[str]:
+    """From faulthandler's report of a crash: the nearest lines of the user's code, and then the last line."""
+    frames = re.findall(r'File "(/.*)", line (\d+) in (.*)', stack)
+    callers = [x for x in frames[1:] if not Path(x[0]).is_relative_to(PACKAGE) and "torch" not in Path(x[0]).parts]
+    return [f"  {file}:{line}: in {name}" for file, line, name in reversed(frames[:1] + callers[:_MOST_CALLERS])]
 
 
 def describe_exit(status: int) -> str:
@@ -85,6 +95,7 @@ def collecting_output(lines: list[str]) -> Iterator[None]:
 
 def serve() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # to stay in order with stderr
+    faulthandler.enable(all_threads=False)
     descriptor = int(sys.argv.pop())
     try:
         result = pickle.load(sys.stdin.buffer)()

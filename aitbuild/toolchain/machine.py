@@ -97,7 +97,8 @@ def resolve_target(text: str, folder: Path) -> NamedTarget:
         return NamedTarget("cpu", cpu.spec, chosen_as=cpu.name, unused_gpu=unused_gpu)
     if name in AUTOMATIC:
         cause = unused_gpu or f"no built-in {name} target runs on this machine"
-        raise UsageError(f"{cause}; name one of: {', '.join(builtin)}")
+        family = [x for x in builtin if x.startswith(name)] or builtin
+        raise UsageError(f"{cause}; name one of: {', '.join(family)}")
     path = resolve(folder, text)
     if path.suffix in (".yaml", ".yml") or os.path.isfile(path):
         return NamedTarget(path.stem, read_target(path), path.absolute())

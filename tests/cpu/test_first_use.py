@@ -207,6 +207,8 @@ def test_help_and_version(tmp_path):
     [
         (["model.py"], "model.py is no manifest; `aitbuild init`"),
         (["-t", "gpu"], "did you mean 'cuda'?"),
+        (["-t", "cuda:h100"], "named for the compute capability"),
+        (["-t", "cuda:sm_90,cuda:sm_80"], "give each target by itself"),
         (["--set", "precision=fp16"], "did you mean 'options.precision'?"),
         (["--set", "options.precision", "fp16"], "expected KEY=VALUE"),
         (["--set", "dims.n={max:32}"], "put a space after the colon"),

@@ -99,6 +99,14 @@ def test_the_graph_is_checked_for_a_target_that_cannot_run_here(tmp_path):
     assert not list((tmp_path / "build/model").rglob("*.so"))
 
 
+def test_inputs_that_only_eager_accepts_are_named_as_the_cause(tmp_path):
+    bags = nn.EmbeddingBag(50, 7, mode="max", include_last_offset=True)
+    with pytest.raises(
+        aitbuild.Error, match=r"would refuse the inputs.*end at the number of indices(.|\n)*verify.inputs"
+    ):
+        verified(tmp_path, bags, [spec("int64", 9, values=(0, 49)), spec("int64", 3, values=(0, 0))], {})
+
+
 def test_the_prefix_records_what_was_checked(tmp_path):
     def record_of(built):
         return json.loads((built.prefix / "share/model/verification.json").read_text())
