@@ -4,7 +4,7 @@ import os
 import pytest
 
 # Workers already fill the cores, and with threads PyTorch gives duplicate indices no fixed order.
-os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["OMP_NUM_THREADS"] = "1"
 # Tracing makes many objects, and each full collection walks all that torch and transformers hold.
 gc.set_threshold(200_000, 20, 100)
 

@@ -107,6 +107,19 @@ def test_inputs_that_only_eager_accepts_are_named_as_the_cause(tmp_path):
         verified(tmp_path, bags, [spec("int64", 9, values=(0, 49)), spec("int64", 3, values=(0, 0))], {})
 
 
+def test_repeated_indices_verify_when_eager_has_several_threads(tmp_path):
+    def overwrite(w, x, places):
+        return torch.zeros(5, 6).index_put((places,), x), torch.zeros(5, 6).index_copy(0, places, x)
+
+    torch.set_num_threads(8)
+    try:
+        built = verified(tmp_path, overwrite, [spec("float32", "n", 6), spec("int64", "n", values=(0, 4))], {"n": 9000})
+    finally:
+        torch.set_num_threads(1)
+    record = json.loads((built.prefix / "share/model/verification.json").read_text())
+    assert {row["verdict"] for row in record["graph"] + record["library"]} == {"ok"}
+
+
 def test_the_prefix_records_what_was_checked(tmp_path):
     def record_of(built):
         return json.loads((built.prefix / "share/model/verification.json").read_text())
