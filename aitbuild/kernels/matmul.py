@@ -142,7 +142,9 @@ class CpuMatmul(MatmulSpec):
         """Their depth and columns, if they suit static/cpu/small_weights.h."""
         domain, shape = self.domain, (self.depth, self.domain.columns)
         is_plain = domain.batches is ONE and not self.partials and self.operands["b"].source.dtype == FLOAT32
-        if not is_plain or domain.rows.high < _LEAST_ROWS_FOR_SMALL_WEIGHTS or not all(x.is_const for x in shape):
+        # A dim's maximum has no say, so that changing it recompiles no kernel.
+        has_few_rows = domain.rows.is_const and int(domain.rows) < _LEAST_ROWS_FOR_SMALL_WEIGHTS
+        if not is_plain or has_few_rows or not all(x.is_const for x in shape):
             return None
         depth, columns = map(int, shape)
         return (depth, columns) if depth <= _BLOCKINGS[0].depth and depth * columns <= _MOST_SMALL_WEIGHTS else None
