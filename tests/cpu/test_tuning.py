@@ -154,8 +154,9 @@ def test_a_faster_candidate_wins(project, monkeypatch):
     def cases_of(program, real=tuning.cases_of):
         cases, sources = real(program)
         [case] = [case for case in cases if case.place == (MATMUL, "rows 1-8")]
-        call = "  return ait::matmul(context, op);"
+        call = "  return ait::matmul"  # with small weights, its name goes on
         for name in list(case.tried)[:2]:
+            assert call in sources[name]
             sources[name] = sources[name].replace(
                 call, f"  for (int i = 0; i < 100; ++i) ait::matmul(context, op);\n{call}"
             )
