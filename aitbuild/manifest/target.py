@@ -108,6 +108,11 @@ def builtin_targets() -> dict[str, Path]:
     return {name: paths[name] for name in sorted(paths, key=age_of)}
 
 
+def family_of(kind: str) -> list[str]:
+    """The names of the built-in targets of one kind, such as `cuda`."""
+    return [name for name in builtin_targets() if name.startswith(f"{kind}:")]
+
+
 def age_of(name: str) -> tuple[str, int, str]:
     """A key that sorts a family's names from the oldest to the newest, so that sm_100 follows sm_90."""
     return name.partition(":")[0], capability_in(name) or 0, name
@@ -133,11 +138,9 @@ def unknown_target(text: str) -> str:
     elif (capability := capability_in(name)) is not None:
         hint = _nvidia_advice(capability)
     elif name.startswith("cuda:"):
-        known = ", ".join(x for x in builtin_targets() if x.startswith("cuda:"))
-        hint = f"; NVIDIA's targets are named for the compute capability, and are {known}"
+        hint = f"; NVIDIA's targets are named for the compute capability, and are {', '.join(family_of('cuda'))}"
     elif name.startswith("rocm:gfx"):
-        known = ", ".join(x for x in builtin_targets() if x.startswith("rocm:"))
-        hint = f"; an AMD GPU runs only its own target, and those are {known}"
+        hint = f"; an AMD GPU runs only its own target, and those are {', '.join(family_of('rocm'))}"
     else:
         hint = suggestion("cuda" if name == "gpu" else name, [*builtin_targets(), *AUTOMATIC])
     return f"unknown target '{text:.80}'{hint}"

@@ -24,6 +24,7 @@ from aitbuild.manifest.target import (
     age_of,
     builtin_targets,
     canonical_name,
+    family_of,
     read_target,
     unknown_target,
 )
@@ -97,8 +98,7 @@ def resolve_target(text: str, folder: Path) -> NamedTarget:
         return NamedTarget("cpu", cpu.spec, chosen_as=cpu.name, unused_gpu=unused_gpu)
     if name in AUTOMATIC:
         cause = unused_gpu or f"no built-in {name} target runs on this machine"
-        family = [x for x in builtin if x.startswith(name)] or builtin
-        raise UsageError(f"{cause}; name one of: {', '.join(family)}")
+        raise UsageError(f"{cause}; name one of: {', '.join(family_of(name) or builtin)}")
     path = resolve(folder, text)
     if path.suffix in (".yaml", ".yml") or os.path.isfile(path):
         return NamedTarget(path.stem, read_target(path), path.absolute())
@@ -144,8 +144,8 @@ def obstacle(target: Target) -> str | None:
 
 def _best(kind: str) -> NamedTarget | None:
     """The newest that runs here, and that this machine's compiler knows."""
-    newest_first = (item for item in reversed(builtin_targets().items()) if item[0].startswith(f"{kind}:"))
-    targets = (NamedTarget(name, read_target(path)) for name, path in newest_first)
+    paths = builtin_targets()
+    targets = (NamedTarget(name, read_target(paths[name])) for name in reversed(family_of(kind)))
     return next((x for x in targets if obstacle(x.spec) is None and not is_too_new_for_nvcc(x.spec)), None)
 
 

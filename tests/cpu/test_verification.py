@@ -9,6 +9,7 @@ from torch import nn
 
 import aitbuild
 from aitbuild.formats.comparisons import table
+from aitbuild.frontend.write_order import writing_in_order
 from aitbuild.measure.recorded import read_recorded
 from aitbuild.measure.verify import compare_with_reference
 from tests.support import planting
@@ -107,15 +108,44 @@ def test_inputs_that_only_eager_accepts_are_named_as_the_cause(tmp_path):
         verified(tmp_path, bags, [spec("int64", 9, values=(0, 49)), spec("int64", 3, values=(0, 0))], {})
 
 
-def test_repeated_indices_verify_when_eager_has_several_threads(tmp_path):
-    def overwrite(w, x, places):
-        return torch.zeros(5, 6).index_put((places,), x), torch.zeros(5, 6).index_copy(0, places, x)
+OVERWRITES = {
+    "index_put": lambda x, places: torch.zeros(5, 6).index_put((places,), x),
+    "index_copy": lambda x, places: torch.zeros(5, 6).index_copy(0, places, x),
+    "scatter": lambda x, places: torch.zeros(5, 6).scatter(0, places[:, None].expand_as(x), x),
+    "put": lambda x, places: torch.zeros(5).put(places[:, None].expand_as(x), x),
+    "max_unpool1d": lambda x, places: _unpooled(torch.nn.functional.max_unpool1d, x, places, 1),
+    "max_unpool3d": lambda x, places: _unpooled(torch.nn.functional.max_unpool3d, x, places, 3),
+}
 
+
+def _unpooled(unpool, x, places, rank):
+    shape = (1,) * (rank + 1) + (-1,)
+    return unpool(x.reshape(shape), places[:, None].expand_as(x).reshape(shape), 1).flatten()[:5]
+
+
+@pytest.fixture
+def several_threads():
     torch.set_num_threads(8)
-    try:
-        built = verified(tmp_path, overwrite, [spec("float32", "n", 6), spec("int64", "n", values=(0, 4))], {"n": 9000})
-    finally:
-        torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("name", OVERWRITES)
+def test_eager_writes_repeated_indices_in_order(name, several_threads):
+    x, places = torch.randn(40_000, 6), torch.randint(5, (40_000,))
+    with writing_in_order():
+        results = [OVERWRITES[name](x, places) for _ in range(30)]
+    assert torch.get_num_threads() == 8 and not torch.are_deterministic_algorithms_enabled()
+    torch.set_num_threads(1)
+    in_order = OVERWRITES[name](x, places)
+    assert all(torch.equal(result, in_order) for result in results)
+
+
+def test_repeated_indices_verify_when_eager_has_several_threads(tmp_path, several_threads):
+    def overwrite(w, x, places):
+        return tuple(function(x, places) for function in OVERWRITES.values())
+
+    built = verified(tmp_path, overwrite, [spec("float32", "n", 6), spec("int64", "n", values=(0, 4))], {"n": 9000})
     record = json.loads((built.prefix / "share/model/verification.json").read_text())
     assert {row["verdict"] for row in record["graph"] + record["library"]} == {"ok"}
 

@@ -1,10 +1,8 @@
 """Runs the model in PyTorch, in float32 where it allows that, from its first state."""
 
 import contextlib
-import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
@@ -13,6 +11,7 @@ from aitbuild.frontend.model.calling import FlatModel
 from aitbuild.frontend.model.fast_path import has_fast_path, without_fast_path
 from aitbuild.frontend.reference.widening import WidenedOnUse
 from aitbuild.frontend.tensors import identity, is_plain
+from aitbuild.frontend.write_order import writing_in_order
 
 HALVES = (torch.float16, torch.bfloat16)
 _MOST_BYTES_WIDENED_AT_ONCE = 1 << 28
@@ -27,22 +26,6 @@ class Results:
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.float() if tensor.dtype in HALVES else tensor
-
-
-@contextlib.contextmanager
-def _writing_in_order() -> Iterator[None]:
-    """Where indices repeat, the last write wins, as in a library. PyTorch's threads would race for the place."""
-    settings: Any = torch.utils.deterministic
-    mode, fills = torch.get_deterministic_debug_mode(), settings.fill_uninitialized_memory
-    torch.set_deterministic_debug_mode("warn")
-    settings.fill_uninitialized_memory = False
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* does not have a deterministic implementation")
-            yield
-    finally:
-        torch.set_deterministic_debug_mode(mode)
-        settings.fill_uninitialized_memory = fills
 
 
 def _replace_parameters(model: torch.nn.Module, replacements: Mapping[torch.Tensor, torch.Tensor]) -> None:
@@ -155,6 +138,6 @@ class Eager:
     def _call(self, function: FlatModel, inputs: Sequence[torch.Tensor]) -> Results:
         given = self.prepared(inputs)
         versions = [x._version for x in given]
-        with _writing_in_order():
+        with writing_in_order():
             outputs = [widened(x).clone() for x in function(*given)]
         return Results(outputs, {n: widened(x) for n, x in enumerate(given) if x._version != versions[n]})

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 from aitbuild.frontend.reference.eager import HALVES, Eager
 from aitbuild.frontend.trace import forking
 from aitbuild.frontend.trace.tracing import Trace
+from aitbuild.frontend.write_order import writing_in_order
 
 
 class Replay(torch.fx.Interpreter):
@@ -25,6 +26,7 @@ class Replay(torch.fx.Interpreter):
         self.current = next(iter(self.graph.nodes))
 
     @torch.no_grad()
+    @writing_in_order()
     def results(self, inputs: Sequence[torch.Tensor], continues: bool = False) -> list[torch.Tensor]:
         """From the first state, or from the one that eager has now if it `continues`. It changes no state."""
         if not continues:

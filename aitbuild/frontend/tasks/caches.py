@@ -37,27 +37,14 @@ class Rows:
         """`values` are [rows, heads, count, size]."""
         if self.sequences is None:
             buffer[:, :, self.places[0]] = values.to(buffer.dtype)
-            return
-        with _in_order():
+        else:
             buffer[self.sequences[:, None], :, self.places] = values.transpose(1, 2).to(buffer.dtype)
 
     def replace(self, buffer: torch.Tensor, values: torch.Tensor) -> None:
         if self.sequences is None:
             buffer.copy_(values)
-            return
-        with _in_order():
+        else:
             buffer[self.sequences] = values.to(buffer.dtype)
-
-
-@contextlib.contextmanager
-def _in_order() -> Iterator[None]:
-    """Random test data may name a sequence twice. With threads, PyTorch would keep either row."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)
 
 
 class CacheLayer(nn.Module):

@@ -7,6 +7,7 @@ import torch
 from aitbuild.frontend.trace.leaves import Leaves
 from aitbuild.frontend.trace.tracing import Trace, needed_for
 from aitbuild.frontend.user_errors import running_user_code
+from aitbuild.frontend.write_order import writing_in_order
 
 
 class Folder:
@@ -26,7 +27,7 @@ class Folder:
                 self._leaves.add_folded(name, self._values[each])
             else:
                 args, kwargs = torch.fx.map_arg((each.args, each.kwargs), self._values.__getitem__)
-                with running_user_code(f"running {each.target} on the model's weights"):
+                with running_user_code(f"running {each.target} on the model's weights"), writing_in_order():
                     self._values[each] = each.target(*args, **kwargs)  # type: ignore[operator]
         return self._values[node]
 
