@@ -3,7 +3,15 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 
 from aitbuild.formats import dtypes
 from aitbuild.formats.signature import DimRange
@@ -114,10 +122,13 @@ class DimSpec(_Section):
         return DimRange(name, -(-self.min // step) * step, self.max // step * step, step)
 
 
+_WEIGHT_FORMATS = ("int8", "int4", "fp8")
+
+
 class QuantizeSpec(_Section):
     model_config = ConfigDict(json_schema_extra={"type": ["object", "string", "null"]})
 
-    weights: Annotated[str, *choice(("int8", "int4", "fp8"), "format")] = Field(
+    weights: Annotated[str, *choice(_WEIGHT_FORMATS, "format")] = Field(
         description="How the weights of matmuls and embeddings are stored"
     )
     group: Size | None = Field(
@@ -168,6 +179,13 @@ class Options(_Section):
     gpu_flags: Texts = []
     link_flags: Texts = []
     sysroot: str | None = None
+
+    @field_validator("precision", mode="before")
+    @classmethod
+    def _is_no_weight_format(cls, value: Any) -> Any:
+        if isinstance(value, str) and (name := value.strip().lower()) in _WEIGHT_FORMATS:
+            raise ValueError(f"{name} is a format of quantised weights; write `quantize: {name}` instead")
+        return value
 
 
 class SamplesSpec(_Section):

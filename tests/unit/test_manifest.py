@@ -311,3 +311,9 @@ def test_target_files_are_validated(tmp_path):
     (tmp_path / "t.yaml").write_text(builtin_targets()["cpu:x86-64-v3"].read_text().replace("32", "33"))
     with pytest.raises(aitbuild.UsageError, match=r"t.yaml:6:1: vector_bytes: expected 16, 32 or 64, not 33"):
         read_target(tmp_path / "t.yaml")
+
+
+@pytest.mark.parametrize("name", ["int8", "INT4", "fp8"])
+def test_a_format_of_weights_given_as_a_precision_points_to_quantize(name, tmp_path):
+    message = error_of(tmp_path, MANIFEST, f"options.precision={name}")
+    assert "options.precision: " in message and f"`quantize: {name.lower()}`" in message
