@@ -43,10 +43,10 @@ def _deterministic_mode() -> Iterator[None]:
     mode, fills = torch.get_deterministic_debug_mode(), settings.fill_uninitialized_memory
     torch.set_deterministic_debug_mode("warn")
     settings.fill_uninitialized_memory = False
+    # The filter stays: restoring the old ones would drop those that the model's code adds as it is imported.
+    warnings.filterwarnings("ignore", ".* does not have a deterministic implementation")
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* does not have a deterministic implementation")
-            yield
+        yield
     finally:
         torch.set_deterministic_debug_mode(mode)
         settings.fill_uninitialized_memory = fills

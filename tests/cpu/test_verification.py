@@ -9,9 +9,11 @@ from torch import nn
 
 import aitbuild
 from aitbuild.formats.comparisons import table
+from aitbuild.frontend.model.loading import load_model
 from aitbuild.frontend.write_order import writing_in_order
 from aitbuild.measure.recorded import read_recorded
 from aitbuild.measure.verify import compare_with_reference
+from aitbuild.pipeline.settings import Settings
 from tests.support import planting
 from tests.support.building import Function, build, export, spec
 from tests.support.machine import needs_nvcc
@@ -139,6 +141,28 @@ def test_eager_writes_repeated_indices_in_order(name, several_threads):
     torch.set_num_threads(1)
     in_order = OVERWRITES[name](x, places)
     assert all(torch.equal(result, in_order) for result in results)
+
+
+TABLES = """
+import torch
+
+def make():
+    values, model = torch.arange(400_000.0), torch.nn.Identity()
+    places = values.long() % 16
+    model.register_buffer("assigned", torch.zeros(16).index_put((places,), values))
+    model.register_buffer("put", torch.zeros(16).put(places, values))
+    return model
+"""
+
+
+def test_a_constructor_writes_repeated_indices_in_order(tmp_path, several_threads):
+    (tmp_path / "tables.py").write_text(TABLES)
+    manifest = {"name": "net", "model": {"source": "tables.py:make"}, "inputs": {"x": spec("float32", 16)}}
+    (tmp_path / "build.yaml").write_text(json.dumps(manifest))
+    project, last = Settings(tmp_path / "build.yaml").read_project(), torch.arange(399_984.0, 400_000)
+    for _ in range(20):
+        model = load_model(project).module
+        assert torch.equal(model.assigned, last) and torch.equal(model.put, last)
 
 
 def test_repeated_indices_verify_when_eager_has_several_threads(tmp_path, several_threads):

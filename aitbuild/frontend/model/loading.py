@@ -36,6 +36,7 @@ from aitbuild.frontend.tasks.checkpoints import class_for_task, merge_adapters, 
 from aitbuild.frontend.tasks.task import Task
 from aitbuild.frontend.tokenizer.loading import find_tokenizer
 from aitbuild.frontend.user_errors import running_user_code
+from aitbuild.frontend.write_order import writing_in_order
 from aitbuild.manifest.document import did_you_mean, suggestion
 from aitbuild.manifest.project import Project
 from aitbuild.manifest.schema import Manifest
@@ -73,7 +74,7 @@ def load_model(
     np.random.seed(0)
     torch.manual_seed(0)
     tracker, matrices = Tracker(), dict[str, Matrix]()
-    with running_user_code("loading the model"):
+    with running_user_code("loading the model"), writing_in_order():
         if spec.exported is not None:
             with suppress(ImportError):  # PT2E's operators, which torch means to drop
                 importlib.import_module("torch.ao.quantization.fx._decomposed")
