@@ -1,15 +1,18 @@
 """Where indices repeat, a library's last write wins. PyTorch's threads would race for the place."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
-# PyTorch's deterministic mode puts every other indexed write in order.
+# Every racing write ends in one of these. PyTorch's deterministic mode covers only some, and a model may turn it off.
 _UNORDERED = (
+    torch.ops.aten._index_put_impl_.default,
+    torch.ops.aten.index_copy.default,
+    torch.ops.aten.index_copy.out,
+    torch.ops.aten.index_copy_.default,
     torch.ops.aten.put_.default,
     torch.ops.aten.max_unpool2d.default,
     torch.ops.aten.max_unpool2d.out,
@@ -22,7 +25,7 @@ _BEFORE_KERNEL = torch.DispatchKey.BackendSelect
 
 @contextlib.contextmanager
 def writing_in_order() -> Iterator[None]:
-    with _deterministic_mode(), torch.library._scoped_library("aten", "IMPL") as library:
+    with torch.library._scoped_library("aten", "IMPL") as library:
         for operator in _UNORDERED:
             library.impl(operator, partial(_on_one_thread, operator), _BEFORE_KERNEL.name, with_keyset=True)
         yield
@@ -35,18 +38,3 @@ def _on_one_thread(operator: Any, keys: torch.DispatchKeySet, *args: Any, **kwar
         return operator.redispatch(keys.remove(_BEFORE_KERNEL), *args, **kwargs)
     finally:
         torch.set_num_threads(threads)
-
-
-@contextlib.contextmanager
-def _deterministic_mode() -> Iterator[None]:
-    settings: Any = torch.utils.deterministic
-    mode, fills = torch.get_deterministic_debug_mode(), settings.fill_uninitialized_memory
-    torch.set_deterministic_debug_mode("warn")
-    settings.fill_uninitialized_memory = False
-    # The filter stays: restoring the old ones would drop those that the model's code adds as it is imported.
-    warnings.filterwarnings("ignore", ".* does not have a deterministic implementation")
-    try:
-        yield
-    finally:
-        torch.set_deterministic_debug_mode(mode)
-        settings.fill_uninitialized_memory = fills

@@ -113,6 +113,8 @@ def test_inputs_that_only_eager_accepts_are_named_as_the_cause(tmp_path):
 OVERWRITES = {
     "index_put": lambda x, places: torch.zeros(5, 6).index_put((places,), x),
     "index_copy": lambda x, places: torch.zeros(5, 6).index_copy(0, places, x),
+    "index_put, adding": lambda x, places: torch.zeros(5, 6).index_put((places,), x, accumulate=True),
+    "index_copy_": lambda x, places: torch.zeros(5, 6).index_copy_(0, places, x),
     "scatter": lambda x, places: torch.zeros(5, 6).scatter(0, places[:, None].expand_as(x), x),
     "put": lambda x, places: torch.zeros(5).put(places[:, None].expand_as(x), x),
     "max_unpool1d": lambda x, places: _unpooled(torch.nn.functional.max_unpool1d, x, places, 1),
@@ -145,6 +147,8 @@ def test_eager_writes_repeated_indices_in_order(name, several_threads):
 
 TABLES = """
 import torch
+
+torch.use_deterministic_algorithms(False)
 
 def make():
     values, model = torch.arange(400_000.0), torch.nn.Identity()
