@@ -3,15 +3,7 @@
 import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    WithJsonSchema,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, WithJsonSchema, model_validator
 
 from aitbuild.formats import dtypes
 from aitbuild.formats.signature import DimRange
@@ -123,6 +115,7 @@ class DimSpec(_Section):
 
 
 _WEIGHT_FORMATS = ("int8", "int4", "fp8")
+_USE_QUANTIZE = {name: f"; for quantised weights, write `quantize: {name}`" for name in _WEIGHT_FORMATS}
 
 
 class QuantizeSpec(_Section):
@@ -164,7 +157,9 @@ class QuantizeSpec(_Section):
 
 
 class Options(_Section):
-    precision: Annotated[str, *choice(("float32", "tf32", "float16", "bfloat16"), "precision")] | None = Field(
+    precision: (
+        Annotated[str, *choice(("float32", "tf32", "float16", "bfloat16"), "precision", _USE_QUANTIZE)] | None
+    ) = Field(
         default=None, description="How weights and intermediate floats are stored; by default, as the model has them"
     )
     keep_float32: Texts = Field(default=[], description="Modules, by path or pattern, that stay in float32")
@@ -179,13 +174,6 @@ class Options(_Section):
     gpu_flags: Texts = []
     link_flags: Texts = []
     sysroot: str | None = None
-
-    @field_validator("precision", mode="before")
-    @classmethod
-    def _is_no_weight_format(cls, value: Any) -> Any:
-        if isinstance(value, str) and (name := value.strip().lower()) in _WEIGHT_FORMATS:
-            raise ValueError(f"{name} is a format of quantised weights; write `quantize: {name}` instead")
-        return value
 
 
 class SamplesSpec(_Section):

@@ -1,7 +1,7 @@
 """The kinds of value in a manifest. Each arrives as it was typed, and may be spelt in the usual ways."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
 
 from pydantic import (
@@ -64,23 +64,25 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _one_of(names: Sequence[str], what: str) -> Callable[[Any], str]:
+def _one_of(names: Sequence[str], what: str, advice: Mapping[str, str]) -> Callable[[Any], str]:
     def canonical(value: Any) -> str:
         name = re.sub(r"^(torch|numpy|np)\.", "", str(value).strip().lower())
         name = _TYPE_SPELLINGS.get(name, name)
         if name not in names:
-            raise ValueError(f"unknown {what} '{value!s:.80}'{suggestion(name, names)}")
+            raise ValueError(f"unknown {what} '{value!s:.80}'{advice.get(name) or suggestion(name, names)}")
         return name
 
     return canonical
 
 
-def choice(names: Sequence[str], what: str) -> tuple[object, ...]:
-    """Annotations of a text that is one of these, in any letter case."""
+def choice(names: Sequence[str], what: str, advice: Mapping[str, str] | None = None) -> tuple[object, ...]:
+    """Annotations of a text that is one of these, in any letter case. `advice` ends the error for a known mistake."""
     spellings = [other for other, name in _TYPE_SPELLINGS.items() if name in names]
     either_case = ("".join(f"[{x}{x.upper()}]" if x.isalpha() else x for x in name) for name in (*names, *spellings))
     others = {"type": "string", "pattern": rf"^(\w+\.)?({'|'.join(either_case)})$"}
-    return BeforeValidator(_one_of(names, what)), WithJsonSchema({"anyOf": [{"enum": list(names)}, others]})
+    return BeforeValidator(_one_of(names, what, advice or {})), WithJsonSchema(
+        {"anyOf": [{"enum": list(names)}, others]}
+    )
 
 
 def _identifier(value: str) -> str:

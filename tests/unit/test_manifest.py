@@ -313,7 +313,9 @@ def test_target_files_are_validated(tmp_path):
         read_target(tmp_path / "t.yaml")
 
 
-@pytest.mark.parametrize("name", ["int8", "INT4", "fp8"])
-def test_a_format_of_weights_given_as_a_precision_points_to_quantize(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "meant"), [("int8", "int8"), ("INT4", "int4"), ("fp8", "fp8"), ("torch.int8", "int8")]
+)
+def test_a_format_of_weights_given_as_a_precision_points_to_quantize(name, meant, tmp_path):
     message = error_of(tmp_path, MANIFEST, f"options.precision={name}")
-    assert "options.precision: " in message and f"`quantize: {name.lower()}`" in message
+    assert "options.precision: " in message and f"`quantize: {meant}`" in message
