@@ -4,7 +4,6 @@ from functools import partial
 
 from aitbuild.backends.backend import GPU_PASSES, Backend, MachineTest
 from aitbuild.backends.cuda_tilings import tilings_for
-from aitbuild.kernels.attention import TensorCoreAttention
 from aitbuild.kernels.common.capabilities import Capabilities, CodeUnit, MatmulUnit
 from aitbuild.kernels.common.layouts import COPY_BYTES, in_columns, in_permuted_columns
 from aitbuild.kernels.custom import CustomSpec
@@ -19,6 +18,7 @@ from aitbuild.kernels.sort import SortSpec
 from aitbuild.kernels.split_attention import GpuSplitAttention
 from aitbuild.kernels.streaming import GpuStreaming
 from aitbuild.kernels.suppress import SuppressSpec
+from aitbuild.kernels.tensor_core_attention import TensorCoreAttention
 from aitbuild.manifest.target import CudaTarget
 
 KINDS = (

@@ -9,7 +9,7 @@
 namespace ait {
 namespace {
 
-constexpr int64_t kMostQueries = 144, kMostKeys = 256, kMostHead = 256;
+constexpr int64_t kMostQueries = 144, kMostKeys = 256, kMostHead = 512;
 constexpr int64_t kRowsAtOnce = 16;  // of the softmax, whose steps overlap only between rows
 constexpr int64_t kMostSharedQueries = 16, kLeastSplitKeys = 96, kMostSplits = 8, kShareFloats = 8192;
 

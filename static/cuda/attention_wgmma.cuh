@@ -97,8 +97,9 @@ class WgmmaAttention {
       const uint64_t a_part = a + (k / 64 * kQueryBox + k % 64 * 2) / 16, b_part = b + (k / 64 * kKeyBox + k % 64 * 2) / 16;
 #pragma unroll
       for (int key = 0; key + 64 <= kCount; key += 64) wgmma_64(T(), scores + key / 2, a_part, b_part + key * 128 / 16);
-#pragma unroll
-      for (int key = kCount / 64 * 64; key < kCount; key += 16) wgmma_16(T(), scores + key / 2, a_part, b_part + key * 128 / 16);
+      constexpr int kIn64s = kCount / 64 * 64, kIn32s = kCount / 32 * 32;
+      if constexpr (kIn64s < kIn32s) wgmma_32(T(), scores + kIn64s / 2, a_part, b_part + kIn64s * 128 / 16);
+      if constexpr (kIn32s < kCount) wgmma_16(T(), scores + kIn32s / 2, a_part, b_part + kIn32s * 128 / 16);
     }
     commit_products();
     wait_for_products<0>();

@@ -25,10 +25,11 @@ AIT_INLINE void wait_for_products() {
 AIT_INLINE void pin(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 AIT_INLINE void pin(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 
+// With a range-based loop, nvcc leaves a long array in memory.
 template <class T, int kCount>
 AIT_INLINE void pin(T (&values)[kCount]) {
 #pragma unroll
-  for (T& value : values) pin(value);
+  for (int i = 0; i < kCount; ++i) pin(values[i]);
 }
 
 #define AIT_8_SUMS(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
@@ -49,6 +50,9 @@ AIT_INLINE void pin(T (&values)[kCount]) {
 #define AIT_DEFINE_WGMMA(T)                                                                                       \
   AIT_INLINE void wgmma_16(T, float* d, uint64_t a, uint64_t b) {                                                 \
     asm volatile(AIT_WGMMA(16, T, AIT_8_NAMES) "%8, %9, 1, 1, 1, 0, 0;" : AIT_8_SUMS(0) : "l"(a), "l"(b));        \
+  }                                                                                                               \
+  AIT_INLINE void wgmma_32(T, float* d, uint64_t a, uint64_t b) {                                                 \
+    asm volatile(AIT_WGMMA(32, T, AIT_16_NAMES) "%16, %17, 1, 1, 1, 0, 0;" : AIT_16_SUMS : "l"(a), "l"(b));       \
   }                                                                                                               \
   AIT_INLINE void wgmma_64(T, float* d, uint64_t a, uint64_t b) {                                                 \
     asm volatile(AIT_WGMMA(64, T, AIT_32_NAMES) "%32, %33, 1, 1, 1, 0, 0;" : AIT_32_SUMS : "l"(a), "l"(b));       \

@@ -6,6 +6,7 @@ import pytest
 from torch.nn import functional as F
 
 from tests.support.building import Function, build, spec
+from tests.support.large_heads import check_large_heads
 from tests.support.machine import runnable
 from tests.support.running import assert_matches, eager, random_inputs
 
@@ -25,3 +26,7 @@ def test_any_number_of_queries_follows_a_rising_peak_through_hidden_blocks(targe
             results = session.run(values, repeats=2)
             assert_matches(results, eager(module, values), 3e-6, f"at {queries} by {keys}")
             assert_matches(other.run(values), results, 0, f"at {queries} by {keys}")
+
+
+def test_large_heads_need_no_matmuls(tmp_path):
+    check_large_heads(tmp_path, "cpu", None)

@@ -73,11 +73,13 @@ class _Attend(torch.nn.Module):
         return torch.nn.functional.scaled_dot_product_attention(queries, keys, keys)
 
 
-@pytest.mark.parametrize(("head", "keys"), [(80, 77), (128, 77), (256, "n")])
+@pytest.mark.parametrize(("head", "keys"), [(80, 77), (128, 77), (256, "n"), (512, "n")])
 def test_attention_keeps_the_sums_of_a_large_head_in_registers(head, keys, tmp_path):
     inputs = [spec("float16", 2, "n", head), spec("float16", 2, keys, head)]
-    built = build(tmp_path, _Attend(), inputs, {"n": 300}, "cuda:sm_90", as_one_file=True)
-    assert disassemble(built.library).count("STL") < 16  # with the sums in memory there are hundreds
+    built = build(tmp_path, _Attend(), inputs, {"n": 8192}, "cuda:sm_90", as_one_file=True)
+    code = disassemble(built.library)
+    assert built.launches == 1 and "HGMMA" in code
+    assert code.count("STL") < 16  # with the sums in memory there are hundreds
 
 
 @pytest.mark.parametrize(("target", "instruction"), [("cuda:sm_90", "HGMMA.64x"), ("cuda:sm_80", "HMMA.16816.F32")])
