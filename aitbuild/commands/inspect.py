@@ -9,7 +9,7 @@ from typing import Any
 from aitbuild.engine.events import Listener
 from aitbuild.formats import export_files
 from aitbuild.formats.origins import Origin, layers_of, read_origins
-from aitbuild.ir.graph import Input, Node
+from aitbuild.ir.graph import Concat, Input, Node
 from aitbuild.ir.module import describe_size
 from aitbuild.library.planning import metadata_of
 from aitbuild.library.program import Launch, ScheduledFunction
@@ -71,10 +71,12 @@ def inspect(settings: Settings, listener: Listener) -> Inspection:
     launches: list[LaunchFacts] = []
     blocks = [_block(node, program.functions[0], 0, max(len(program.launches(0)) - 1, 0)) for node in program.states]
     for function in program.schedules:
-        start, writers = len(launches), dict[Node, int]()
+        start, writers = len(launches), dict[Node, list[int]]()
         for launch in function.launches[-1]:
             launches.append(_facts(function, launch, origins, writers))
-            writers |= dict.fromkeys(map(function.schedule.home, launch.kernel.spec.written), len(launches) - 1)
+            for node in launch.kernel.spec.written:
+                earlier = writers.get(node, []) if isinstance(node.op, Concat) else []  # which wrote its other parts
+                writers[function.schedule.home(node)] = [*earlier, len(launches) - 1]
         scratch = {node: lifetime for node, lifetime in function.arena.lifetimes.items() if node not in program.states}
         blocks += [_block(node, function, start + first, start + last) for node, (first, last) in scratch.items()]
     names = {kernel.kernel for launch in launches for kernel in launch.kernels}
@@ -87,7 +89,7 @@ def _block(node: Node, function: ScheduledFunction, first: int, last: int) -> Bl
 
 
 def _facts(
-    function: ScheduledFunction, launch: Launch, origins: Sequence[Origin], writers: dict[Node, int]
+    function: ScheduledFunction, launch: Launch, origins: Sequence[Origin], writers: dict[Node, list[int]]
 ) -> LaunchFacts:
     kernel, signature, home = launch.kernel, function.signature, function.schedule.home
     read, written = (dict.fromkeys(map(home, tensors)) for tensors in (kernel.spec.read, kernel.spec.written))
@@ -102,7 +104,7 @@ def _facts(
         layers_of(origins, kernel.origins),
         [origins[number] for number in kernel.origins],
         kernel.reason,
-        sorted({writers[node] for node in read if node in writers}),
+        sorted({number for node in read for number in writers.get(node, ())}),
         [signature.inputs[node.op.position].name for node in read if isinstance(node.op, Input)],
         [
             port.name

@@ -18,6 +18,7 @@ from aitbuild.ir.shapes import Point, Shape, coords, flatten, unflatten
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.group import Group, Placed
 from aitbuild.kernels.common.spec import Spec
+from aitbuild.schedule.concatenation import parts_in_place
 from aitbuild.schedule.long_rows import Deviations, shortened
 from aitbuild.schedule.pairs import pair_distance
 from aitbuild.schedule.partials import split_reduction
@@ -51,6 +52,7 @@ class _Fusion:
         self._inlined: dict[tuple[Node, Point], Expr] = {}
         self._shortened: dict[tuple[Node, ir.Reduce], Node] = {}
         self._local_sums: dict[tuple[Node, int], Node] = {}
+        self._concatenated: set[Node] = set()  # the tensors that are written into a concatenation
         self._bodies = loops.nodes_by_region(graph)
         self._region: Region | None = None
         operands = (operand for node in graph.nodes for operand in machine.stored_operands(node))
@@ -160,9 +162,37 @@ class _Fusion:
                     return self._join(node, group, point, placed)
         cost = 0 if isinstance(node.op, ir.Unpacked) else _cost(value)
         if node in self._must_store or cost > _INLINE_COST or (cost > _REPEATABLE_COST and self._reads(node) > 1):
+            if isinstance(node.op, ir.Concat) and self._concatenate_in_place(node):
+                return
             need = "must be in memory" if node in self._must_store else "costs too much to compute again in its readers"
             reason = f"{_misfit(group, node)}, and its result {need}"
             self._join(node, self._start(node.shape, reason), coords(node.shape), value)
+
+    def _concatenate_in_place(self, node: Node) -> bool:
+        """Says whether it does. Kernels for few rows gain more by joining each other: see joining.py."""
+
+        def writer_of(source: Node) -> Group | None:
+            group = self._owner.get(source.base)
+            if group is None or group.region is not self._region or source.base in self._concatenated:
+                return None
+            has_room = not group.kind.has_pairs and len(group.points) < _MOST_MEMBERS
+            return group if has_room and group.point_of(source) is not None else None
+
+        if any(kind and kind.has_pairs for kind in map(self._machine.kind_for, self._graph.readers(node))):
+            return False
+        groups = []
+        for part in parts_in_place(node, writer_of, len(self._fused.groups)):
+            group = part.writer or self._start(part.source.shape, "it copies a part into a concatenation")
+            point = group.point_of(part.source) if part.writer else coords(group.shape)
+            assert point is not None
+            copy = ops.copy(part.source, node.dtype)
+            self._join(copy, group, point, element(copy, point, self._read))
+            self._fused.destinations[copy], self._fused.provenance[copy] = (node, part.start), node
+            self._concatenated.add(part.source.base)
+            groups.append(group)
+        if groups:
+            self._owner[node] = max(groups, key=lambda group: group.number)
+        return bool(groups)
 
     def _is_term_of_norm(self, node: Node) -> bool:
         """The norm's kernel loads the operand in any case, so an epilogue need not store its square too."""

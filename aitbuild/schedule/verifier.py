@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from aitbuild.ir.graph import LEAVES, Graph, Node, Packed, Stacked, State, ancestors
+from aitbuild.ir.graph import LEAVES, Concat, Graph, Node, Packed, Stacked, State, ancestors
 from aitbuild.ir.index import ZERO
 from aitbuild.ir.verifier import verify_nodes
 from aitbuild.schedule.kernel import Kernel
@@ -24,12 +24,17 @@ def verify(schedule: Schedule, arena: Arena, graph: Graph) -> None:
 
 def _broken_order(schedule: Schedule) -> Iterator[str]:
     written: set[Node] = set()
+    read: set[Node] = set()
     for number, (kernel, around) in enumerate(schedule.nesting.items()):
         for node in kernel.spec.read:
             if node.region is not None and node.region not in around:
                 yield f"kernel {number} reads {node} outside its loop"
             if not isinstance(node.op, LEAVES) and node.size is not ZERO and schedule.home(node) not in written:
                 yield f"kernel {number} reads {node} before any kernel has written it"
+        for node in kernel.spec.written:
+            if isinstance(node.op, Concat) and node in read:
+                yield f"kernel {number} writes a part of {node}, which has been read already"
+        read.update(kernel.spec.read)
         for node in map(schedule.home, kernel.spec.written):
             if isinstance(node.op, Packed):
                 yield f"kernel {number} writes to the constant {node}"
@@ -53,11 +58,13 @@ def _lost_tensors(schedule: Schedule, arena: Arena) -> Iterator[str]:
     spans = {node: (offset, offset + bytes_in_arena(node)) for node, offset in arena.offsets.items()}
     intact = {node for node in spans if isinstance(node.op, State)}
     lost: dict[Node, Node] = {}  # each with the tensor that took its memory
+    first_writers = {node: kernel for kernel in reversed(schedule.kernels) for node in kernel.spec.written}
     for kernel, is_later_step in _played(schedule.steps, is_later_step=False):
         written = [node for node in map(schedule.home, kernel.spec.written) if node in spans]
         for node in written:
             is_updated = isinstance(node.op, State) or (isinstance(node.op, Stacked) and is_later_step)
-            if not is_updated:
+            is_later_part = isinstance(node.op, Concat) and kernel is not first_writers[node]
+            if not is_updated and not is_later_part:
                 lost.pop(node, None)
             start, end = spans[node]
             overlapping = {x for x in intact - {node} if max(start, spans[x][0]) < min(end, spans[x][1])}

@@ -6,7 +6,7 @@ import pytest
 
 from aitbuild.formats.dtypes import FLOAT32, INT64
 from aitbuild.ir import graph as ir
-from aitbuild.ir import loops, ops
+from aitbuild.ir import loops, ops, views
 from aitbuild.ir.graph import Graph, Node
 from aitbuild.ir.index import Dim
 from aitbuild.ir.scalar import apply
@@ -90,3 +90,26 @@ def test_a_malformed_node_that_the_scheduler_added():
     wrong = Node(ir.Pieces("sum"), (X,), X.shape, INT64)
     with pytest.raises(MalformedGraphError, match="after fusion"):
         verify(replace(SCHEDULE, steps=(storing_to(FIRST, wrong), *SCHEDULE.steps)), ARENA, GRAPH)
+
+
+def _concatenation():
+    parts = [
+        ops.pointwise(lambda a, n=n: a + n, ops.reduce("sum", ops.scan(kind, X, 0), [0]))
+        for n, kind in enumerate(("sum", "max"))
+    ]
+    whole = ops.concat(parts, 0)
+    graph = Graph((ops.matmul(whole, views.transpose(X)),), {})
+    return whole, graph, schedule(graph, Graph((), {}), [FLOAT32], backend_of("cpu").capabilities)
+
+
+def test_a_concatenation_keeps_its_first_part_until_it_is_read():
+    whole, graph, scheduled = _concatenation()
+    arena, steps = plan_arena(scheduled), scheduled.steps
+    verify(scheduled, arena, graph)
+    first, second = (number for number, step in enumerate(steps) if whole in step.spec.written)
+    [between] = steps[first + 1].spec.written
+    overlapping = replace(arena, offsets={**arena.offsets, between: arena.offsets[whole]}, size=2 * arena.size)
+    with pytest.raises(MalformedScheduleError, match="is still needed"):
+        verify(scheduled, overlapping, graph)
+    with pytest.raises(MalformedScheduleError, match="which has been read already"):
+        verify(replace(scheduled, steps=(*steps[:second], *steps[second + 1 :], steps[second])), arena, graph)

@@ -77,7 +77,8 @@ class Resolver:
         for node, position in group.points.items():
             if node in self.stored:
                 target, start = self.destinations.get(node, (node, ZERO))
-                store = Store(target, start + move.index(flatten(position, node.shape)), values[node])
+                offset = flatten(position, target.shape[target.rank - node.rank :])  # it may be a part of the target
+                store = Store(target, start + move.index(offset), values[node])
                 (row_stores if reductions and node.size is domain.all_rows else stores).append(store)
         partials = (replace(x, value=move(x.value)) for x in group.partials if x.target in self.stored)
         scatters = (Store(x.node, move.index(x.place), move(x.update)) for x in group.scatters)
