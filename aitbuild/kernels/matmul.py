@@ -13,12 +13,12 @@ from aitbuild.ir import composites, ops, views
 from aitbuild.ir.convolution import convolution_by_patches, with_last_axis_in_channels
 from aitbuild.ir.graph import Convolution, Matmul, Node, Op, Packed, Slide, with_operands
 from aitbuild.ir.index import ONE, ZERO, Index, ceil_div, combine, const, is_multiple, is_nonnegative, product
-from aitbuild.ir.scalar import Expr, loads
+from aitbuild.ir.scalar import loads
 from aitbuild.kernels.common import tilings
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.patches import Patches, convolution_of, lay_out_convolution, legal_convolution, patches_of
 from aitbuild.kernels.common.resolver import Resolver
-from aitbuild.kernels.common.spec import Candidate, Partial, Sizes, Spec, size_word
+from aitbuild.kernels.common.spec import Candidate, Sizes, Spec, size_word
 from aitbuild.kernels.common.stores import cpu_stores, cpu_symbols, gpu_stores, gpu_symbols
 from aitbuild.kernels.common.tiled import Matrices, Tiled, suits_main_loop
 from aitbuild.kernels.common.tilings import Tiling, Tilings
@@ -50,7 +50,6 @@ class MatmulSpec(Tiled):
     dtype: DType
     depth: Index
     patches: Patches | None
-    partials: tuple[Partial, ...]
 
     @classmethod
     def legalise(cls, anchor: Node, stored_as: DType, machine: Capabilities) -> Node:
@@ -86,7 +85,7 @@ class MatmulSpec(Tiled):
             a, patches = matrices.rows(left), None
         operands, epilogue = {"a": a, "b": matrices.packed(right)}, matrices.epilogue
         depth = anchor.operand(right).shape[-2]
-        return cls(matrices.domain, epilogue.stores, operands, anchor.dtype, depth, patches, epilogue.partials)
+        return cls(matrices.domain, epilogue.stores, operands, anchor.dtype, depth, patches, partials=epilogue.partials)
 
     def words(self) -> list[str]:
         details = [self.dtype.precision, f"depth={size_word(self.depth)}"]
@@ -100,22 +99,10 @@ class MatmulSpec(Tiled):
         b = self.operands["b"]
         return b.source if isinstance(b.source.op, Packed) and not b.is_chosen else None
 
-    @property
-    def expressions(self) -> list[Expr]:
-        return super().expressions + self._reduced
-
-    @property
-    def written(self) -> list[Node]:
-        return super().written + [partial.target for partial in self.partials]
-
-    @property
-    def _reduced(self) -> list[Expr]:
-        return [partial.value for partial in self.partials]
-
     def _main_loop_values(self, symbols: Symbols, machine: Capabilities) -> dict[str, Any]:
         values = self.sizes_and_operands(symbols)
         values["sizes"]["depth"] = symbols.size(self.depth)
-        values["partials"] = [(x.kind.title(), x.along_row, symbols.write(x.target)) for x in self.partials]
+        values["partials"] = self.partials_as_text(symbols)
         values["piece"] = machine.unit(self.dtype).piece
         return values | {"patches": self.patches and self.patches.as_text(symbols)}
 
@@ -141,7 +128,8 @@ class CpuMatmul(MatmulSpec):
     def _small_weights(self) -> tuple[int, int] | None:
         """Their depth and columns, if they suit static/cpu/small_weights.h."""
         domain, shape = self.domain, (self.depth, self.domain.columns)
-        is_plain = domain.batches is ONE and not self.partials and self.operands["b"].source.dtype == FLOAT32
+        b = self.operands["b"]
+        is_plain = not self.partials and not b.is_chosen and b.source.dtype == FLOAT32
         # A dim's maximum has no say, so that changing it recompiles no kernel.
         has_few_rows = domain.rows.is_const and int(domain.rows) < _LEAST_ROWS_FOR_SMALL_WEIGHTS
         if not is_plain or has_few_rows or not all(x.is_const for x in shape):

@@ -43,7 +43,7 @@ class QuantisedSpec(MatmulSpec):
         operands = {"a": matrices.rows("a"), "b": matrices.packed("b")}
         weights = Weights.of(anchor, domain.column.as_index)
         dtype = STORED_BY_NAME[a.dtype.name]  # quantised weights are never rounded to TF32
-        return cls(domain, epilogue.stores, operands, dtype, a.shape[1], None, epilogue.partials, weights)
+        return cls(domain, epilogue.stores, operands, dtype, a.shape[1], None, weights, partials=epilogue.partials)
 
     def words(self) -> list[str]:
         return [*super().words(), str(self.weights.coding)]

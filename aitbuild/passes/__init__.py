@@ -11,6 +11,7 @@ from aitbuild.passes.anchors import legalise_anchors
 from aitbuild.passes.channels import keep_channels_last
 from aitbuild.passes.choices import choose_in_place
 from aitbuild.passes.constants import split_constants
+from aitbuild.passes.gates import fold_gates
 from aitbuild.passes.layout import choose_layouts
 from aitbuild.passes.means import correct_means
 from aitbuild.passes.precision import Precision, apply_precision
@@ -44,6 +45,7 @@ LAST: dict[str, Pass] = {
     "apply precision": lambda graph, context: apply_precision(graph, context.precision),
     "round what is copied": lambda graph, _: round_what_is_copied(graph),
     "read halves directly": lambda graph, _: read_halves_directly(graph),
+    "fold gates": lambda graph, context: fold_gates(graph, context.machine),
     "choose in place": lambda graph, context: choose_in_place(graph, context.machine),
     "choose layouts": lambda graph, context: choose_layouts(graph, context.machine),
 }

@@ -12,7 +12,6 @@
 namespace ait {
 
 constexpr int kPanel = AIT_PANEL;  // as wide as the widest register tile among a library's levels
-constexpr int kMostColumns = 512;  // of a block
 constexpr int kPieceRows = 48, kPieceColumns = 256;  // that an epilogue reduces to one value
 
 // Runs a kernel's own code on a block of sums or scores.

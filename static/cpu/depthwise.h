@@ -57,7 +57,23 @@ class Depthwise {
       if constexpr (kInSteps < kInVectors) sum<Vector, (kInVectors - kInSteps) / kVectorLanes>(kInSteps, results + (kInSteps - first));
       for (int channel = kInVectors; channel < end; ++channel) sum<float, 1>(channel, results + (channel - first));
     }
-    for (int pixel = 0; pixel < count; ++pixel) op_.finish(0, row + pixel, first, end, results + pixel * kBlock, nullptr);
+    for (int pixel = 0; pixel < count; ++pixel) finish_pixel(row + pixel, first, end, results + pixel * kBlock);
+  }
+
+  // Each line of the image is reduced to one piece, from its first pixel to its last.
+  AIT_INLINE void finish_pixel(int64_t row, int first, int end, const float* results) const {
+    alignas(64) float reduced[Op::kPartials ? Op::kPartials * kMostColumns : 1];
+    op_.finish(0, row, first, end, results, reduced);
+    op_.for_each_partial([&](int number, auto kind, bool, float* pieces) AIT_LAMBDA {
+      float* __restrict piece = pieces + (row / op_.line() * Op::kChannels + first);
+      const float* values = reduced + number * kMostColumns;
+      if (row % op_.line() == 0) {
+        for (int i = 0; i < end - first; ++i) piece[i] = values[i];
+      } else {
+#pragma omp simd
+        for (int i = 0; i < end - first; ++i) piece[i] = kind.combine(piece[i], values[i]);
+      }
+    });
   }
 
   template <class T>
@@ -104,7 +120,10 @@ class Depthwise {
 
 template <class Op>
 int depthwise(const Context& context, const Op& shared) {
-  for_row_ranges(context, shared, [](const Op& op, int64_t first, int64_t end) { Depthwise<Op>(op).compute(first, end); });
+  for_row_ranges(context, shared, [](const Op& op, int64_t first, int64_t end) {
+    const int64_t unit = Op::kPartials ? index_max<int64_t>(op.line(), 1) : 1;  // a piece has one writer
+    Depthwise<Op>(op).compute(first / unit * unit, end / unit * unit);
+  });
   return 0;
 }
 

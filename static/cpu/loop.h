@@ -55,6 +55,7 @@ AIT_INLINE T reduce_row(int64_t length, const Element& element) {
 }
 
 constexpr int64_t kGrain = 8192;  // elements that are worth a task
+constexpr int kMostColumns = 512;  // that an epilogue is given at once
 
 template <class Op, class Function>
 void for_row_ranges(const Context& context, const Op& shared, const Function& function) {

@@ -14,17 +14,17 @@ class SmallWeights {
  public:
   static constexpr int kRows = AIT_TILE_ROWS;
 
-  explicit SmallWeights(const Op& op) : op_(op) {}
+  SmallWeights(const Op& op, int64_t batch) : op_(op), batch_(op.batches() == 1 ? 0 : batch) {}
 
   // The last tile may have fewer rows. It computes its last one again.
   AIT_INLINE void compute(int64_t row, int count) const {
     alignas(64) float patches[Op::kTaps ? kRows * Op::kDepth : 1];
     const float* a[kRows];
-    if constexpr (Op::kTaps > 0) gather_block(op_, {0, row, count, 0, Op::kDepth}, patches, Op::kDepth);
+    if constexpr (Op::kTaps > 0) gather_block(op_, {batch_, row, count, 0, Op::kDepth}, patches, Op::kDepth);
 #pragma GCC unroll 16
     for (int i = 0; i < kRows; ++i) {
       const int own = index_min(i, count - 1);
-      a[i] = Op::kTaps ? patches + own * Op::kDepth : op_.a(0) + (row + own) * op_.a_stride();
+      a[i] = Op::kTaps ? patches + own * Op::kDepth : op_.a(batch_) + (row + own) * op_.a_stride();
     }
 #pragma GCC unroll 1
     for (int column = 0; column < kInWholeTiles; column += kTileColumns) multiply<kTileColumns>(a, row, count, column);
@@ -57,25 +57,27 @@ class SmallWeights {
   AIT_INLINE void multiply(const float* const (&a)[kRows], int64_t row, int count, int64_t column) const {
     constexpr int kVectors = (kColumns + kVectorLanes - 1) / kVectorLanes;
     alignas(64) float sums[kRows][kVectors * kVectorLanes];
-    multiply_tile<kVectors>(a, op_.b(0) + (column / kPanel * Op::kDepth * kPanel + column % kPanel), sums[0]);
+    multiply_tile<kVectors>(a, op_.b(batch_) + (column / kPanel * Op::kDepth * kPanel + column % kPanel), sums[0]);
     for (int i = 0; i < count; ++i) {
-      op_.finish(0, row + i, column, column + kColumns, sums[i], nullptr);
-      op_.prefetch(0, row + i + kRows, column, column + kColumns);
+      op_.finish(batch_, row + i, column, column + kColumns, sums[i], nullptr);
+      op_.prefetch(batch_, row + i + kRows, column, column + kColumns);
     }
   }
 
   const Op op_;
+  const int64_t batch_;
 };
 
 template <class Op>
 int matmul_with_small_weights(const Context& context, const Op& op) {
   constexpr int kRows = SmallWeights<Op>::kRows, kLeastRows = 24;  // of a task
-  const int64_t tiles = ceil_div(op.rows(), kRows), tasks = index_min<int64_t>(op.rows() / kLeastRows, context.threads * 8);
-  if (tasks < context.threads) return matmul(context, op);  // which shares out columns too
-  parallel_for(context, tasks, [&](int64_t task, float*) {
-    const SmallWeights<Op> kernel(op);
-    const int64_t end = index_min(tiles * (task + 1) / tasks * kRows, op.rows());
-    for (int64_t row = tiles * task / tasks * kRows; row < end; row += kRows) kernel.compute(row, index_min<int64_t>(kRows, end - row));
+  const int64_t batches = op.batches(), tiles = ceil_div(op.rows(), kRows);
+  const int64_t shares = index_min<int64_t>(op.rows() / kLeastRows, ceil_div<int64_t>(context.threads * 8, index_max<int64_t>(batches, 1)));
+  if (batches * shares < context.threads) return matmul(context, op);  // which shares out columns too
+  parallel_for(context, batches * shares, [&](int64_t task, float*) {
+    const SmallWeights<Op> kernel(op, task / shares);
+    const int64_t share = task % shares, end = index_min(tiles * (share + 1) / shares * kRows, op.rows());
+    for (int64_t row = tiles * share / shares * kRows; row < end; row += kRows) kernel.compute(row, index_min<int64_t>(kRows, end - row));
   });
   return 0;
 }

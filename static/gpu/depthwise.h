@@ -2,9 +2,7 @@
 // pixels that share their loads. The taps are added in one order, whatever the strip's length.
 #pragma once
 
-#include "gpu/device.h"
-#include "gpu/pack.h"
-#include "kernels/patches.h"
+#include "gpu/tiles.h"
 
 namespace ait {
 
@@ -28,7 +26,12 @@ class DepthwiseStrip {
     row_ = kPixels > 1 ? index_div(strip, strips) * op.line() + first_ : strip;
   }
 
-  AIT_INLINE void run() {
+  AIT_INLINE DepthwiseStrip(const Op& op, index line, index first, index chunk)
+      : op_(op), chunk_(chunk), first_(first), row_(line * op.line() + first) {}
+
+  // `take` gets each pixel's values that the epilogue reduces.
+  template <class Take>
+  AIT_INLINE void run(const Take& take) {
     if (row_ >= op_.rows()) return;
     const index last = kPixels > 1 ? op_.line() - 1 - first_ : 0;
     typename Op::Packs in[kPixels];
@@ -38,7 +41,8 @@ class DepthwiseStrip {
     if constexpr (kPixels == 1) add_taps();
 #pragma unroll
     for (int pixel = 0; pixel < kPixels; ++pixel) {
-      if (pixel <= last) op_.finish(0, row_ + pixel, chunk_, in[pixel], sums_[pixel], nullptr);
+      float reduced[(Op::kPartials ? Op::kPartials : 1) * kLongestRun];
+      if (pixel <= last) op_.finish(0, row_ + pixel, chunk_, in[pixel], sums_[pixel], reduced), take(reduced);
     }
   }
 
@@ -104,7 +108,7 @@ __global__ __launch_bounds__(DepthwiseStrip<Op>::kThreads) void depthwise_kernel
   let_next_kernel_start();
   DepthwiseStrip<Op> strip(op, typename Op::index(blockIdx.x) * DepthwiseStrip<Op>::kThreads + threadIdx.x);
   wait_for_earlier_kernels();
-  strip.run();
+  strip.run([](const float*) {});
 }
 
 template <class Op>

@@ -72,7 +72,7 @@ class Reduction:
 
 @dataclass(frozen=True)
 class Partial:
-    """A matmul's result reduced in pieces: [batches, rows, pieces] along a row, else [batches, pieces, columns]."""
+    """An anchor's result reduced in pieces: [batches, rows, pieces] along a row, else [batches, pieces, columns]."""
 
     kind: str
     along_row: bool
@@ -124,6 +124,11 @@ class Spec(ABC):
     def piece(cls, anchor: Node, machine: Capabilities) -> tuple[int, int] | None:
         """The rows and the columns that its epilogue can reduce to one value, or None if it reduces nothing."""
         return None
+
+    @classmethod
+    def reduces_lines(cls, anchor: Node) -> bool:
+        """Whether its epilogue can reduce each line of an image to one value for each channel."""
+        return False
 
     @classmethod
     @abstractmethod

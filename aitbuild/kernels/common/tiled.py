@@ -1,7 +1,7 @@
 """What matmuls, convolutions and attention share: a main loop over operands in rows, and an epilogue."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from aitbuild.codegen.renderer import Scope, Symbols, c_type
@@ -14,12 +14,13 @@ from aitbuild.ir.scalar import Expr, from_index, loads, to_index
 from aitbuild.ir.shapes import Point, at, unflatten
 from aitbuild.kernels.common.capabilities import Capabilities
 from aitbuild.kernels.common.resolver import Resolver
-from aitbuild.kernels.common.spec import Domain, Spec
+from aitbuild.kernels.common.spec import Domain, Partial, Spec
 
 
 @dataclass(frozen=True, eq=False)
 class Tiled(Spec):
     operands: Mapping[str, Rows]  # by the names that the skeleton has for them
+    partials: tuple[Partial, ...] = field(default=(), kw_only=True)
 
     @property
     def whole_operands(self) -> list[Node]:
@@ -27,7 +28,19 @@ class Tiled(Spec):
 
     @property
     def expressions(self) -> list[Expr]:
-        return super().expressions + [from_index(rows.start) for rows in self.operands.values() if rows.is_chosen]
+        choices = [from_index(rows.start) for rows in self.operands.values() if rows.is_chosen]
+        return super().expressions + choices + self._reduced
+
+    @property
+    def written(self) -> list[Node]:
+        return super().written + [partial.target for partial in self.partials]
+
+    @property
+    def _reduced(self) -> list[Expr]:
+        return [partial.value for partial in self.partials]
+
+    def partials_as_text(self, symbols: Symbols) -> list[tuple[str, bool, str]]:
+        return [(x.kind.title(), x.along_row, symbols.write(x.target)) for x in self.partials]
 
     def sizes_and_operands(self, symbols: Symbols) -> dict[str, Any]:
         """The values with which kernel.j2 describes them."""
