@@ -19,8 +19,10 @@ from tests.support.activations import check_activations
 from tests.support.building import ROOT, build, spec
 from tests.support.cases import check_case
 from tests.support.choosing import all_tilings, name_of, prefer
+from tests.support.concatenations import check_concatenations
 from tests.support.emulating import emulated
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions, check_upsampling
+from tests.support.excitation import check_excitation, check_squeezing
 from tests.support.machine import in_thorough_runs, needs_emulator, needs_nvcc
 from tests.support.partitions import (
     check_depthwise,
@@ -67,6 +69,15 @@ def test_activations_are_within_a_millionth(tmp_path):
 
 def test_a_convolution_reads_an_image_before_it_is_doubled(tmp_path):
     check_upsampling(tmp_path, A100, "float16")
+
+
+def test_the_parts_of_a_concatenation_are_written_in_place(tmp_path):
+    check_concatenations(tmp_path, A100, "float16", ((1, 1, 1), (2, 3, 8)))
+
+
+def test_squeeze_and_excitation(tmp_path):
+    check_squeezing(tmp_path / "squeezing", A100, "float16", 88, ((2, 4, 71),))
+    check_excitation(tmp_path / "excitation", A100, "float16")
 
 
 @pytest.mark.thorough

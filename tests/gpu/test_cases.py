@@ -13,6 +13,7 @@ from aitbuild.toolchain.machine import resolve_target
 from tests.support.activations import check_activations
 from tests.support.cases import CASES, check_case
 from tests.support.choosing import all_tilings, backend_of, name_of, prefer
+from tests.support.concatenations import check_concatenations
 from tests.support.epilogues import (
     ROWS,
     SHAPES,
@@ -21,6 +22,8 @@ from tests.support.epilogues import (
     check_reductions,
     check_upsampling,
 )
+from tests.support.excitation import check_excitation, check_squeezing
+from tests.support.large_heads import check_large_heads
 from tests.support.machine import GPU_TARGETS, NEWEST_GPU_TARGET
 from tests.support.partitions import (
     check_depthwise,
@@ -118,6 +121,27 @@ def test_a_convolution_reads_an_image_before_it_is_doubled(target, tmp_path):
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("precision", [None, "float16"])
+def test_the_parts_of_a_concatenation_are_written_in_place(precision, target, tmp_path):
+    check_concatenations(tmp_path, target, precision, ((1, 1, 1), (2, 3, 8), (3, 70, 61)))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(
+    ("precision", "channels", "sizes"),
+    [("float16", 88, ((2, 9, 71),)), ("float16", 1048, ((3, 7, 7),)), (None, 141, ((1, 1, 1), (2, 3, 8), (3, 70, 61)))],
+)
+def test_a_depthwise_convolution_begins_its_reductions(precision, channels, sizes, target, tmp_path):
+    check_squeezing(tmp_path, target, precision, channels, sizes)
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize("precision", [None, "float16", "bfloat16"])
+def test_a_gate_moves_into_the_weights(precision, target, tmp_path):
+    check_excitation(tmp_path, target, precision, ((1, 1, 1), (2, 3, 8), (3, 70, 61)))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
 def test_long_scatters_scans_and_sorts_are_exact(target, tmp_path):
     check_long_orders(tmp_path, target, 20_001)
 
@@ -140,6 +164,17 @@ def test_strips_of_pixels_are_exact(pixels, dtype, target, tmp_path, monkeypatch
 def test_attention_stops_at_the_last_visible_key(block, target, tmp_path, monkeypatch):
     prefer(monkeypatch, block)
     check_horizons(tmp_path, target, ((1, 1, 1), (2, 70, 33), (2, 300, 300), (5, 130, 30_000)))
+
+
+@pytest.mark.parametrize("target", GPU_TARGETS)
+@pytest.mark.parametrize(
+    ("precision", "block"),
+    [("float16", None), ("bfloat16", AttentionBlock(128, 32, "wgmma")), ("float16", AttentionBlock(64, 32))],
+    ids=str,
+)
+def test_attention_with_large_heads(precision, block, target, tmp_path, monkeypatch):
+    prefer(monkeypatch, block)
+    check_large_heads(tmp_path, target, precision, ((1, 1), (70, 33), (150, 300), (8191, 77)))
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

@@ -14,6 +14,7 @@ from tests.support.cases import CASES, build_case, check_case
 from tests.support.choosing import all_tilings, prefer
 from tests.support.emulating import EmulatedSession
 from tests.support.epilogues import SHAPES, check_convolutions, check_epilogues, check_reductions
+from tests.support.excitation import check_squeezing
 from tests.support.lookup import build_lookup, compile_program, run_silently
 from tests.support.machine import in_thorough_runs, needs_emulator, needs_hipcc, needs_nvcc
 from tests.support.running import assert_matches, eager
@@ -33,6 +34,10 @@ def test_case_matches_eager(name, tmp_path):
 @pytest.mark.parametrize("check", arithmetic.CHECKS)
 def test_hard_values(check, tmp_path):
     check(tmp_path, MI200)
+
+
+def test_a_depthwise_convolution_begins_its_reductions(tmp_path):
+    check_squeezing(tmp_path, MI200, None, 141, ((1, 1, 1), (2, 3, 19)))
 
 
 def test_long_sums(tmp_path):
