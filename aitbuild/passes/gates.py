@@ -6,6 +6,7 @@ Each sample then has weights of its own. Scaling those is less work than scaling
 from aitbuild.formats.dtypes import FLOAT16, FLOAT32
 from aitbuild.ir import ops, views
 from aitbuild.ir.access import as_rows
+from aitbuild.ir.bounds import bounds_of
 from aitbuild.ir.elements import through_views
 from aitbuild.ir.graph import Graph, Map, Matmul, Node, View, ancestors, rewrite, with_args
 from aitbuild.ir.index import ONE, ZERO, product
@@ -18,7 +19,8 @@ from aitbuild.kernels.common.capabilities import Capabilities
 _TIMES = Map(Operand(FLOAT32, 0) * Operand(FLOAT32, 1))
 _LEAST_PIXELS = 256  # of a sample; fewer would leave much of its last tile empty
 _PIXELS_PER_COLUMN = 4  # the fewest that repay writing the weights
-_LEAST_PEAK, _GREATEST_PEAK = 1e-30, 65504.0
+_LEAST_PEAK, _GREATEST_PEAK = 1e-30, 1e38
+_SCALED_PEAK, _GREATEST_GATE = 16384.0, 3.0  # whose product float16 holds
 
 
 def fold_gates(graph: Graph, machine: Capabilities) -> Graph:
@@ -54,8 +56,10 @@ def _by_sample(matmul: Node, x: Node, gate: Node, machine: Capabilities) -> tupl
     pixels = product(
         size for size, i in zip(gate.shape, coords(gate.shape), strict=True) if not coords_of(i) & followed
     )
-    has_many_pixels = pixels.high >= max(_LEAST_PIXELS, _PIXELS_PER_COLUMN * int(columns))
+    has_many_pixels = pixels.low >= max(_LEAST_PIXELS, _PIXELS_PER_COLUMN * int(columns))
     if not has_many_pixels or samples * pixels is not rows or {x.dtype, gate.dtype} != {matmul.dtype}:
+        return None
+    if matmul.dtype.name == FLOAT16.name and max(map(abs, bounds_of(gate))) > _GREATEST_GATE:
         return None
     if x.base not in ancestors([gate]):
         return None  # it is then ready in time for the kernel that computes `x`
@@ -73,7 +77,10 @@ def _viewed_as(a: Node, base: Node) -> Node:
 
 
 def _multiplied(image: Node, gates: Node, matmul: Node, machine: Capabilities) -> Node:
-    """In float16 a small gate times a small weight would underflow. So each column's peak waits for the epilogue."""
+    """In float16 a small gate times a small weight would underflow.
+
+    So each column is scaled to the top of the range, and the epilogue undoes that while the sums are still float32.
+    """
     weights, dtype = matmul.operand("b"), matmul.dtype
 
     def product_with(factors: Node) -> Node:
@@ -84,5 +91,6 @@ def _multiplied(image: Node, gates: Node, matmul: Node, machine: Capabilities) -
         return product_with(weights)
     highest = ops.reduce("max", ops.pointwise(lambda weight: apply("abs", weight), weights), [0])
     peaks = ops.pointwise(lambda x: apply("minimum", apply("maximum", x, _LEAST_PEAK), _GREATEST_PEAK), highest)
-    sums = product_with(ops.pointwise(lambda weight, peak: weight / peak, weights, peaks))
-    return ops.pointwise(lambda total, peak: total * peak, sums, peaks, dtype=dtype)
+    units = ops.pointwise(lambda peak: peak / _SCALED_PEAK, peaks)
+    sums = product_with(ops.pointwise(lambda weight, unit: weight / unit, weights, units))
+    return ops.pointwise(lambda total, unit: total * unit, sums, units, dtype=dtype)

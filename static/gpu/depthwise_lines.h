@@ -12,7 +12,8 @@ constexpr int even_share(int count, int most) { return (count - 1) / ((count - 1
 template <class Op>
 struct DepthwiseLine {
   static constexpr int kChunks = Op::kChannels / Op::kWidth;
-  static constexpr int kStrips = Op::kLine ? even_share((Op::kLine - 1) / Op::kPixels + 1, 16) : 4;  // at once
+  // The strips at once. Where a line's length is not known, few channels suggest a long one.
+  static constexpr int kStrips = Op::kLine ? even_share((Op::kLine - 1) / Op::kPixels + 1, 16) : kChunks <= 16 ? 16 : kChunks <= 64 ? 4 : 2;
   static constexpr int kOwnChunks = even_share(kChunks, (kStrips > 8 ? 256 : 128) / kStrips), kOwnChannels = kOwnChunks * Op::kWidth;
   static constexpr int kBlocks = (kChunks - 1) / kOwnChunks + 1, kThreads = ((kStrips * kOwnChunks - 1) / kWave + 1) * kWave;
 };

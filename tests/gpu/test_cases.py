@@ -138,7 +138,7 @@ def test_a_depthwise_convolution_begins_its_reductions(precision, channels, size
 @pytest.mark.parametrize("target", GPU_TARGETS)
 @pytest.mark.parametrize("precision", [None, "float16", "bfloat16"])
 def test_a_gate_moves_into_the_weights(precision, target, tmp_path):
-    check_excitation(tmp_path, target, precision, ((1, 1, 1), (2, 3, 8), (3, 70, 61)))
+    check_excitation(tmp_path, target, precision, ((1, 16, 16), (2, 17, 19), (3, 70, 61)))
 
 
 @pytest.mark.parametrize("target", GPU_TARGETS)

@@ -36,7 +36,7 @@ def check_squeezing(folder, target, precision, channels, sizes):
         for size in sizes:
             values = random_inputs(inputs, dict(zip("nhw", size, strict=True)), integers=True)
             assert_matches(session.run(values, repeats=2), eager(module, values), 0, f"at {size}")
-    assert _sources(built).count("/*along_row=*/") == 4
+    assert "".join(kernel.text for kernel in built.plan.kernels.values()).count("/*along_row=*/") == 4
 
 
 def _excited(w, x, level):
@@ -47,22 +47,28 @@ def _excited(w, x, level):
     return F.conv2d(gate * features, w.project).permute(0, 2, 3, 1)
 
 
-def check_excitation(folder, target, precision, sizes=((1, 1, 1), (2, 3, 8), (3, 17, 19))):
-    """At the lower level, a gate times a weight is far below float16's normal numbers."""
+def check_excitation(folder, target, precision, sizes=((1, 16, 16), (3, 17, 19))):
+    """At the lower level, a gate times a weight is far below float16's normal numbers.
+
+    One channel is always zero, and has weights a thousand times the others.
+    """
     torch.manual_seed(0)
     shapes = {"taps": (24, 1, 3, 3), "squeeze": (8, 24, 1, 1), "excite": (24, 8, 1, 1), "project": (10, 24, 1, 1)}
     weights = {name: torch.randn(shape) / 3 for name, shape in shapes.items()}
     weights["project"] *= 1e-3
-    weights["project"][3] = 0
+    weights["project"][:, 5] *= 1e3
+    weights["project"][3] = weights["taps"][5] = 0
+    dims = {"n": sizes[-1][0], "h": {"min": 16, "max": sizes[-1][1]}, "w": {"min": 16, "max": sizes[-1][2]}}
     module, inputs = Function(_excited, **weights), [spec("float32", "n", "h", "w", 24), spec("float32", 1)]
-    built = build(folder, module, inputs, dict(zip("nhw", sizes[-1], strict=True)), target, precision, as_one_file=True)
+    built = build(folder, module, inputs, dims, target, precision, as_one_file=True)
     with built.session() as session:
         for size, level in [(size, level) for size in sizes for level in (0.0, -7.0)]:
             values = [random_inputs(inputs, dict(zip("nhw", size, strict=True)))[0], torch.tensor([level])]
             tolerance = DEFAULT_TOLERANCES[precision or "float32"]
             assert_matches(session.run(values), eager(module, values), tolerance, f"at {size} and {level}")
-    assert re.search(r"index batches\(\) const \{ return [a-z]", _sources(built)), "no matmul has one for each sample"
+    assert has_weights_for_each_sample(built.plan)
 
 
-def _sources(built):
-    return "".join(kernel.text for kernel in built.plan.kernels.values())
+def has_weights_for_each_sample(plan):
+    matmuls = (kernel.text for kernel in plan.kernels.values() if "return ait::matmul" in kernel.text)
+    return any(re.search(r"index batches\(\) const \{ return [a-z]", text) for text in matmuls)

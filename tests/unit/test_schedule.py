@@ -113,3 +113,11 @@ def test_a_concatenation_keeps_its_first_part_until_it_is_read():
         verify(scheduled, overlapping, graph)
     with pytest.raises(MalformedScheduleError, match="which has been read already"):
         verify(replace(scheduled, steps=(*steps[:second], *steps[second + 1 :], steps[second])), arena, graph)
+
+
+@pytest.mark.parametrize(("width", "writers"), [(32, 2), (16, 1)])
+def test_a_concatenation_is_written_in_place_only_if_a_third_of_it_can_be(width, writers):
+    whole = ops.concat([X, ops.matmul(X, Node(ir.Packed(0), (), as_shape([64, width]), FLOAT32))], 1)
+    graph = Graph((ops.matmul(whole, Node(ir.Packed(1), (), as_shape([64 + width, 8]), FLOAT32)),), {})
+    kernels = schedule(graph, Graph((X, X), {}), [FLOAT32], backend_of("cpu").capabilities).kernels
+    assert sum(whole in kernel.spec.written for kernel in kernels) == writers
