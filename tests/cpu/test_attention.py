@@ -28,5 +28,6 @@ def test_any_number_of_queries_follows_a_rising_peak_through_hidden_blocks(targe
             assert_matches(other.run(values), results, 0, f"at {queries} by {keys}")
 
 
+@pytest.mark.slow
 def test_large_heads_need_no_matmuls(tmp_path):
     check_large_heads(tmp_path, "cpu", None)

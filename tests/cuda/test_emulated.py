@@ -71,6 +71,7 @@ def test_a_convolution_reads_an_image_before_it_is_doubled(tmp_path):
     check_upsampling(tmp_path, A100, "float16")
 
 
+@pytest.mark.thorough
 def test_the_parts_of_a_concatenation_are_written_in_place(tmp_path):
     check_concatenations(tmp_path, A100, "float16", ((1, 1, 1), (2, 3, 8)))
 
