@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from aitbuild.formats.dtypes import INT64, DType
+from aitbuild.formats.dtypes import FLOAT32, INT64, DType
 from aitbuild.ir import views
 from aitbuild.ir.graph import Assign, Attention, Check, Concat, Gather, Map, Matmul, Node, Reduce, Scan, Scatter, Sort
 from aitbuild.ir.index import ONE, ZERO, Index, product, total
 from aitbuild.ir.scalar import Expr, Operand, cast
 from aitbuild.ir.shapes import Shape, broadcast_shape
+
+# The product and the sum of two floats, for passes that look for them.
+TIMES, PLUS = Map(Operand(FLOAT32, 0) * Operand(FLOAT32, 1)), Map(Operand(FLOAT32, 0) + Operand(FLOAT32, 1))
 
 
 def pointwise(function: Callable[..., Expr], *args: Node, dtype: DType | None = None) -> Node:

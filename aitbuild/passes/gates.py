@@ -8,15 +8,14 @@ from aitbuild.ir import ops, views
 from aitbuild.ir.access import as_rows
 from aitbuild.ir.bounds import bounds_of
 from aitbuild.ir.elements import through_views
-from aitbuild.ir.graph import Graph, Map, Matmul, Node, View, ancestors, rewrite, with_args
+from aitbuild.ir.graph import Graph, Matmul, Node, View, ancestors, rewrite, with_args
 from aitbuild.ir.index import ONE, ZERO, product
 from aitbuild.ir.quantised import Quantised
-from aitbuild.ir.scalar import Operand, apply, coords_of
+from aitbuild.ir.scalar import apply, coords_of
 from aitbuild.ir.shapes import coords
 from aitbuild.ir.static import static_nodes
 from aitbuild.kernels.common.capabilities import Capabilities
 
-_TIMES = Map(Operand(FLOAT32, 0) * Operand(FLOAT32, 1))
 _LEAST_PIXELS = 256  # of a sample; fewer would leave much of its last tile empty
 _PIXELS_PER_COLUMN = 4  # the fewest that repay writing the weights
 _LEAST_PEAK, _GREATEST_PEAK = 1e-30, 1e38
@@ -29,7 +28,7 @@ def fold_gates(graph: Graph, machine: Capabilities) -> Graph:
     def is_gated(matmul: Node) -> bool:
         """Whether constant weights meet a product that nothing else reads."""
         a, b = matmul.args
-        if a.base.op is not _TIMES:
+        if a.base.op is not ops.TIMES:
             return False
         is_private = list(graph.readers(a.base)) == [matmul] and all(x.base is not a.base for x in graph.outputs)
         has_plain_weights = b in static and not Quantised.under(b)

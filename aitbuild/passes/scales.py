@@ -1,14 +1,11 @@
 """Moves a constant factor for each channel, such as a batch norm's, from a convolution's result into its weights."""
 
-from aitbuild.formats.dtypes import FLOAT32
 from aitbuild.ir import ops, views
-from aitbuild.ir.graph import Convolution, Graph, Map, Node, View, rewrite, with_args
+from aitbuild.ir.graph import Convolution, Graph, Node, View, rewrite, with_args
 from aitbuild.ir.index import ONE
-from aitbuild.ir.scalar import Operand, coords_of
+from aitbuild.ir.scalar import coords_of
 from aitbuild.ir.shapes import coords
 from aitbuild.ir.static import static_nodes
-
-_TIMES, _PLUS = Map(Operand(FLOAT32, 0) * Operand(FLOAT32, 1)), Map(Operand(FLOAT32, 0) + Operand(FLOAT32, 1))
 
 
 def fold_scales(graph: Graph) -> Graph:
@@ -20,12 +17,12 @@ def fold_scales(graph: Graph) -> Graph:
             return False
         if isinstance(old.op, Convolution):
             return old.args[1] in static
-        return (isinstance(old.op, View) or (old.op is _PLUS and old.args[1].base in static)) and is_foldable(
+        return (isinstance(old.op, View) or (old.op is ops.PLUS and old.args[1].base in static)) and is_foldable(
             old.args[0]
         )
 
     def fold(old: Node, node: Node) -> Node:
-        if node.op is not _TIMES or old.args[1].base not in static or not is_foldable(old.args[0]):
+        if node.op is not ops.TIMES or old.args[1].base not in static or not is_foldable(old.args[0]):
             return node
         scaled = _scaled(*node.args)
         if scaled is None:
@@ -48,7 +45,7 @@ def _scaled(x: Node, factor: Node) -> Node | None:
     if isinstance(x.op, View) and x.op.inverse is not None:
         inner = _scaled(x.args[0], views.view(factor, x.args[0].shape, x.op.inverse))
         return inner and with_args(x, (inner,))
-    if x.op is _PLUS and (inner := _scaled(x.args[0], factor)):
+    if x.op is ops.PLUS and (inner := _scaled(x.args[0], factor)):
         return with_args(x, (inner, views.broadcast(_times(_compact(x.args[1]), _compact(factor)), x.shape)))
     return None
 
