@@ -16,6 +16,7 @@ from unittest import mock
 import pytest
 
 import aitbuild
+from aitbuild.support.files import file_errors, write_text
 from tests.support.machine import in_thorough_runs
 from tests.support.projects import UserProject, compiled, kinds
 
@@ -166,7 +167,7 @@ def test_the_cache_keeps_the_most_recently_used_within_its_size(project, tmp_pat
 def small_disk(tmp_path):
     folder = tmp_path / "disk"
     folder.mkdir()
-    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "tmpfs", folder], capture_output=True).returncode:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=8m", "tmpfs", folder], capture_output=True).returncode:
         pytest.skip("mounting a small file system needs root")
     yield folder
     subprocess.run(["umount", "--lazy", folder], check=True)
@@ -186,6 +187,13 @@ def test_a_full_disk(small_disk):
         (small_disk / "filler").unlink()
         project.build()
         project.check()
+
+
+def test_a_failed_write_names_its_file_and_keeps_the_old_one(small_disk):
+    write_text(path := small_disk / "record.json", "old")
+    with pytest.raises(aitbuild.Error, match=r"record\.json: No space left on device"), file_errors():
+        write_text(path, "x" * (9 << 20))
+    assert list(small_disk.iterdir()) == [path] and path.read_text() == "old"
 
 
 def test_two_builds_in_one_folder_take_turns(project):
