@@ -10,7 +10,7 @@ from aitbuild.support.files import write_text
 @dataclass(frozen=True)
 class QuantisationReport:
     matrices: dict[str, int]  # how many there are in each format
-    expanded: list[str]  # the weights that the library holds as floats, though they came or were wanted as codes
+    expanded: list[str]  # the weights that the library holds at full size, though they came or were wanted as codes
     error: float | None  # relative, in the output that moves most; None if nothing was changed, or can be compared
     output: str
     tolerance: float | None
@@ -31,7 +31,8 @@ class QuantisationReport:
             )
         if self.expanded:
             more = f" and {len(self.expanded) - 4} more" if len(self.expanded) > 4 else ""
-            lines.append(f"stored as floats, since no kernel reads them as codes: {', '.join(self.expanded[:4])}{more}")
+            names = ", ".join(self.expanded[:4]) + more
+            lines.append(f"stored at full size, since no kernel reads them as codes: {names}")
         return "\n".join(lines)
 
 

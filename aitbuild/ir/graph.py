@@ -448,6 +448,13 @@ def ancestors(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     return order
 
 
+def is_same(one: Node, other: Node) -> bool:
+    """Whether they are the same small computation, though perhaps made twice."""
+    if (one.op, one.shape, one.dtype, len(one.args)) != (other.op, other.shape, other.dtype, len(other.args)):
+        return False
+    return one is other or all(map(is_same, one.args, other.args))
+
+
 def with_args(node: Node, args: tuple[Node, ...]) -> Node:
     return node if args == node.args else Node(node.op, args, node.shape, node.dtype)
 

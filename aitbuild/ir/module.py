@@ -32,7 +32,7 @@ class Notes:
     layers: list[str] = field(default_factory=list)  # the name of each origin's layer
     float32_origins: list[int] = field(default_factory=list)  # which the model keeps out of autocast
     large_weights: list[str] = field(default_factory=list)  # which hold numbers as large as a mask's
-    expanded_codes: list[str] = field(default_factory=list)  # weights that were to be codes, and are floats
+    expanded_codes: list[str] = field(default_factory=list)  # weights that were to be codes, and have their full size
     task: dict[str, Any] = field(default_factory=dict)  # its description, if there is one or a tokenizer
     typical: dict[str, list[int]] = field(default_factory=dict)  # the sizes of the dims that a task supplies
 

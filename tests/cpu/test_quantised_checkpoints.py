@@ -1,6 +1,7 @@
 """Models and checkpoints that come quantised keep their codes. Any other scheme is refused by name."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import safetensors.torch
@@ -122,6 +123,33 @@ def test_torchao(config, coding, tmp_path):
     built = build(tmp_path, module, ROWS, verifies=True)
     assert all(row.passed for row in built.verification) and report_of(built).matrices == {coding: 1}
     assert built.plan.metadata["weight_bytes"] < 64 * 256 * (0.7 if "int4" in coding else 1.1)
+
+
+def _signed_product(w, x):
+    return torch._int_mm(x, w.codes.T).float() * w.scales
+
+
+def _unsigned_product(w, x, zero=128):
+    """As torchao writes it on a CPU with VNNI."""
+    sums = torch._int_mm((x.int() + 128).to(torch.uint8), w.codes.T)
+    return (sums - w.codes.T.sum(0, keepdim=True, dtype=torch.int32) * zero).float() * w.scales
+
+
+@pytest.mark.parametrize(
+    ("function", "matrices", "expanded"),
+    [
+        (_signed_product, {"int8": 1}, []),
+        (_unsigned_product, {"int8": 1}, []),
+        (lambda w, x: _unsigned_product(w, x, zero=127), {}, ["weights.codes"]),
+    ],
+)
+def test_a_product_of_bytes_keeps_its_codes_or_is_named(function, matrices, expanded, tmp_path):
+    torch.manual_seed(0)
+    codes, x = (torch.randint(-128, 128, (rows, 256), dtype=torch.int8) for rows in (64, 5))
+    scales = torch.rand(64)
+    built = build(tmp_path, Function(function, codes=codes, scales=scales), [spec("int8", 5, 256)], verifies=True)
+    assert (report_of(built).matrices, report_of(built).expanded) == (matrices, expanded)
+    assert error_of(built.load()(x), function(SimpleNamespace(codes=codes, scales=scales), x)) < 1e-6
 
 
 @pytest.mark.parametrize("is_per_channel", [True, False])

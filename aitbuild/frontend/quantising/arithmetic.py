@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from aitbuild.formats.arrays import Array
-from aitbuild.formats.dtypes import FLOAT32, INT8, INT32
+from aitbuild.frontend.quantising.byte_products import with_float_products
 from aitbuild.frontend.quantising.matrix import LEAST_DEPTH, Matrix
 from aitbuild.frontend.tensors import from_array, to_array
 from aitbuild.ir import ops, views
@@ -27,11 +27,12 @@ from aitbuild.ir.graph import (
     View,
     Weight,
     ancestors,
+    is_same,
     rewrite,
     with_args,
 )
 from aitbuild.ir.interpreter import evaluate
-from aitbuild.ir.scalar import Apply, Cast, Expr, Operand, apply, cast
+from aitbuild.ir.scalar import Apply, Cast, Expr, Operand, apply
 from aitbuild.ir.static import static_nodes
 
 
@@ -51,13 +52,13 @@ def keep_codes(graph: Graph, weights: Mapping[str, torch.Tensor]) -> tuple[Graph
     """Also gives the tensors that the new graph reads beside `weights`."""
     if not any(isinstance(node.op, Weight) and node.rank > 0 and _holds_codes(node) for node in graph.nodes):
         return graph, {}
-    given, graph = graph, _with_float_products(graph)
+    given, graph = graph, with_float_products(graph)
     static, added = static_nodes(graph), dict[str, torch.Tensor]()
     found: dict[Node, Node | None] = {}
 
     def quantised(rows: Node) -> Node | None:
         """`rows` has one for each output."""
-        key = next((known for known in found if _is_same(known, rows)), rows)
+        key = next((known for known in found if is_same(known, rows)), rows)
         if key not in found:
             formula = _formula(rows)
             matrix = formula and _matrix(formula, weights)
@@ -82,37 +83,12 @@ def keep_codes(graph: Graph, weights: Mapping[str, torch.Tensor]) -> tuple[Graph
     return graph if added else given, added
 
 
-def _with_float_products(graph: Graph) -> Graph:
-    """A product of bytes that is only read as floats, as in `torch._int_mm(a, b).float()`, is one of floats."""
-    static = static_nodes(graph)
-
-    def is_product_of_bytes(node: Node) -> bool:
-        if not isinstance(node.op, Matmul) or node.dtype != INT32 or node.operand("b") not in static:
-            return False
-        return all(x.op is Map(cast(Operand(INT8, 0), INT32)) for x in node.args)
-
-    def converted(old: Node, node: Node) -> Node:
-        is_conversion = isinstance(node.op, Map) and len(node.args) == 1 and node.dtype.arithmetic == FLOAT32
-        if not is_conversion or not is_product_of_bytes(old.args[0].base):
-            return node
-        if node.op not in (ops.copy(node.args[0], node.dtype).op, Map(cast(Operand(INT32, 0), node.dtype))):
-            return node
-        return ops.stored_as(floats(node.args[0]), node.dtype)
-
-    def floats(node: Node) -> Node:
-        if isinstance(node.op, View):
-            return Node(node.op, (floats(node.args[0]),), node.shape, FLOAT32)
-        return ops.matmul(*(ops.copy(x.args[0], FLOAT32) for x in node.args))
-
-    return rewrite(graph, converted) if any(map(is_product_of_bytes, graph.nodes)) else graph
-
-
 def folded_codes(graph: Graph) -> list[str]:
-    """The names of the bytes that an anchor's float weights are made from, and that so will not stay bytes."""
+    """The names of the bytes that an anchor's wider weights are made from, and that so will not stay bytes."""
     static, names = static_nodes(graph), []
     kept = {node for node in graph.nodes if isinstance(node.op, Dequantise)}
     for node in graph.nodes:
-        if isinstance(node.op, Matmul | Convolution) and node.args[1] in static and node.dtype.kind == "float":
+        if isinstance(node.op, Matmul | Convolution) and node.args[1] in static and node.dtype.size > 1:
             leaves = (
                 x for x in ancestors([node.args[1]], kept) if x.rank > 1 and x.dtype.size == 1 and _holds_codes(x)
             )
@@ -135,12 +111,6 @@ def _may_be_quantised(operand: Node, static: set[Node]) -> bool:
         operand in static and operand.rank == 2 and operand.dtype.kind == "float" and operand.dtype.size in (2, 4)
     )
     return is_matrix and not isinstance(operand.base.op, Dequantise) and any(stored_codes(operand))
-
-
-def _is_same(one: Node, other: Node) -> bool:
-    if (one.op, one.shape, one.dtype, len(one.args)) != (other.op, other.shape, other.dtype, len(other.args)):
-        return False
-    return one is other or all(map(_is_same, one.args, other.args))
 
 
 def _formula(node: Node) -> _Formula | None:
