@@ -2,6 +2,8 @@ import pytest
 
 from tests.support.arithmetic import CHECKS, check_long_sums
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_hard_values(check, tmp_path):

@@ -11,6 +11,7 @@ from tests.support.building import Function, build, spec
 from tests.support.machine import runnable
 from tests.support.running import assert_matches, eager, random_inputs
 
+pytestmark = pytest.mark.slow
 LEVELS = runnable("cpu:x86-64-v2", "cpu:x86-64-v3", "cpu:x86-64-v4")
 
 

@@ -4,6 +4,8 @@ import safetensors.torch
 import aitbuild
 from tests.support import encoders
 
+pytestmark = pytest.mark.slow
+
 
 def test_small_bert_matches_transformers_from_python_and_from_c(tmp_path):
     checkpoint = encoders.seeded_bert(tmp_path / "checkpoint", **encoders.SMALL_BERT)
@@ -12,7 +14,6 @@ def test_small_bert_matches_transformers_from_python_and_from_c(tmp_path):
     encoders.check_c_example(artifact, tmp_path)
 
 
-@pytest.mark.slow
 def test_a_new_checkpoint_in_a_hugging_face_folder_is_only_loaded(tmp_path):
     checkpoint = encoders.seeded_bert(tmp_path / "checkpoint", **encoders.SMALL_BERT)
     encoders.build_example("minilm", checkpoint, tmp_path / "build", "cpu")

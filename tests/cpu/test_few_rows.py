@@ -10,6 +10,7 @@ from tests.support import few_rows, quantised
 from tests.support.building import Function, build, spec
 from tests.support.machine import needs, runnable
 
+pytestmark = pytest.mark.slow
 LEVELS = [
     *runnable("cpu:x86-64-v3"),
     *(
@@ -30,7 +31,6 @@ def test_quantised_products_are_exact(activations, target, tmp_path):
     quantised.check_exact(tmp_path, target, None, activations, shapes=[*quantised.SHAPES, (1064, 70)])
 
 
-@pytest.mark.slow
 @needs("qemu-aarch64", "aarch64-linux-gnu-g++")
 @pytest.mark.parametrize("activations", [None, "int8"])
 def test_arm_gives_the_same_with_and_without_its_dot_product(activations, tmp_path):

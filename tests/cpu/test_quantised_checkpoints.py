@@ -16,6 +16,7 @@ from tests.support import checkpoints
 from tests.support.building import ROOT, Function, build, export_named_model, finish, spec
 from tests.support.running import error_of
 
+pytestmark = pytest.mark.slow
 FORMATS = {
     "gptq": "int4/16+zeros",
     "gptq-act-order": "int4/16+zeros",

@@ -8,6 +8,7 @@ import aitbuild
 from tests.support.building import Function, build, export, spec
 from tests.support.running import UNSUPPORTED_SIZE, failing
 
+pytestmark = pytest.mark.slow
 IMAGE = [spec("float32", "h", "w")]
 
 

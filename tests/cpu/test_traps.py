@@ -15,6 +15,8 @@ from tests.support.building import Function, build, export, export_named_model, 
 from tests.support.running import error_of
 from tests.support.zoo import ZOO, seeded_checkpoint
 
+pytestmark = pytest.mark.slow
+
 
 def from_manifest(folder, text, builds=True):
     (folder / "build.yaml").write_text(f"name: model\ntarget: cpu\n{text}")
@@ -104,7 +106,6 @@ def test_a_checkpoint_without_an_alias_or_a_transient_buffer_loads_and_one_witho
         from_manifest(tmp_path, manifest, builds=False)
 
 
-@pytest.mark.slow
 def test_a_checkpoint_whose_keys_transformers_renames_is_loaded_whole(tmp_path):
     folder = seeded_checkpoint(tmp_path / "vit", "ViTForImageClassification", ZOO["vit"].small | {"image_size": 32})
     reference = transformers.ViTForImageClassification.from_pretrained(folder)
@@ -131,7 +132,6 @@ def test_train_mode_is_left_or_refused(tmp_path):
         from_manifest(tmp_path, "model: {exported: model.pt2}")
 
 
-@pytest.mark.slow
 def test_a_decoder_saved_in_bfloat16_with_its_cache_on_is_built_as_it_loads(tmp_path):
     config = transformers.GPT2Config(n_embd=24, n_layer=1, vocab_size=50, use_cache=True)
     transformers.GPT2LMHeadModel(config).bfloat16().save_pretrained(tmp_path / "gpt")
